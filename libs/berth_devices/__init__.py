@@ -1,0 +1,1 @@
+"""Device families: what each vendor's stock plugin publishes and expects. Pure."""

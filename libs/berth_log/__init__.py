@@ -1,0 +1,1 @@
+"""The event log: Postgres is the record, NATS the carrier."""

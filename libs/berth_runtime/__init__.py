@@ -1,0 +1,1 @@
+"""What every service runs on: the loop, leadership, configuration and telemetry."""

@@ -1,0 +1,1 @@
+"""Fetches and runs local servers: Postgres, NATS and a Kubernetes control plane."""

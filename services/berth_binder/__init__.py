@@ -1,0 +1,1 @@
+"""The binder makes every write to Kubernetes. It never acts on anything uncommitted."""

@@ -1,0 +1,1 @@
+"""The inventory keeps the ledger. It commits or rejects, and never chooses."""

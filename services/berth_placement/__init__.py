@@ -1,0 +1,1 @@
+"""Placement finds nodes and devices for an offer. It never touches the cluster."""

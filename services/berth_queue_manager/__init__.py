@@ -1,0 +1,1 @@
+"""The queue manager decides whose turn it is. It never picks nodes."""

@@ -1,0 +1,1 @@
+"""Runs the real deciding code with log and cluster in memory."""

@@ -1,0 +1,1 @@
+"""The watcher turns the cluster into facts. It never decides."""
