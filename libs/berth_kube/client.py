@@ -1,0 +1,192 @@
+"""Requests to the Kubernetes API on raw bytes. Callers decode just the fields that they need."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from enum import StrEnum
+from http.client import responses as status_phrases
+from pathlib import Path
+
+import aiohttp
+import msgspec
+
+from berth_kube.credentials import Access, Credentials
+from berth_model.errors import BerthError, Unreachable
+
+MAX_RETRIES = 10
+MAX_RETRY_AFTER_SECONDS = 60
+CONNECT_TIMEOUT_SECONDS = 10
+REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=CONNECT_TIMEOUT_SECONDS)
+
+
+class Patch(StrEnum):
+    MERGE = "application/merge-patch+json"
+    STRATEGIC = "application/strategic-merge-patch+json"
+    JSON = "application/json-patch+json"
+
+
+class _Cause(msgspec.Struct):
+    reason: str = ""
+
+
+class _Details(msgspec.Struct):
+    causes: list[_Cause] = []
+
+
+class _Status(msgspec.Struct):
+    code: int = 500
+    reason: str = ""
+    message: str = ""
+    details: _Details | None = None
+
+
+class ApiError(BerthError):
+    """The API server answered, and refused."""
+
+    def __init__(self, status: int, reason: str, message: str, causes: tuple[str, ...] = ()) -> None:
+        super().__init__(status, reason, message, causes)
+        self.status = status
+        self.reason = reason
+        self.message = message
+        self.causes = causes
+
+    def __str__(self) -> str:
+        return " ".join(f"the API server answered {self.status} {self.reason}: {self.message}".split())
+
+    @classmethod
+    def from_body(cls, body: bytes, http_status: int | None = None) -> "ApiError":
+        try:
+            status = msgspec.json.decode(body, type=_Status)
+        except (msgspec.DecodeError, UnicodeError):  # Proxies and unknown paths answer in plain text.
+            status = _Status(message=body[:200].decode(errors="replace").strip())
+        code = http_status or status.code
+        causes = tuple(cause.reason for cause in status.details.causes) if status.details else ()
+        return cls(code, status.reason or status_phrases.get(code, ""), status.message, causes)
+
+
+class Api:
+    """Every call raises `ApiError` for a refusal and `Unreachable` for no answer."""
+
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, server: str) -> None:
+        self._session = session
+        self._credentials = credentials
+        self.server = server
+
+    async def get(self, path: str, **query: str | int) -> bytes:
+        return await self._call("GET", path, query=query)
+
+    async def post(self, path: str, body: object) -> bytes:
+        return await self._call("POST", path, body)
+
+    async def put(self, path: str, body: object) -> bytes:
+        return await self._call("PUT", path, body)
+
+    async def patch(self, path: str, body: object, kind: Patch = Patch.MERGE) -> bytes:
+        return await self._call("PATCH", path, body, content_type=kind.value)
+
+    async def delete(self, path: str, body: object = None) -> bytes:
+        return await self._call("DELETE", path, body)
+
+    async def stream(
+        self, path: str, query: Mapping[str, str | int], *, max_silence_seconds: float
+    ) -> AsyncGenerator[bytes, None]:
+        """The body of a long GET, in pieces of whatever has arrived."""
+        limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=max_silence_seconds)
+        try:
+            async with await self._open("GET", path, query, None, None, limits) as response:
+                while chunk := await response.content.readany():
+                    yield chunk
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str | int] | None = None,
+        content_type: str = "application/json",
+    ) -> bytes:
+        data = None if body is None else msgspec.json.encode(body)
+        try:
+            async with await self._open(method, path, query, data, content_type, REQUEST_TIMEOUT) as response:
+                return await response.read()
+        except (aiohttp.ClientError, OSError) as error:
+            raise self._unreachable(error) from error
+
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str | int] | None,
+        data: bytes | None,
+        content_type: str | None,
+        limits: aiohttp.ClientTimeout,
+    ) -> aiohttp.ClientResponse:
+        retries, renewed = 0, False
+        while True:
+            access = await self._credentials.current()
+            response = await self._session.request(
+                method,
+                self.server + path,
+                params=query,
+                data=data,
+                headers=_headers(access, content_type if data else None),
+                ssl=access.tls,
+                server_hostname=access.tls_server_name,
+                proxy=access.proxy,
+                timeout=limits,
+                allow_redirects=False,
+            )
+            if 200 <= response.status < 300:
+                return response
+            async with response:
+                error = ApiError.from_body(await response.read(), response.status)
+            retry_after = response.headers.get("Retry-After", "")
+            if error.status == 401 and not renewed:
+                renewed = True
+                await self._credentials.renew(access)
+            elif retries < MAX_RETRIES and retry_after.isdecimal() and _is_temporary(error):
+                retries += 1
+                await asyncio.sleep(min(int(retry_after), MAX_RETRY_AFTER_SECONDS))
+            else:
+                raise error
+
+    def _unreachable(self, error: Exception) -> Unreachable:
+        if isinstance(error, TimeoutError):
+            cause = "it did not answer in time"
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            cause = error.os_error.strerror or str(error.os_error)
+        elif isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
+            # Their text quotes URLs, and a proxy's may hold a password.
+            cause = f"no usable answer from it or its proxy ({type(error).__name__})"
+        else:
+            cause = str(error) or type(error).__name__
+        return Unreachable(" ".join(f"cannot reach the API server at {self.server}: {cause}".split()))
+
+
+def _headers(access: Access, content_type: str | None) -> dict[str, str]:
+    headers = {"Content-Type": content_type} if content_type else {}
+    if access.authorization:
+        headers["Authorization"] = access.authorization
+    return headers
+
+
+def _is_temporary(error: ApiError) -> bool:
+    # An eviction that a disruption budget forbids is a 429 too, but it is an answer and not throttling.
+    return error.status >= 500 or (error.status == 429 and "DisruptionBudget" not in error.causes)
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
+    """Use the named kubeconfig, or with None the pod's service account. Never the user's default cluster."""
+    credentials = Credentials(kubeconfig)
+    access = await credentials.current()
+    async with aiohttp.ClientSession(
+        # Compressing a list costs the API server more time than sending it plain.
+        headers={"User-Agent": "berth", "Accept": "application/json", "Accept-Encoding": "identity"},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=1 << 20,
+    ) as session:
+        yield Api(session, credentials, str(access.server).rstrip("/"))
