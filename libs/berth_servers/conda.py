@@ -48,7 +48,7 @@ async def install(title: str, specs: Sequence[str], prefix: Path, scratch: Path)
                 prefix,
                 cache_dir=scratch / "packages",
                 show_progress=False,
-                reporter=_DownloadBar(progress, task),
+                reporter=_DownloadBar(progress, task),  # type: ignore[abstract]  # The rest are no-ops.
             )
         except Exception as error:  # Rattler's errors share no base class.
             progress.remove_task(task)

@@ -64,6 +64,12 @@ class Etcd(Server):
         ]
         return Command([self._programs / "etcd", *arguments], _ENVIRONMENT, self.folder)
 
+    async def start(self) -> None:
+        # A killed etcd leaves its sockets behind, and the next one takes them to be in use.
+        for url in (_ETCD_CLIENTS, _ETCD_PEERS):
+            (self.folder / url.removeprefix("unix://")).unlink(missing_ok=True)
+        await super().start()
+
     async def is_ready(self) -> bool:
         return "ready to serve client requests" in self.output()
 

@@ -68,6 +68,7 @@ class StateDir:
         self.path = path.expanduser().resolve()
         self.logs = self.path / "logs"
         self.servers = self.path / "servers"
+        self.tools = self.servers / "bin"
         self._marker = self.path / "berth-state.json"
         self._run = self.path / "run.json"
 
@@ -82,8 +83,9 @@ class StateDir:
         with contextlib.ExitStack() as held:
             try:
                 made_folder = not self.path.exists()
-                self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-                descriptor = os.open(self.path, os.O_RDONLY)
+                if made_folder:
+                    self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+                descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
                 held.callback(os.close, descriptor)
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 self._claim(_Marker(owner, made_folder))
