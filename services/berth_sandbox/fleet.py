@@ -1,0 +1,164 @@
+"""Registers simulated nodes, as a kubelet and its device plugin would on a real machine."""
+
+import asyncio
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from berth_kube.client import Api, ApiError
+from berth_model.errors import BadInput
+from berth_sandbox import hami, rules
+from berth_sandbox.objects import NODES, SIMULATED, Node
+from berth_sandbox.plugins import PLUGIN_VERSION
+
+T = TypeVar("T")
+
+MODEL_LABEL = "nvidia.com/gpu.product"
+GPU_MEMORY_MIB = {
+    "A10": 23028,
+    "A100": 81920,
+    "H100": 81559,
+    "L4": 23034,
+    "L40S": 46068,
+    "P100": 16384,
+    "T4": 15360,
+    "V100M16": 16384,
+    "V100M32": 32768,
+}
+UNKNOWN_MODEL_MEMORY_MIB = 32768
+PARALLEL_WRITES = 8
+
+_NOT_READY_TAINT = "node.kubernetes.io/not-ready"
+
+
+@dataclass(frozen=True)
+class NodeSpec:
+    name: str
+    cpu_milli: int = 64000
+    memory_mib: int = 262144
+    gpus: int = 0
+    model: str = "A100"
+    gpu_memory_mib: int | None = None
+    slots: int = 10
+    plugin: Literal["hami", "hami-text", "plain"] = "hami"
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: Sequence[Mapping[str, str]] = ()
+    pods: int = 110
+    allocatable: Mapping[str, str | int] = field(default_factory=dict)
+
+
+_DEFAULT_FLEET = (
+    NodeSpec("gpu-a100", gpus=4),
+    NodeSpec("gpu-t4", gpus=2, model="T4", plugin="hami-text"),
+    NodeSpec("gpu-plain", gpus=2, model="L4", plugin="plain"),
+    NodeSpec("cpu"),
+)
+
+
+def card_uuid(node_name: str, index: int) -> str:
+    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node_name}')}"
+
+
+def node_manifest(spec: NodeSpec) -> dict[str, Any]:
+    labels = {SIMULATED: "true", "kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux"}
+    annotations = {}
+    resources = {"cpu": f"{spec.cpu_milli}m", "memory": f"{spec.memory_mib}Mi", "pods": str(spec.pods)}
+    if spec.gpus:
+        labels[MODEL_LABEL] = spec.model
+        resources[hami.COUNT] = str(spec.gpus * (1 if spec.plugin == "plain" else spec.slots))
+    if spec.gpus and spec.plugin != "plain":
+        annotations[hami.REGISTER] = hami.encode_register(_cards(spec), text=spec.plugin == "hami-text")
+        if spec.plugin == "hami-text":  # Every plugin that registers in text also drains in the old way.
+            annotations[PLUGIN_VERSION] = "2.8"
+    resources |= {name: str(quantity) for name, quantity in spec.allocatable.items()}
+    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastTransitionTime": now}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {
+            "name": spec.name,
+            "labels": {**labels, **spec.labels},
+            "annotations": {**annotations, **spec.annotations},
+        },
+        "spec": {"taints": [dict(taint) for taint in spec.taints]},
+        "status": {"capacity": resources, "allocatable": resources, "conditions": [ready]},
+    }
+
+
+def _cards(spec: NodeSpec) -> list[hami.Card]:
+    return [
+        hami.Card(
+            id=card_uuid(spec.name, index),
+            index=index,
+            count=spec.slots,
+            devmem=spec.gpu_memory_mib or GPU_MEMORY_MIB.get(spec.model, UNKNOWN_MODEL_MEMORY_MIB),
+            devcore=100,
+            type=f"NVIDIA {spec.model}",
+            numa=2 * index // spec.gpus,
+            mode="hami-core",
+            health=True,
+        )
+        for index in range(spec.gpus)
+    ]
+
+
+async def create_nodes(
+    api: Api, specs: Iterable[NodeSpec], on_created: Callable[[], None] = lambda: None
+) -> None:
+    """On return the nodes are Ready and schedulable. One that already exists in that size is left alone."""
+
+    async def create(spec: NodeSpec) -> None:
+        await _create_node(api, spec)
+        on_created()
+
+    await for_each(specs, create)
+
+
+async def create_default_nodes(api: Api, count: int = 4) -> None:
+    """`gpu-a100`, `gpu-t4`, `gpu-plain` and `cpu-1`, then `gpu-a100-2` and so on."""
+    specs = []
+    for position in range(count):
+        lap, kind = divmod(position, len(_DEFAULT_FLEET))
+        spec = _DEFAULT_FLEET[kind]
+        specs.append(replace(spec, name=f"{spec.name}-{lap + 1}") if lap or not spec.gpus else spec)
+    await create_nodes(api, specs)
+
+
+async def _create_node(api: Api, spec: NodeSpec) -> None:
+    manifest = node_manifest(spec)
+    try:
+        node = msgspec.json.decode(await api.post(NODES, manifest), type=Node)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        node = msgspec.json.decode(await api.get(f"{NODES}/{spec.name}"), type=Node)
+        same_size = rules.amounts(node.status.allocatable) == rules.amounts(manifest["status"]["allocatable"])
+        if SIMULATED not in node.metadata.labels or not same_size:
+            raise BadInput(
+                f"a different node named {spec.name} exists; delete it or rename this one"
+            ) from None
+    # Admission taints every new node, and no node lifecycle controller runs here to lift that.
+    if any(taint.key == _NOT_READY_TAINT for taint in node.spec.taints):
+        await api.patch(node.path, {"spec": manifest["spec"]})
+
+
+async def for_each(items: Iterable[T], action: Callable[[T], Awaitable[None]]) -> None:
+    """A few at a time, started in order. The first failure ends the rest and is raised as itself."""
+    remaining = iter(items)
+
+    async def work() -> None:
+        for item in remaining:
+            await action(item)
+
+    try:
+        async with asyncio.TaskGroup() as workers:
+            for _ in range(PARALLEL_WRITES):
+                workers.create_task(work())
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None

@@ -1,0 +1,50 @@
+"""Manifests for pods on simulated nodes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from berth_sandbox import hami
+
+
+def pod_manifest(
+    name: str,
+    *,
+    namespace: str = "default",
+    cpu: str = "100m",
+    memory: str = "64Mi",
+    gpus: int = 0,
+    gpumem: int | str | None = None,
+    gpumem_percentage: int | str | None = None,
+    gpucores: int | str | None = None,
+    scheduler: str = "berth",
+    annotations: Mapping[str, str] | None = None,
+    labels: Mapping[str, str] | None = None,
+    **spec: Any,
+) -> dict[str, Any]:
+    """A pod with one container, `main`. Further keywords are fields of its spec, such as `nodeSelector`."""
+    devices = {
+        hami.COUNT: gpus or None,
+        hami.MEMORY: gpumem,
+        hami.MEMORY_PERCENTAGE: gpumem_percentage,
+        hami.CORES: gpucores,
+    }
+    resources = {
+        "requests": {"cpu": cpu, "memory": memory},
+        "limits": {resource: str(value) for resource, value in devices.items() if value is not None},
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": name,
+            "namespace": namespace,
+            "labels": dict(labels or {}),
+            "annotations": dict(annotations or {}),
+        },
+        "spec": {
+            "schedulerName": scheduler,
+            "automountServiceAccountToken": False,
+            "containers": [{"name": "main", "image": "registry.k8s.io/pause:3.10", "resources": resources}],
+            **spec,
+        },
+    }
