@@ -45,7 +45,7 @@ class _Settings:
     verify_ssl: bool = True
     tls_server_name: str | None = None
     proxy: str | None = None
-    lifetime_seconds: float = REREAD_SECONDS
+    lifetime_seconds: float | None = None
 
 
 class Credentials:
@@ -70,12 +70,13 @@ class Credentials:
             try:
                 settings = await _from_file(self._kubeconfig) if self._kubeconfig else _from_cluster()
                 self._access = _access(settings, self._kubeconfig or "the service account")
-                self._stale_at = time.monotonic() + settings.lifetime_seconds
+                self._stale_at = time.monotonic() + (settings.lifetime_seconds or REREAD_SECONDS)
             except BadInput as error:
                 if not self._access:
                     raise
                 # A file caught halfway through its rotation must not take working credentials away.
                 logger.warning("keeping the previous credentials: %s", error)
+                # The copy tells the callers queued behind us that a renewal was tried.
                 self._access = replace(self._access)
                 self._stale_at = time.monotonic() + 5
             return self._access
