@@ -121,13 +121,17 @@ async def create_nodes(
 
 
 async def create_default_nodes(api: Api, count: int = 4) -> None:
+    await create_nodes(api, default_fleet(count))
+
+
+def default_fleet(count: int) -> list[NodeSpec]:
     """`gpu-a100`, `gpu-t4`, `gpu-plain` and `cpu-1`, then `gpu-a100-2` and so on."""
     specs = []
     for position in range(count):
         lap, kind = divmod(position, len(_DEFAULT_FLEET))
         spec = _DEFAULT_FLEET[kind]
         specs.append(replace(spec, name=f"{spec.name}-{lap + 1}") if lap or not spec.gpus else spec)
-    await create_nodes(api, specs)
+    return specs
 
 
 async def _create_node(api: Api, spec: NodeSpec) -> None:
