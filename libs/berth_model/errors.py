@@ -11,3 +11,8 @@ class BadInput(BerthError):
 
 class Unreachable(BerthError):
     """A server did not answer. A write that raised this may still have happened."""
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Task groups wrap what their tasks raise."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

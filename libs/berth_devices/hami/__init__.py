@@ -1,0 +1,1 @@
+"""The wire formats that all of HAMi's device plugins share."""

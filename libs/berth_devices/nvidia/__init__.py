@@ -1,0 +1,1 @@
+"""NVIDIA cards shared through HAMi's device plugin."""

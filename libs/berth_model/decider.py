@@ -1,0 +1,24 @@
+"""The contract of a deciding service."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from berth_model.batch import Folder
+from berth_model.events import Event
+from berth_model.state import State
+
+
+class Decision(NamedTuple):
+    events: Sequence[Event] = ()
+    wake_at_ms: int | None = None  # When to decide again even if nothing happens.
+
+
+class Decider(Folder, Protocol):
+    """A deciding service. The same records and the same `now_ms` always give the same decision."""
+
+    name: str
+    state: State
+    version: int  # Raise it with any change that can alter a decision.
+
+    def decide(self, now_ms: int) -> Decision:
+        """May fill caches, and may change nothing that affects a later decision."""

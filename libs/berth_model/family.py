@@ -1,0 +1,89 @@
+"""The interface of a device family. Adding a vendor means writing one of these; no service changes."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from berth_model.config import Config
+from berth_model.devices import Device, DeviceRequest, Grant, Stage
+from berth_model.ledger import Account
+from berth_model.objects import Allocation
+from berth_model.quantity import Resources
+from berth_model.reasons import Miss
+
+
+class NodeView(NamedTuple):
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    allocatable: Resources
+
+
+class ContainerView(NamedTuple):
+    name: str
+    stage: Stage
+    resources: Mapping[str, str]  # Limits, else requests, as written.
+
+
+class PodView(NamedTuple):
+    annotations: Mapping[str, str]
+    containers: Sequence[ContainerView]  # Init containers first.
+
+
+class Handover(NamedTuple):
+    """What the plugin and its monitors must find on a bound pod."""
+
+    annotations: dict[str, str]
+    labels: dict[str, str]
+
+
+class LockHolder(NamedTuple):
+    since_ms: int
+    namespace: str = ""  # Old forms of lock name no pod.
+    name: str = ""
+
+
+class NodeLock(Protocol):
+    """A node annotation that tells the plugin which pod it serves."""
+
+    annotation: str
+
+    def encode(self, holder: LockHolder) -> str: ...
+
+    def decode(self, value: str) -> LockHolder:
+        """Raises BadInput."""
+
+
+class Family(Protocol):
+    """Readers raise BadInput, which then affects that one object."""
+
+    name: str
+    lock: NodeLock
+
+    def virtual_resources(self, config: Config) -> frozenset[str]:
+        """Names that pods ask for and nodes do not advertise. The ordinary fit leaves them out."""
+
+    def read_devices(self, node: NodeView, config: Config) -> tuple[Device, ...]: ...
+
+    def read_request(self, pod: PodView, config: Config) -> DeviceRequest | None: ...
+
+    def read_grants(self, pod: PodView, config: Config) -> tuple[Grant, ...]:
+        """What a bound pod's annotations say that it holds."""
+
+    def guess_request(self, pod: PodView, config: Config) -> DeviceRequest | None:
+        """The most that a bound pod may be using, when `read_request` refuses it."""
+
+    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
+        """Whether the plugin has yet to serve this bound pod. Its node takes no other until then."""
+
+    def choose(self, request: DeviceRequest, account: Account, config: Config) -> tuple[Grant, ...] | Miss:
+        """Devices for the request. Less room must never turn a miss into a fit: waking relies on it."""
+
+    def recheck(self, request: DeviceRequest, grants: Sequence[Grant], account: Account) -> Miss | None:
+        """Whether these very grants answer the request and fit, by the same rules as `choose`."""
+
+    def assume_worst(self, request: DeviceRequest, account: Account) -> tuple[Grant, ...]:
+        """Grants that cover wherever a running pod with no record may be."""
+
+    def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover: ...
+
+
+Families = Mapping[str, Family]

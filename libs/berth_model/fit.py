@@ -1,0 +1,116 @@
+"""The one fit check. Placement applies it, inventory rechecks with it, and `berth why` reports it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from berth_model.devices import DeviceRequest, Grant
+from berth_model.ledger import Account
+from berth_model.objects import Node, Shape
+from berth_model.reasons import CROWDING, Cause, Count, Miss, Survey
+from berth_model.selectors import NodeRules, Taint
+from berth_model.state import State
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_NO_RULES = NodeRules()
+_MAX_HOLDERS = 10
+
+
+def fit(state: State, shape: Shape, account: Account) -> tuple[Grant, ...] | Miss:
+    """The devices that a pod of this shape would get on the node, or why it cannot go there."""
+    if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
+        return miss
+    grants: tuple[Grant, ...] = ()
+    if request := _shared_request(shape, account):
+        choice = state.families[request.family].choose(request, account, state.config)
+        if isinstance(choice, Miss):
+            return choice
+        grants = choice
+    return _check_resources(shape, account) or grants
+
+
+def recheck(state: State, shape: Shape, account: Account, grants: Sequence[Grant]) -> Miss | None:
+    """As `fit`, for devices that are already chosen."""
+    if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
+        return miss
+    if request := _shared_request(shape, account):
+        miss = state.families[request.family].recheck(request, grants, account)
+    elif grants:
+        miss = Miss(Cause.CHANGED)
+    return miss or _check_resources(shape, account)
+
+
+def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
+    rules = rules or _NO_RULES
+    for key, value in rules.selector.items():
+        if node.labels.get(key) != value:
+            return Miss(Cause.SELECTOR, detail=f"{key}={value}")
+    if rules.affinity and not any(term.matches(node.name, node.labels) for term in rules.affinity):
+        return Miss(Cause.AFFINITY)
+    if node.cordoned and not rules.tolerates(_CORDON):
+        return Miss(Cause.CORDONED)
+    for taint in node.taints:
+        if taint.effect != "PreferNoSchedule" and not rules.tolerates(taint):
+            return Miss(Cause.TAINT, detail=str(taint))
+    return None
+
+
+def _has_family(node: Node, family: str) -> bool:
+    return any(device.family == family for device in node.devices)
+
+
+def _shared_request(shape: Shape, account: Account) -> DeviceRequest | None:
+    request = shape.devices
+    return request if request and _has_family(account.node, request.family) else None
+
+
+def _check_plugin(request: DeviceRequest | None, account: Account) -> Miss | None:
+    if request is None:
+        return None
+    if problem := account.node.problems.get(request.family):
+        return Miss(Cause.BAD_REGISTRATION, detail=problem)
+    if not _has_family(account.node, request.family):
+        return None if request.count_only else Miss(Cause.NO_DEVICES)
+    return Miss(Cause.PLUGIN_STALLED, detail=account.stall) if account.stall else None
+
+
+def _check_resources(shape: Shape, account: Account) -> Miss | None:
+    """Reports the resource that falls shortest."""
+    misses = [
+        Miss(Cause.RESOURCE, resource, wanted, max(0, free))
+        if account.node.allocatable.get(resource)
+        else Miss(Cause.NO_RESOURCE, resource)
+        for resource, wanted in shape.resources.items()
+        if wanted > (free := account.free(resource))
+    ]
+    return min(misses, key=Miss.nearness) if misses else None
+
+
+def survey(state: State, shape: Shape) -> Survey:
+    """Asks every node. One that fits counts as changed: callers survey after finding none."""
+    counts: Counter[tuple[Cause, str]] = Counter()
+    best: tuple[tuple[int, int], str, Miss] | None = None
+    devices_found = 0
+    for name, account in sorted(state.ledger.nodes.items()):
+        answer = fit(state, shape, account)
+        miss = answer if isinstance(answer, Miss) else Miss(Cause.CHANGED)
+        counts[miss.cause, miss.resource] += 1
+        if miss.cause in CROWDING:
+            devices_found += miss.devices_found
+        nearness = miss.nearness()
+        if best is None or nearness > best[0]:
+            best = (nearness, name, miss)
+    if best is None:
+        return Survey()
+    _, name, nearest = best
+    holders = state.ledger.nodes[name].holders(nearest.device) if nearest.cause in CROWDING else []
+    ranked = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    return Survey(
+        counts=tuple(Count(cause, nodes, resource) for (cause, resource), nodes in ranked),
+        nearest_node=name,
+        nearest=nearest,
+        holders=tuple(
+            f"{holder.key} (device unknown, so assumed)" if holder.assumed else holder.key
+            for holder in holders[:_MAX_HOLDERS]
+        ),
+        devices_found=devices_found,
+    )

@@ -1,0 +1,115 @@
+"""The one set of accounts: what is charged to each node and each device."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from berth_model.devices import IDLE, Use, charge_of
+from berth_model.objects import Allocation, Node
+from berth_model.quantity import Resources, add_to
+
+
+@dataclass(slots=True)
+class Account:
+    """One node and its charges. Use above capacity is legal: a card can fail under a running pod."""
+
+    node: Node
+    used: Resources = field(default_factory=dict)
+    device_use: dict[str, Use] = field(default_factory=dict)
+    allocations: dict[str, Allocation] = field(default_factory=dict)
+    stall: str = ""
+
+    def free(self, resource: str) -> int:
+        return self.node.allocatable.get(resource, 0) - self.used.get(resource, 0)
+
+    def use(self, device: str) -> Use:
+        return self.device_use.get(device, IDLE)
+
+    def holders(self, device: str) -> list[Allocation]:
+        holding = (each for each in self.allocations.values() if any(g.device == device for g in each.grants))
+        return sorted(holding, key=lambda allocation: allocation.key)
+
+    def charge(self, allocation: Allocation, sign: int) -> None:
+        add_to(self.used, allocation.resources, sign)
+        for device, use in charge_of(allocation.grants).items():
+            self.device_use[device] = self.use(device).plus(use, sign)
+        if sign > 0:
+            self.allocations[allocation.pod] = allocation
+        else:
+            del self.allocations[allocation.pod]
+
+
+class Ledger:
+    """A trial reorders these dictionaries, so a decision must never depend on their order."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Account] = {}
+        self.allocations: dict[str, Allocation] = {}
+        # Nodes whose accounts changed, for a derived index to catch up with and clear.
+        self.touched: set[str] = set()
+        # Pods can be bound to a node that is gone, or that has not been seen yet.
+        self._absent: dict[str, Account] = {}
+        self._undo: list[tuple[str, Allocation | None]] | None = None
+
+    def put_node(self, node: Node) -> None:
+        account = self.nodes.get(node.name) or self._absent.pop(node.name, None) or Account(node)
+        account.node = node
+        self.nodes[node.name] = account
+        self.touched.add(node.name)
+
+    def remove_node(self, name: str) -> None:
+        if (account := self.nodes.pop(name, None)) and account.allocations:
+            self._absent[name] = account
+        self.touched.add(name)
+
+    def account(self, node: str) -> Account | None:
+        """Also of an absent node, as long as it has charges."""
+        return self.nodes.get(node) or self._absent.get(node)
+
+    def put(self, allocation: Allocation) -> None:
+        self._replace(allocation.pod, allocation)
+
+    def remove(self, pod: str) -> None:
+        self._replace(pod, None)
+
+    @contextmanager
+    def trial(self) -> Iterator["Trial"]:
+        """Changes to allocations within the block are undone at its end, unless it calls `keep`."""
+        outer, self._undo = self._undo, []
+        undo, trial = self._undo, Trial()
+        try:
+            yield trial
+        finally:
+            if not trial.kept:
+                self._undo = None
+                for pod, allocation in reversed(undo):
+                    self._replace(pod, allocation)
+            elif outer is not None:
+                outer.extend(undo)
+            self._undo = outer
+
+    def _replace(self, pod: str, new: Allocation | None) -> None:
+        old = self.allocations.pop(pod, None)
+        if self._undo is not None:
+            self._undo.append((pod, old))
+        if old:
+            self._charge(old, -1)
+        if new:
+            self.allocations[pod] = new
+            self._charge(new, +1)
+
+    def _charge(self, allocation: Allocation, sign: int) -> None:
+        name = allocation.node
+        account = self.account(name) or self._absent.setdefault(name, Account(Node(name)))
+        account.charge(allocation, sign)
+        if not account.allocations:
+            self._absent.pop(name, None)
+        self.touched.add(name)
+
+
+class Trial:
+    kept = False
+
+    def keep(self) -> None:
+        """Hands the changes to the enclosing trial."""
+        self.kept = True

@@ -1,0 +1,115 @@
+"""Facts: the parts of Kubernetes objects that matter to scheduling."""
+
+from enum import StrEnum
+
+from berth_model.config import NodePolicy
+from berth_model.devices import Device, DeviceRequest, Grant
+from berth_model.quantity import Resources, is_accelerator
+from berth_model.reasons import Refusal
+from berth_model.selectors import NodeRules, Taint
+from berth_model.value import Value
+
+# How many of a pod's allocations the binder has made void. See `berth_binder.binding`.
+VOID_MARK = "berth.dev/voided"
+
+
+def read_void_mark(text: str) -> int:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 16 else 0
+
+
+class Node(Value, frozen=True):
+    name: str
+    allocatable: Resources = {}
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    devices: tuple[Device, ...] = ()
+    # What could not be read, by device family or resource. The node offers none of that.
+    problems: dict[str, str] = {}
+
+    @property
+    def has_accelerators(self) -> bool:
+        return bool(self.devices) or any(map(is_accelerator, self.allocatable))
+
+
+class Shape(Value, frozen=True):
+    """All that decides where a pod fits. Pods of equal shape are interchangeable."""
+
+    resources: Resources
+    devices: DeviceRequest | None = None
+    rules: NodeRules | None = None
+    node_policy: NodePolicy | None = None  # None for the configured one.
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+
+class PodStatus(Value, frozen=True):
+    node: str = ""
+    phase: Phase = Phase.PENDING
+    deleting: bool = False
+    # The rest is read only from bound pods: an unbound pod's own annotations are never believed.
+    grants: tuple[Grant, ...] = ()
+    awaits_devices: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in (Phase.SUCCEEDED, Phase.FAILED)
+
+
+class Pod(Value, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    shape: Shape
+    status: PodStatus = PodStatus()
+    version: str = ""  # The resourceVersion at which this was true. A new one alone is not news.
+    created_ms: int = 0
+    priority: int = 0
+    other_scheduler: str = ""  # Empty for Berth's own pods.
+    obstacle: Refusal | None = None  # Keeps the pod from being offered.
+    warnings: tuple[str, ...] = ()
+    voided: int = 0
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def wants_node(self) -> bool:
+        status = self.status
+        return not (self.other_scheduler or status.node or status.deleting or status.finished)
+
+
+class AllocationState(StrEnum):
+    HELD = "held"
+    COMMITTED = "committed"
+    BOUND = "bound"
+    RELEASED = "released"
+
+
+class Allocation(Value, frozen=True):
+    """One pod's charge on one node. It outlives the pod's facts, so it repeats the names."""
+
+    pod: str
+    namespace: str
+    name: str
+    node: str
+    resources: Resources
+    grants: tuple[Grant, ...] = ()
+    state: AllocationState = AllocationState.COMMITTED
+    attempt: int = 0  # Void once the pod's mark is higher.
+    # The pod runs on devices that nobody recorded, so every device that it might use is charged.
+    assumed: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+def allocation_for(pod: Pod, node: str, grants: tuple[Grant, ...], attempt: int = 0) -> Allocation:
+    return Allocation(pod.uid, pod.namespace, pod.name, node, pod.shape.resources, grants, attempt=attempt)

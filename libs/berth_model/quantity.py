@@ -1,0 +1,79 @@
+"""Kubernetes quantities as exact integers: CPU in millicores, all else in whole units."""
+
+import math
+import re
+from fractions import Fraction
+from functools import lru_cache
+
+from berth_model.errors import BadInput
+from berth_model.text import quoted
+
+Resources = dict[str, int]
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+
+# One exbibyte. It leaves 64-bit columns room to add and subtract.
+MAX_AMOUNT = 2**60
+
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([a-zA-Z]{0,2}))", re.ASCII
+)
+_ACCELERATOR = re.compile(r"gpu|npu|tpu|/mig-|ascend|gaudi|neuron|mlu|dcu", re.IGNORECASE)
+_BINARY: Resources = {
+    unit: 1024**power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), start=1)
+}
+_DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+
+
+@lru_cache(maxsize=4096)
+def parse_quantity(text: str) -> Fraction:
+    if match := _QUANTITY.fullmatch(text):
+        number, exponent, suffix = match.groups()
+        if exponent is not None:
+            return Fraction(number) * Fraction(10) ** int(exponent)
+        if suffix in _BINARY:
+            return Fraction(number) * _BINARY[suffix]
+        if suffix in _DECIMAL:
+            return Fraction(number) * Fraction(10) ** _DECIMAL[suffix]
+    raise BadInput(f"{quoted(text)} is not a usable quantity")
+
+
+@lru_cache(maxsize=4096)
+def parse_amount(resource: str, text: str) -> int:
+    """Rounds up, as Kubernetes does."""
+    try:
+        amount = math.ceil(parse_quantity(text) * (1000 if resource == CPU else 1))
+    except BadInput as error:
+        raise BadInput(f"{resource}: {error}") from None
+    if not 0 <= amount <= MAX_AMOUNT:
+        raise BadInput(
+            f"{resource}: {quoted(text)} is out of range; use 0 to {format_amount(resource, MAX_AMOUNT)}"
+        )
+    return amount
+
+
+def format_amount(resource: str, amount: int) -> str:
+    if resource == CPU:
+        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+    if resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-"):
+        for unit, size in reversed(_BINARY.items()):
+            # Amounts that no unit divides are rounded down to mebibytes, to stay readable.
+            if abs(amount) >= size and (amount % size == 0 or unit == "Mi"):
+                return f"{amount // size}{unit}"
+    return str(amount)
+
+
+@lru_cache(maxsize=4096)
+def is_accelerator(resource: str) -> bool:
+    """By name, since nodes also advertise network cards and the like as extended resources."""
+    return "/" in resource and _ACCELERATOR.search(resource) is not None
+
+
+def add_to(total: Resources, more: Resources, sign: int = 1) -> None:
+    for resource, amount in more.items():
+        if result := total.get(resource, 0) + sign * amount:
+            total[resource] = result
+        else:
+            total.pop(resource, None)

@@ -1,0 +1,94 @@
+"""Typed reasons, with numbers. `berth_model.wording` turns them into sentences."""
+
+from enum import StrEnum
+
+from berth_model.value import Value
+
+
+class Cause(StrEnum):
+    """Why one node cannot take one pod."""
+
+    SELECTOR = "selector"
+    AFFINITY = "affinity"
+    NO_DEVICES = "no-devices"
+    NO_RESOURCE = "no-resource"
+    CORDONED = "cordoned"
+    TAINT = "taint"
+    BAD_REGISTRATION = "bad-registration"
+    PLUGIN_STALLED = "plugin-stalled"
+    TOO_FEW_DEVICES = "too-few-devices"
+    DEVICE_MODE = "device-mode"
+    DEVICE_UNHEALTHY = "device-unhealthy"
+    DEVICE_TOO_SMALL = "device-too-small"
+    DEVICE_SLOTS = "device-slots"
+    DEVICE_MEMORY = "device-memory"
+    DEVICE_CORES = "device-cores"
+    DEVICE_EXCLUSIVE = "device-exclusive"
+    RESOURCE = "resource"
+    CHANGED = "changed"  # The node is not as it was when the round or the plan was made.
+
+
+# These can pass when other pods leave. Eviction cannot help with any other.
+CROWDING = frozenset(
+    (Cause.DEVICE_SLOTS, Cause.DEVICE_MEMORY, Cause.DEVICE_CORES, Cause.DEVICE_EXCLUSIVE, Cause.RESOURCE)
+)
+_ORDER = {cause: rank for rank, cause in enumerate(Cause)}
+
+
+class Miss(Value, frozen=True):
+    cause: Cause
+    resource: str = ""
+    wanted: int = 0
+    free: int = 0
+    detail: str = ""
+    # For device causes: the best device that did not fit, and how many did.
+    device: str = ""
+    devices_wanted: int = 0
+    devices_found: int = 0
+
+    def nearness(self) -> tuple[int, int]:
+        """Higher is nearer to fitting: by cause, then by the thousandths of the need that are met."""
+        met = min(999, 1000 * max(0, self.free) // self.wanted) if self.wanted else 0
+        if self.devices_wanted:
+            met = (1000 * self.devices_found + met) // self.devices_wanted
+        return (len(_ORDER) if self.cause in CROWDING else _ORDER[self.cause]), met
+
+
+class Count(Value, frozen=True):
+    cause: Cause
+    nodes: int
+    resource: str = ""
+
+
+class Survey(Value, frozen=True):
+    """Every node's answer to one pod. The counts add up to all nodes."""
+
+    counts: tuple[Count, ...] = ()
+    nearest_node: str = ""
+    nearest: Miss | None = None
+    holders: tuple[str, ...] = ()  # Pods on the device that was missed.
+    devices_found: int = 0  # Fitting devices on all nodes together.
+
+
+class Reason(StrEnum):
+    """Why a pod or group waits."""
+
+    NO_ROOM = "no-room"
+    GATED = "gated"
+    INVALID = "invalid"
+    UNSUPPORTED = "unsupported"
+    BIND_FAILED = "bind-failed"
+    WITHDRAWN = "withdrawn"  # It changed or went away after it was offered.
+
+
+class Refusal(Value, frozen=True):
+    reason: Reason
+    message: str = ""
+    survey: Survey | None = None
+
+    def kind(self) -> tuple[str, ...]:
+        """What must change before a reason is recorded again. Numbers do not count."""
+        if self.survey is None:
+            return (self.reason, self.message)
+        nearest = self.survey.nearest
+        return (self.reason, nearest.cause, nearest.resource) if nearest else (self.reason,)

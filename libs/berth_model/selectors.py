@@ -1,0 +1,81 @@
+"""Label selectors, taints and tolerations, with Kubernetes' meaning."""
+
+import re
+from collections.abc import Iterable, Mapping
+
+from berth_model.value import Value
+
+Labels = Mapping[str, str]
+
+_INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        value = labels.get(self.key)
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
+                    return False
+                difference = int(value) - int(self.values[0])
+                return difference > 0 if self.operator == "Gt" else difference < 0
+            case _:
+                return False
+
+
+def all_match(requirements: Iterable[Requirement], labels: Labels) -> bool:
+    return all(requirement.matches(labels) for requirement in requirements)
+
+
+class NodeTerm(Value, frozen=True):
+    labels: tuple[Requirement, ...] = ()
+    fields: tuple[Requirement, ...] = ()
+
+    def matches(self, name: str, labels: Labels) -> bool:
+        if not (self.labels or self.fields):
+            return False
+        return all_match(self.labels, labels) and all_match(self.fields, {"metadata.name": name})
+
+
+class Taint(Value, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.value}:{self.effect}" if self.value else f"{self.key}:{self.effect}"
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
+            return False
+        return self.operator == "Exists" or (self.operator in ("Equal", "") and self.value == taint.value)
+
+
+class NodeRules(Value, frozen=True):
+    """Where a pod may go, whatever already runs there."""
+
+    selector: dict[str, str] = {}
+    affinity: tuple[NodeTerm, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+
+    def tolerates(self, taint: Taint) -> bool:
+        return any(toleration.tolerates(taint) for toleration in self.tolerations)

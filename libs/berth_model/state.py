@@ -1,0 +1,163 @@
+"""The fold that all services share: what the log says about the cluster and about work in progress."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.config import Config
+from berth_model.family import Families
+from berth_model.ledger import Ledger
+from berth_model.objects import AllocationState, Pod
+from berth_model.reasons import Refusal
+
+
+@dataclass(slots=True)
+class Offer:
+    """Open from `group.offered` until it is refused, rejected or committed."""
+
+    group: str
+    pods: tuple[str, ...]
+    seen: int  # The position that its round saw.
+    seats: list[e.Seat] = field(default_factory=list)
+
+
+class Waiting(NamedTuple):
+    position: int
+    refusal: Refusal
+
+
+class State:
+    """Writers decide on a log that has since grown, so any event may name something that is gone."""
+
+    def __init__(self, families: Families) -> None:
+        self.families = families
+        self.position = 0
+        self.config = Config()
+        self.configured = False
+        self.pods: dict[str, Pod] = {}
+        self.ledger = Ledger()
+        self.offers: dict[str, Offer] = {}  # In the order of their round.
+        self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
+        self.chosen_under: dict[str, Config] = {}  # For the pods that Berth placed itself.
+        self.sync_requested_at = 0
+        self.cluster_synced_at = 0  # 0 while the log may be behind the cluster.
+        self.ledger_synced = False
+        self._voided: dict[str, int] = {}
+
+    def attempt(self, pod: Pod) -> int:
+        """The pod's void mark. The binder's report of it may be ahead of the watcher's."""
+        return max(pod.voided, self._voided.get(pod.uid, 0))
+
+    def is_pending(self, pod: Pod) -> bool:
+        return pod.wants_node and pod.uid not in self.ledger.allocations
+
+    def evolve(self, record: Record) -> None:
+        self.position, event, header = record
+        match event:
+            case e.PodObserved(pod):
+                self._put_pod(pod)
+            case e.PodProgressed(uid, status) if uid in self.pods:
+                self._put_pod(replace(self.pods[uid], status=status))
+            case e.PodRemoved(uid):
+                self.pods.pop(uid, None)
+                self.waiting.pop(uid, None)
+                self.chosen_under.pop(uid, None)
+                self._voided.pop(uid, None)
+            case e.GroupOffered(group, pods):
+                self.offers[group] = Offer(group, pods, header.seen)
+            case e.PlanProposed(group, seats) if group in self.offers:
+                self.offers[group].seats.extend(seats)
+            case e.OfferRefused(group) | e.PlanRejected(group):
+                self.offers.pop(group, None)
+            case e.AllocationCommitted(group, allocation):
+                self.offers.pop(group, None)
+                self.waiting.pop(allocation.pod, None)
+                if allocation.pod in self.pods:
+                    self.chosen_under[allocation.pod] = self.config
+                self.apply_to_ledger(event)
+            case e.AllocationConfirmed() | e.AllocationAdopted() | e.AllocationReleased():
+                self.apply_to_ledger(event)
+            case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_pending(self.pods[uid]):
+                self.waiting[uid] = Waiting(self.position, refusal)
+            case e.BindVoided(uid, attempt) if uid in self.pods:
+                self._voided[uid] = max(attempt + 1, self._voided.get(uid, 0))
+            case e.NodeObserved(node):
+                self.ledger.put_node(node)
+            case e.NodeRemoved(name):
+                self.ledger.remove_node(name)
+            case e.NodeStalled(name, why):
+                self._set_stall(name, why)
+            case e.NodeResumed(name):
+                self._set_stall(name, "")
+            case e.ConfigChanged(config):
+                self.config, self.configured = config, True
+            case e.SyncRequested():
+                self.sync_requested_at = self.position
+                self.cluster_synced_at = 0
+                self.ledger_synced = False
+            case e.ClusterSynced(covers) if covers >= self.sync_requested_at:
+                self.cluster_synced_at = self.position
+            case e.LedgerSynced() if 0 < self.cluster_synced_at <= header.seen:
+                self.ledger_synced = True
+
+    def apply_to_ledger(self, event: e.Event) -> None:
+        """The part of `evolve` that a ledger trial can undo."""
+        match event:
+            case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+                self.ledger.put(allocation)
+            case e.AllocationConfirmed(uid) if uid in self.ledger.allocations:
+                self.ledger.put(replace(self.ledger.allocations[uid], state=AllocationState.BOUND))
+            case e.AllocationReleased(uid):
+                self.ledger.remove(uid)
+
+    def _put_pod(self, pod: Pod) -> None:
+        self.pods[pod.uid] = pod
+        if not pod.wants_node:
+            self.waiting.pop(pod.uid, None)
+
+    def _set_stall(self, node: str, why: str) -> None:
+        if account := self.ledger.account(node):
+            account.stall = why
+            self.ledger.touched.add(node)
+
+
+def pod_of(event: e.Event) -> str | None:
+    """The uid of the pod whose facts or charge the event changes."""
+    match event:
+        case e.PodObserved(pod):
+            return pod.uid
+        case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+            return allocation.pod
+        case (
+            e.PodProgressed(uid)
+            | e.PodRemoved(uid)
+            | e.AllocationConfirmed(uid)
+            | e.AllocationReleased(uid)
+            | e.BindVoided(uid)
+        ):
+            return uid
+        case _:
+            return None
+
+
+def nodes_with_new_room(state: State, event: e.Event) -> Iterable[str]:
+    """Where a pod that did not fit may fit after this event. Call it before `evolve`."""
+    match event:
+        case e.NodeObserved(node):
+            return (node.name,)
+        case e.NodeResumed(name):
+            return (name,)
+        case e.AllocationReleased() | e.AllocationAdopted():
+            former = state.ledger.allocations.get(pod_of(event) or "")
+            return (former.node,) if former else ()
+        case e.PlanRejected(group) if group in state.offers:
+            # Placement counted the plan as taken when it answered the rest of the round.
+            return dict.fromkeys(seat.node for seat in state.offers[group].seats)
+        case e.ConfigChanged():
+            return sorted(state.ledger.nodes)
+        case _:
+            return ()

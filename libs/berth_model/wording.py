@@ -1,0 +1,79 @@
+"""Reasons in words, for pod conditions, Events and `berth why`."""
+
+from berth_model.objects import Allocation
+from berth_model.quantity import format_amount
+from berth_model.reasons import CROWDING, Cause, Miss, Refusal, Survey
+from berth_model.text import plural, some_of
+
+# For each cause: what a count of nodes is labelled, and what one node is said to do.
+_PHRASES: dict[Cause, tuple[str, str]] = {
+    Cause.SELECTOR: ("not matching the node selector", "lacks the label {detail}"),
+    Cause.AFFINITY: ("not matching the node affinity", "does not match the node affinity"),
+    Cause.NO_DEVICES: ("without shareable devices", "registers no shareable devices of this kind"),
+    Cause.NO_RESOURCE: ("without {resource}", "offers no {resource}"),
+    Cause.CORDONED: ("cordoned", "is cordoned"),
+    Cause.TAINT: ("with a taint that is not tolerated", "has the taint {detail}"),
+    Cause.BAD_REGISTRATION: ("with an unreadable device list", "has an unreadable device list ({detail})"),
+    Cause.PLUGIN_STALLED: ("with a stalled device plugin", "has a stalled device plugin ({detail})"),
+    Cause.TOO_FEW_DEVICES: ("with too few cards", "has too few cards: wanted {wanted}, has {free}"),
+    Cause.DEVICE_MODE: ("with cards in another mode", "has a card in {detail} mode"),
+    Cause.DEVICE_UNHEALTHY: ("with unhealthy cards", "has an unhealthy card"),
+    Cause.DEVICE_TOO_SMALL: (
+        "with cards that are too small",
+        "has too little GPU memory: wanted {wanted} MiB, the whole card has {free} MiB",
+    ),
+    Cause.DEVICE_SLOTS: ("out of card slots", "has a card with all its {detail} slots in use"),
+    Cause.DEVICE_MEMORY: (
+        "short of GPU memory",
+        "is short of GPU memory: wanted {wanted} MiB, free {free} MiB",
+    ),
+    Cause.DEVICE_CORES: ("short of GPU cores", "is short of GPU cores: wanted {wanted}%, free {free}%"),
+    Cause.DEVICE_EXCLUSIVE: ("with cards that cannot be shared", "cannot share a card: {detail}"),
+    Cause.RESOURCE: ("short of {resource}", "is short of {resource}: wanted {wanted}, free {free}"),
+    Cause.CHANGED: ("changed meanwhile", "has changed meanwhile"),
+}
+
+
+def describe(refusal: Refusal) -> str:
+    survey = describe_survey(refusal.survey) if refusal.survey else ""
+    return f"{refusal.message} {survey}".strip()
+
+
+def describe_survey(survey: Survey) -> str:
+    miss = survey.nearest
+    if miss is None:
+        return "The cluster has no nodes."
+    nearest = f"Nearest miss: {describe_miss(survey.nearest_node, miss)}"
+    if survey.holders:
+        nearest += f", held by {some_of(survey.holders)}"
+    sentences = [f"{nearest}."]
+    if miss.cause in CROWDING and survey.devices_found >= miss.devices_wanted > 1:
+        sentences.append(
+            f"The room is fragmented: {survey.devices_found} cards would fit, "
+            f"but at most {miss.devices_found} on one node."
+        )
+    total = sum(count.nodes for count in survey.counts)
+    counts = ", ".join(
+        f"{count.nodes} {_PHRASES[count.cause][0].format(resource=count.resource)}" for count in survey.counts
+    )
+    return " ".join([*sentences, f"0 of {plural(total, 'node')} can take it: {counts}."])
+
+
+def describe_miss(node: str, miss: Miss) -> str:
+    phrase = _PHRASES[miss.cause][1].format(
+        resource=miss.resource,
+        wanted=format_amount(miss.resource, miss.wanted),
+        free=format_amount(miss.resource, miss.free),
+        detail=miss.detail,
+    )
+    if miss.devices_wanted > 1:
+        found = f"{miss.devices_found} of the {miss.devices_wanted} cards wanted"
+        phrase = f"can give {found}, and for the next it {phrase}"
+    return f"node {node} {phrase}" + (f" (card {miss.device})" if miss.device else "")
+
+
+def describe_seat(allocation: Allocation) -> str:
+    shares = [
+        f"{grant.device} ({grant.memory_mib} MiB, {grant.cores}% of cores)" for grant in allocation.grants
+    ]
+    return f"node {allocation.node}" + (f", on {some_of(shares, 8)}" if shares else "")
