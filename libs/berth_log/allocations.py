@@ -1,0 +1,38 @@
+"""The changes that a batch makes to the `allocations` table, which `append_batch` applies with it."""
+
+from collections.abc import Sequence
+
+from berth_log.codec import encode
+from berth_model import events as e
+
+
+def allocation_changes(events: Sequence[e.Event]) -> str | None:
+    """Rows are closed, then opened, then marked bound. A batch opens at most one row for a pod."""
+    closed: dict[str, str] = {}
+    opened: list[dict[str, object]] = []
+    bound: list[str] = []
+    for index, event in enumerate(events):
+        match event:
+            case e.AllocationReleased(pod, why):
+                closed[pod] = why
+            case e.AllocationConfirmed(pod):
+                bound.append(pod)
+            case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+                if isinstance(event, e.AllocationAdopted):
+                    closed.setdefault(allocation.pod, "corrected")
+                opened.append(
+                    {
+                        "index": index,
+                        "pod_uid": allocation.pod,
+                        "namespace": allocation.namespace,
+                        "pod": allocation.name,
+                        "node": allocation.node,
+                        "state": allocation.state,
+                        "resources": allocation.resources,
+                        "devices": allocation.grants,
+                        "assumed": allocation.assumed,
+                    }
+                )
+    if not (closed or opened or bound):
+        return None
+    return encode({"closed": closed, "opened": opened, "bound": bound}).decode()

@@ -1,0 +1,146 @@
+"""The carrier: NATS. It only makes delivery fast. Whatever it loses is read from Postgres."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from urllib.parse import unquote, urlsplit
+
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+from nats.js.errors import NotFoundError
+
+from berth_log.codec import SUBJECT_PREFIX, messages_of
+from berth_model.batch import Batch
+from berth_model.errors import BadInput, BerthError, Unreachable
+
+STREAM = "BERTH"
+ALL_EVENTS = SUBJECT_PREFIX + ">"
+
+_STREAM_SECONDS = 7 * 86_400
+_STREAM_BYTES = 2**30
+_RETRY_SECONDS = 1
+_FLUSH_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Bus:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self.address = f"{parts.netloc.rpartition('@')[2]}{'' if parts.port else ':4222'}"
+        except ValueError:
+            raise BadInput("the NATS URL is garbled; write nats://USER:PASSWORD@HOST:PORT") from None
+        if parts.scheme not in ("nats", "tls") or not parts.hostname:
+            raise BadInput("the NATS URL must look like nats://USER:PASSWORD@HOST:PORT")
+        self._server = f"{parts.scheme}://{self.address}"
+        self._user, self._password = unquote(parts.username or ""), unquote(parts.password or "")
+        self._client = Client()
+
+    @property
+    def connected(self) -> bool:
+        return self._client.is_connected
+
+    @contextlib.asynccontextmanager
+    async def connection(self) -> AsyncIterator[asyncio.Event]:
+        """One connection, with no reconnecting. The event is set when it is lost."""
+        client, lost = Client(), asyncio.Event()
+        errors: list[Exception] = []
+
+        async def on_error(error: Exception) -> None:
+            errors[:] = [error]
+
+        async def on_closed() -> None:
+            lost.set()
+
+        try:
+            try:
+                await client.connect(
+                    self._server,
+                    user=self._user if self._password else None,
+                    password=self._password or None,
+                    token=None if self._password else self._user or None,
+                    allow_reconnect=False,
+                    ping_interval=5,
+                    flush_timeout=_FLUSH_SECONDS,
+                    error_cb=on_error,
+                    closed_cb=on_closed,
+                )
+            except (OSError, nats.errors.Error) as error:
+                cause = errors[0] if errors else error
+                if "authorization" in str(cause).lower():
+                    raise BadInput(
+                        f"NATS at {self.address} refused the credentials in the NATS URL"
+                    ) from None
+                raise Unreachable(f"cannot reach NATS at {self.address}: {cause or 'no answer'}") from None
+            self._client = client
+            yield lost
+        finally:
+            # The client's own clean-up assumes that it once had a socket.
+            with contextlib.suppress(OSError, nats.errors.Error, AttributeError):
+                await asyncio.wait_for(client.close(), _FLUSH_SECONDS)
+
+    async def ensure_stream(self) -> None:
+        """For outside readers. Berth itself uses plain subscriptions."""
+        streams = self._client.jetstream()
+        try:
+            try:
+                await streams.stream_info(STREAM)
+            except NotFoundError:
+                await streams.add_stream(
+                    name=STREAM, subjects=[ALL_EVENTS], max_age=_STREAM_SECONDS, max_bytes=_STREAM_BYTES
+                )
+        except (nats.errors.Error, TimeoutError) as error:
+            raise Unreachable(
+                f"NATS at {self.address} cannot keep the JetStream stream {STREAM}: {error}"
+            ) from None
+
+    async def listen(self, deliver: Callable[[bytes], None]) -> None:
+        """Stays connected for ever, and says once when it is not."""
+
+        async def on_message(message: Msg) -> None:
+            deliver(message.data)
+
+        complaint = ""
+        while True:
+            try:
+                async with self.connection() as lost:
+                    await self._client.subscribe(ALL_EVENTS, cb=on_message)
+                    try:
+                        await self.ensure_stream()
+                    except Unreachable as error:
+                        logger.warning("%s", error)
+                    if complaint:
+                        logger.info("NATS is back")
+                    complaint = ""
+                    await lost.wait()
+            except (BerthError, nats.errors.Error) as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    logger.warning("%s; reading from Postgres meanwhile", complaint)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def publish(self, batch: Batch, bodies: Sequence[bytes]) -> None:
+        with contextlib.suppress(OSError, nats.errors.Error):
+            for subject, position, payload in messages_of(batch, bodies):
+                if self.connected:
+                    await self._client.publish(
+                        subject, payload, headers={"Nats-Msg-Id": f"{batch.header.id}:{position}"}
+                    )
+
+
+async def check_bus(url: str) -> None:
+    bus = Bus(url)
+    async with bus.connection():
+        await bus.ensure_stream()
+
+
+async def probe_bus(url: str) -> str | None:
+    """What is wrong with the bus, if anything. It changes nothing."""
+    try:
+        async with Bus(url).connection():
+            return None
+    except BerthError as error:
+        return str(error)

@@ -1,0 +1,89 @@
+"""Connections to Postgres, and its failures in words."""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+from urllib.parse import urlsplit
+
+import asyncpg
+from sqlalchemy import Executable, Row
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
+from sqlalchemy.ext.asyncio import create_async_engine
+
+from berth_model.errors import BadInput, BerthError, Unreachable
+from berth_model.text import printable
+
+_CONNECT_SECONDS = 5
+_STATEMENT_SECONDS = 60
+
+
+class Fenced(BerthError):
+    """Another process leads this service now."""
+
+
+class Rewound(BerthError):
+    """The log no longer holds what was read from it, as after a restore from backup."""
+
+
+class Database:
+    def __init__(self, url: str) -> None:
+        try:
+            parts = urlsplit(url)
+            self.address = f"{parts.hostname or 'localhost'}:{parts.port or 5432}"
+        except ValueError:
+            raise BadInput(
+                "the database URL is garbled; write postgresql://USER:PASSWORD@HOST/NAME"
+            ) from None
+        if parts.scheme not in ("postgresql", "postgres"):
+            raise BadInput("the database URL must start with postgresql://")
+        # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
+        self.engine = create_async_engine(
+            "postgresql+asyncpg://",
+            async_creator=lambda: asyncpg.connect(
+                url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
+            ),
+            isolation_level="AUTOCOMMIT",
+            pool_size=3,
+            pool_reset_on_return=None,
+        )
+
+    async def run(self, statement: Executable, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
+        with self.explained():
+            async with self.engine.connect() as connection:
+                result = await connection.execute(statement, parameters)
+                return result.all() if result.returns_rows else ()
+
+    @contextmanager
+    def explained(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            raise self._explain(error.orig or error) from None
+        except (OSError, PoolTimeout, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+            raise self._explain(error) from None
+
+    def _explain(self, error: BaseException) -> BerthError:
+        state = getattr(error, "sqlstate", None) or ""
+        message = printable(str(error.__cause__ or error).partition("\n")[0], 300) or "no answer"
+        if state == "BE001":
+            return Fenced(message)
+        if state == "BE002":
+            return Rewound(message)
+        if state in ("42P01", "42883"):
+            return BadInput(f"the database at {self.address} has no Berth tables; run `berth migrate`")
+        if state.startswith(("28", "3D", "42501")) or isinstance(error, asyncpg.ClientConfigurationError):
+            return BadInput(f"Postgres at {self.address} refused the database URL: {message}")
+        # Lost connections, rollbacks, exhausted resources, shutdowns and a demoted primary all pass.
+        if not state or state.startswith(("08", "40", "53", "55", "57", "58", "25006")):
+            return Unreachable(f"cannot reach Postgres at {self.address}: {message}")
+        return BerthError(f"Postgres at {self.address} failed: {message}")
+
+
+@asynccontextmanager
+async def open_database(url: str) -> AsyncIterator[Database]:
+    database = Database(url)
+    try:
+        yield database
+    finally:
+        await database.engine.dispose()

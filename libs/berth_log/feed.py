@@ -1,0 +1,110 @@
+"""Follows the log: from NATS when that works, and from Postgres at start, after a gap, or when behind."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from berth_log.assembly import Assembly
+from berth_log.bus import Bus
+from berth_log.database import Database, Rewound
+from berth_log.store import read_head, read_page
+from berth_model.batch import Batch, Header
+from berth_model.errors import Unreachable
+
+_GAP_SECONDS = 0.1  # Writers publish after they commit, so short gaps are normal.
+_HEAD_SECONDS = 1.0
+_NO_BUS_SECONDS = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+class Feed:
+    """Calls `deliver` with each batch once, in order. An exception from it ends `run`."""
+
+    def __init__(self, database: Database, bus: Bus, deliver: Callable[[Batch], None]) -> None:
+        self._database, self._bus, self._deliver = database, bus, deliver
+        self._assembly = Assembly()
+        self._arrived = asyncio.Event()
+        self._behind = asyncio.Event()
+        self.events_from_postgres = 0
+
+    @property
+    def last(self) -> Header | None:
+        return self._assembly.last
+
+    @property
+    def position(self) -> int:
+        return self._assembly.position
+
+    def add(self, batch: Batch) -> None:
+        """For a writer's own batch."""
+        self._assembly.add_batch(batch)
+        self._arrived.set()
+
+    async def catch_up(self) -> None:
+        """Delivers all that was committed before the call."""
+        head, _ = await read_head(self._database)
+        while True:
+            page = await read_page(self._database, self.last)
+            for batch in page:
+                if batch.header.first > self.position:
+                    self.events_from_postgres += len(batch.events)
+                    self._assembly.add_batch(batch)
+                    self._drain()
+            if not page or self.position >= head:
+                return
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._bus.listen(self._on_message))
+            tasks.create_task(self._mend())
+            while True:
+                await self._arrived.wait()
+                self._arrived.clear()
+                self._drain()
+
+    def _on_message(self, payload: bytes) -> None:
+        self._assembly.add_message(payload)
+        self._arrived.set()
+
+    def _drain(self) -> None:
+        while batch := self._assembly.take():
+            self._deliver(batch)
+        if self._assembly.heard_of > self.position:
+            self._behind.set()
+
+    async def _mend(self) -> None:
+        away = False
+        while True:
+            try:
+                await self._mend_once()
+                if away:
+                    logger.info("Postgres is back")
+                away = False
+            except Unreachable as error:
+                if not away:
+                    logger.warning("%s", error)
+                away = True
+                await asyncio.sleep(_HEAD_SECONDS)
+
+    async def _mend_once(self) -> None:
+        try:
+            async with asyncio.timeout(_HEAD_SECONDS if self._bus.connected else _NO_BUS_SECONDS):
+                await self._behind.wait()
+            wanted = self._assembly.heard_of
+        except TimeoutError:
+            wanted = await self._look_at_head()
+        self._behind.clear()
+        if wanted > self.position and self._bus.connected:
+            await asyncio.sleep(_GAP_SECONDS)
+        if wanted > self.position:
+            await self.catch_up()
+        if wanted > self.position:
+            self._assembly.forget_early()
+
+    async def _look_at_head(self) -> int:
+        last = self.last
+        position, batch = await read_head(self._database)
+        if last and (position < last.last or (position == last.last and batch != last.id)):
+            raise Rewound(f"the batch that ends at position {last.last} is no longer stored")
+        return position

@@ -1,0 +1,126 @@
+"""The record: one gapless, totally ordered, append-only log in Postgres."""
+
+import uuid
+from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
+
+from sqlalchemy import text
+
+from berth_log.allocations import allocation_changes
+from berth_log.codec import Unreadable, decode_events, encode
+from berth_log.database import Database, Rewound
+from berth_log.leases import Lease
+from berth_model.batch import FORMAT, Batch, Header
+from berth_model.events import Event
+
+_PAGE_EVENTS = 10_000
+
+_APPEND = text("""
+    SELECT first, coalesce(before::text, '') FROM append_batch(
+        :id, :service, :epoch, :holder, :seen, :seen_id, :now_ms, :version, :format, :retry,
+        :types, :bodies, CAST(CAST(:changes AS text) AS json)
+    )
+""")
+_HEAD = text("SELECT position, coalesce(batch::text, '') FROM log_head")
+# Starts with the reader's last batch, to prove in the same snapshot that it is still there.
+_READ = text("""
+    SELECT id::text, coalesce(previous::text, ''), first_position, last_position, writer, epoch,
+           seen_position, now_ms, decision_version, format,
+           (SELECT string_agg(body::text, ',' ORDER BY position) FROM events
+            WHERE position BETWEEN first_position AND last_position AND first_position > :after)
+    FROM batches WHERE first_position BETWEEN :start AND :end ORDER BY first_position
+""")
+_POSITION_AT = text("SELECT coalesce(max(last_position), 0) FROM batches WHERE recorded_at <= :moment")
+
+
+class Append:
+    """One batch on its way into the log. After `Unreachable`, `run` again: it lands at most once."""
+
+    def __init__(
+        self, lease: Lease, seen: Header | None, events: Sequence[Event], now_ms: int, version: int
+    ) -> None:
+        self.bodies = [encode(event) for event in events]
+        self._id = str(uuid.uuid4())
+        self._lease, self._seen, self._events, self._now_ms, self._version = (
+            lease,
+            seen,
+            events,
+            now_ms,
+            version,
+        )
+        self._tried = False
+
+    async def run(self, database: Database) -> Batch:
+        retry, self._tried = self._tried, True
+        lease, seen = self._lease, self._seen.last if self._seen else 0
+        [(first, previous)] = await database.run(
+            _APPEND,
+            **lease._asdict(),
+            id=self._id,
+            seen=seen,
+            seen_id=self._seen.id if self._seen else None,
+            now_ms=self._now_ms,
+            version=self._version,
+            format=FORMAT,
+            retry=retry,
+            types=[event.type for event in self._events],
+            bodies=[body.decode() for body in self.bodies],
+            changes=allocation_changes(self._events),
+        )
+        header = Header(
+            id=self._id,
+            previous=previous,
+            first=first,
+            last=first + len(self._events) - 1,
+            writer=lease.service,
+            epoch=lease.epoch,
+            seen=seen,
+            now_ms=self._now_ms,
+            decision_version=self._version,
+            format=FORMAT,
+        )
+        return Batch(header, self._events)
+
+
+async def read_head(database: Database) -> tuple[int, str]:
+    """The last position and the id of the last batch."""
+    [(position, batch)] = await database.run(_HEAD)
+    return position, batch
+
+
+async def read_page(database: Database, after: Header | None) -> list[Batch]:
+    """The next whole batches. Empty at the head."""
+    position = after.last if after else 0
+    start = after.first if after else 1
+    rows = await database.run(_READ, after=position, start=start, end=position + _PAGE_EVENTS)
+    if after and (not rows or rows[0].id != after.id):
+        raise Rewound(f"the batch that ends at position {position} is no longer stored")
+    batches = []
+    for *fields, bodies in rows[1:] if after else rows:
+        header = Header(*fields)
+        events = decode_events(header, f"[{bodies or ''}]")
+        if header.first != position + 1 or len(events) != header.last - position:
+            raise Unreadable(f"the log has a gap between positions {position} and {header.last}")
+        batches.append(Batch(header, events))
+        position = header.last
+    return batches
+
+
+async def read_log(database: Database, until: int | None = None) -> AsyncIterator[Batch]:
+    """From the start to `until`, or to where the head was at the call."""
+    if until is None:
+        until, _ = await read_head(database)
+    last: Header | None = None
+    while (last.last if last else 0) < until:
+        page = await read_page(database, last)
+        if not page:
+            raise Unreadable(f"the log has a gap after position {last.last if last else 0}")
+        for batch in page:
+            if batch.header.first <= until:
+                yield batch
+        last = page[-1].header
+
+
+async def position_at(database: Database, moment: datetime) -> int:
+    [(position,)] = await database.run(_POSITION_AT, moment=moment)
+    return int(position)

@@ -1,0 +1,54 @@
+"""Reads the configuration file."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import msgspec.inspect as types
+
+from berth_model.config import Config
+from berth_model.errors import BadInput
+from berth_model.text import advise, printable, quoted
+from berth_runtime.yaml_files import read_documents
+
+
+def read_config(path: Path | None) -> Config:
+    documents = read_documents(path) if path else []
+    if len(documents) > 1:
+        raise BadInput(f"{path}: expected one YAML document, found {len(documents)}")
+    try:
+        settings = _tidy(documents[0] if documents else {}, types.type_info(Config), "")
+        return msgspec.convert(settings, Config, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, key = str(error).partition(" - at `$.")
+        problem = re.sub(r"`str` matching regex .*", "a name of letters, digits, dashes and dots", problem)
+        raise BadInput(f"{path}: {key.rstrip('`') or 'the file'}: {printable(problem)}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _tidy(value: Any, expected: types.Type, key: str) -> Any:
+    """Drops keys with no value, and refuses wrong words with better advice than msgspec gives."""
+    match expected, value:
+        case types.StructType(fields=fields), dict():
+            known = {field.encode_name: field.type for field in fields}
+            prefix = f"{key}." if key else ""
+            for name in value:
+                if name not in known:
+                    raise BadInput(
+                        f"unknown key {quoted(f'{prefix}{name}')}; {advise(str(name), list(known))}"
+                    )
+            return {
+                name: _tidy(item, known[name], prefix + name)
+                for name, item in value.items()
+                if item is not None
+            }
+        case types.VarTupleType(item_type=item_type), list():
+            return [_tidy(item, item_type, f"{key}[{index}]") for index, item in enumerate(value)]
+        case types.LiteralType(values=valid), str() if value not in valid:
+            raise BadInput(
+                f"{key}: {quoted(value)} is unknown; {advise(value, [str(word) for word in valid])}"
+            )
+        case _:
+            return value

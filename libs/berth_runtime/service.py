@@ -1,0 +1,140 @@
+"""The loop of every service: fold the log, stand by, lead, and start over if the log was rewound."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import uuid
+from collections.abc import Callable
+from typing import Protocol
+
+from berth_log import leases
+from berth_log.bus import Bus
+from berth_log.database import Database, Fenced, Rewound, open_database
+from berth_log.feed import Feed
+from berth_log.schema import check_schema
+from berth_model.batch import WATCHER, Batch, Folder, Header, Record, fold
+from berth_model.decider import Decider
+from berth_model.errors import BerthError, Unreachable, first_error
+from berth_model.events import SyncRequested
+from berth_model.state import State
+from berth_runtime.term import Term
+
+_CLAIM_SECONDS = 0.25
+_RENEW_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Service(Folder, Protocol):
+    name: str
+    state: State
+
+    async def lead(self, term: Term) -> None:
+        """Runs until it is cancelled. It may be called again, in a later term."""
+
+
+class Deciding:
+    """Runs a pure decider as a service."""
+
+    def __init__(self, decider: Decider) -> None:
+        self.name, self.state, self._decider = decider.name, decider.state, decider
+
+    def evolve(self, record: Record) -> None:
+        self._decider.evolve(record)
+
+    async def lead(self, term: Term) -> None:
+        while True:
+            now_ms = term.now_ms()
+            decision = self._decider.decide(now_ms)
+            if decision.events:
+                await term.append(decision.events, now_ms, self._decider.version)
+            await term.news(decision.wake_at_ms)
+
+
+async def serve(new_service: Callable[[], Service], database_url: str, nats_url: str) -> None:
+    """Runs until it is cancelled. Postgres must answer at the start; later outages are waited out."""
+    bus, holder, rewound = Bus(nats_url), str(uuid.uuid4()), False
+    async with open_database(database_url) as database:
+        await check_schema(database)
+        while True:
+            try:
+                await _Replica(new_service(), database, bus, holder, rewound).run()
+            except* Rewound as errors:
+                logger.warning("%s; reading the log anew", first_error(errors))
+                rewound = True
+
+
+class _Replica:
+    """One reading of the log, with any number of terms as leader."""
+
+    def __init__(self, service: Service, database: Database, bus: Bus, holder: str, rewound: bool) -> None:
+        self._service, self._database, self._bus, self._holder = service, database, bus, holder
+        self._rewound = rewound
+        self._feed = Feed(database, bus, self._fold)
+        self._last_of: dict[str, Header] = {}
+        self._term: Term | None = None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._feed.run())
+            while True:
+                try:
+                    await self._try_to_lead()
+                except* (Fenced, Unreachable) as errors:
+                    if self._term:
+                        logger.warning("standing by: %s", first_error(errors))
+                self._term = None
+                await asyncio.sleep(_CLAIM_SECONDS)
+
+    def _fold(self, batch: Batch) -> None:
+        fold(self._service, batch)
+        self._last_of[batch.header.writer] = batch.header
+        if self._term:
+            self._term.on_batch()
+
+    async def _try_to_lead(self) -> None:
+        name = self._service.name
+        await self._feed.catch_up()
+        lease = await leases.claim(
+            self._database, name, self._holder, f"{socket.gethostname()}/{os.getpid()}"
+        )
+        if lease is None:
+            return
+        try:
+            # The former leader is fenced now, so this reads the last of its decisions.
+            await self._feed.catch_up()
+            last_now_ms = self._last_of[name].now_ms if name in self._last_of else 0
+            self._term = Term(self._database, self._bus, self._feed, lease, last_now_ms)
+            logger.info("leading in epoch %d from position %d", lease.epoch, self._feed.position)
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._keep_lease(lease))
+                if doubt := await self._doubt_about_log():
+                    await self._term.append([SyncRequested(doubt)])
+                self._rewound = False
+                await self._service.lead(self._term)
+        finally:
+            with contextlib.suppress(BerthError, TimeoutError):
+                await asyncio.wait_for(
+                    leases.resign(self._database, lease, self._feed.position), _RENEW_SECONDS
+                )
+
+    async def _doubt_about_log(self) -> str | None:
+        """Why the log may be behind the cluster, although it says that it is synced."""
+        if self._service.name == WATCHER:
+            return "a watcher started"
+        if not self._service.state.cluster_synced_at:
+            return None
+        if self._rewound:
+            return "the log was rewound"
+        watcher = (await leases.read_leaders(self._database)).get(WATCHER)
+        if not (watcher and watcher.alive and watcher.epoch == self._last_of[WATCHER].epoch):
+            return "no watcher is running"
+        return None
+
+    async def _keep_lease(self, lease: leases.Lease) -> None:
+        while True:
+            await asyncio.sleep(_RENEW_SECONDS)
+            with contextlib.suppress(Unreachable):
+                await leases.renew(self._database, lease, self._feed.position)

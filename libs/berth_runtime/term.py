@@ -1,0 +1,74 @@
+"""What a service can do while it leads."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Sequence
+
+from berth_log.bus import Bus
+from berth_log.database import Database
+from berth_log.feed import Feed
+from berth_log.leases import Lease
+from berth_log.store import Append
+from berth_model.errors import Unreachable
+from berth_model.events import Event
+from berth_runtime.telemetry import trace_append
+
+_RETRY_SECONDS = 0.5
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class Term:
+    """Batches are folded whole and between awaits, so a service never sees half of one."""
+
+    def __init__(self, database: Database, bus: Bus, feed: Feed, lease: Lease, last_now_ms: int) -> None:
+        self._database, self._bus, self._feed, self._lease = database, bus, feed, lease
+        self._now_ms = last_now_ms
+        self._news = asyncio.Event()
+        self._folded = asyncio.Event()
+        self._appending = asyncio.Lock()
+
+    def now_ms(self) -> int:
+        """Never decreases, not even from one leader to the next."""
+        self._now_ms = max(self._now_ms, wall_clock_ms())
+        return self._now_ms
+
+    def on_batch(self) -> None:
+        self._folded.set()
+        self._news.set()
+
+    def wake(self) -> None:
+        self._news.set()
+
+    async def news(self, until_ms: int | None = None) -> None:
+        """Returns once a batch was folded or `wake` was called since the last call, or at `until_ms`."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None if until_ms is None else (until_ms - self.now_ms()) / 1000):
+                await self._news.wait()
+        self._news.clear()
+
+    async def append(self, events: Sequence[Event], now_ms: int | None = None, version: int = 0) -> None:
+        """Returns once the batch is stored and folded. Waits out an outage; raises Fenced or Rewound."""
+        async with self._appending:
+            append = Append(self._lease, self._feed.last, events, now_ms or self.now_ms(), version)
+            with trace_append(self._lease.service) as describe:
+                while True:
+                    try:
+                        batch = await append.run(self._database)
+                        break
+                    except Unreachable:
+                        await asyncio.sleep(_RETRY_SECONDS)
+                describe(batch)
+            self._feed.add(batch)
+            await self._bus.publish(batch, append.bodies)
+            while self._feed.position < batch.header.last:
+                self._folded.clear()
+                await self._folded.wait()
+
+    async def settled(self) -> None:
+        """Returns at a moment when all that this service has appended is folded."""
+        async with self._appending:
+            pass

@@ -1,0 +1,83 @@
+"""Reads YAML and JSON files as people save them, with errors that name the file and the line."""
+
+import codecs
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from berth_model.errors import BadInput
+from berth_model.text import printable, quoted
+
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 100
+MAX_VALUES = 2_000_000  # With aliases expanded.
+
+
+class _Loader(yaml.CSafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # PyYAML lets the last of two equal keys win, which would lose a setting silently.
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"{quoted(key.value)} is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def read_documents(path: Path) -> list[Any]:
+    """Empty documents are left out."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    return parse_documents(data, str(path))
+
+
+def parse_documents(data: bytes, source: str) -> list[Any]:
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
+    text = _decode(data)
+    try:
+        _check_size(text)
+        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " (indent with spaces, not tabs)" if "\n\t" in text else ""
+        raise BadInput(f"{source}{line}: {printable(error.problem or 'not YAML')}{hint}") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise BadInput(f"{source}: {printable(str(error).splitlines()[0])}") from None
+
+
+def _decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    return text.rstrip("\x1a")  # The end-of-file mark of old Windows tools.
+
+
+def _check_size(text: str) -> None:
+    """Runs on the parser's events, before deep nesting or nested aliases can cost anything."""
+    total = 0
+    open_collections: list[tuple[str | None, int]] = []
+    anchored: dict[str | None, int] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            anchored[event.anchor] = MAX_VALUES  # An alias to it from inside would never end.
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = open_collections.pop()
+            anchored[anchor] = total - before
+        total += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > MAX_DEPTH or total > MAX_VALUES:
+            problem = f"more than {MAX_DEPTH} levels of nesting or {MAX_VALUES:,} values"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)  # type: ignore[arg-type]

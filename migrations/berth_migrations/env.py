@@ -1,0 +1,6 @@
+"""Alembic's entry point. `berth_log.schema` passes in a connection with an open transaction."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"], version_table="berth_schema")
+context.run_migrations()
