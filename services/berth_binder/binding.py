@@ -1,0 +1,108 @@
+"""Takes one committed allocation to an end: its pod is bound, or can never be bound by this attempt.
+
+A Binding names the pod's resourceVersion, and that version is always one at which the void mark was checked.
+Marking the pod void changes its version. So after the mark no binder can bind it, however long it was frozen,
+and only then may the inventory give the room to another pod.
+"""
+
+import logging
+
+from berth_binder.cluster import Cluster, LiveObject, PodRef
+from berth_binder.patience import is_passing, pause, persist
+from berth_kube.client import ApiError
+from berth_model import events as e
+from berth_model.errors import Unreachable
+from berth_model.objects import Allocation
+from berth_model.text import printable
+
+# A webhook that is down answers 500 for ever, and its pod must not keep the room.
+MAX_SERVER_ERRORS = 5
+
+logger = logging.getLogger(__name__)
+
+
+class Moot:
+    """The pod is gone, void or bound elsewhere. The inventory learns that from the watcher."""
+
+
+Outcome = e.PodBound | e.BindVoided | Moot
+
+
+def reference(allocation: Allocation) -> PodRef:
+    return PodRef(allocation.namespace, allocation.name, allocation.pod)
+
+
+async def bind(
+    cluster: Cluster, allocation: Allocation, version: str, annotations: dict[str, str]
+) -> Outcome:
+    """`version` is one at which the pod's mark was no higher than the allocation's attempt."""
+    pod, failures, server_errors = reference(allocation), 0, 0
+    while True:
+        try:
+            await cluster.bind(pod, version, allocation.node, annotations)
+            return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
+        except (ApiError, Unreachable) as error:
+            failure = error
+        # A 409 is also the answer when an earlier try landed and its reply was lost. So look first.
+        live = await _read(cluster, allocation)
+        if outcome := _settled(live, allocation):
+            return outcome
+        assert live
+        if live.metadata.deletion_timestamp:
+            return await void(cluster, allocation, "the pod is being deleted")
+        if isinstance(failure, ApiError) and not (
+            failure.status == 409 and live.metadata.resource_version != version
+        ):
+            server_errors += 1
+            if not is_passing(failure) or server_errors == MAX_SERVER_ERRORS:
+                return await void(cluster, allocation, printable(str(failure), 500), refused=True)
+        if is_passing(failure):
+            await pause(failures)
+            failures += 1
+        version = live.metadata.resource_version
+
+
+async def void(cluster: Cluster, allocation: Allocation, why: str, refused: bool = False) -> Outcome:
+    async def attempt() -> Outcome:
+        while True:
+            live = await cluster.read_pod(reference(allocation))
+            if outcome := _settled(live, allocation):
+                return outcome
+            assert live
+            try:
+                await cluster.mark_void(
+                    reference(allocation), live.metadata.resource_version, allocation.attempt + 1
+                )
+                return e.BindVoided(allocation.pod, allocation.attempt, why, refused)
+            except ApiError as error:
+                if error.status not in (404, 409):
+                    raise
+
+    return await persist(f"mark pod {allocation.key} void", attempt)
+
+
+async def label(cluster: Cluster, allocation: Allocation, labels: dict[str, str]) -> None:
+    """Only monitoring depends on these labels, so a refusal is not worth more than a warning."""
+
+    async def attempt() -> None:
+        try:
+            await cluster.label(reference(allocation), labels)
+        except ApiError as error:
+            if error.status not in (404, 409):
+                logger.warning("cannot label pod %s: %s", allocation.key, error)
+
+    await persist(f"label pod {allocation.key}", attempt)
+
+
+async def _read(cluster: Cluster, allocation: Allocation) -> LiveObject | None:
+    return await persist(f"read pod {allocation.key}", lambda: cluster.read_pod(reference(allocation)))
+
+
+def _settled(live: LiveObject | None, allocation: Allocation) -> Outcome | None:
+    if live is None or live.spec.node_name not in ("", allocation.node):
+        return Moot()
+    if live.spec.node_name:
+        return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
+    if live.voided > allocation.attempt:
+        return e.BindVoided(allocation.pod, allocation.attempt, "it was marked void")
+    return None

@@ -1,0 +1,139 @@
+"""The binder's requests to the API server. Each is one call; retries and meaning are the callers'."""
+
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from berth_kube.client import Api, ApiError, Patch
+from berth_model.objects import VOID_MARK, read_void_mark
+
+
+class _Metadata(msgspec.Struct, rename="camel"):
+    uid: str = ""
+    resource_version: str = ""
+    deletion_timestamp: str | None = None
+    annotations: dict[str, str] = {}
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    node_name: str = ""
+
+
+class _Status(msgspec.Struct):
+    phase: str = ""
+
+
+class LiveObject(msgspec.Struct):
+    """A pod or node as the API server has it now, which may be ahead of the log."""
+
+    metadata: _Metadata
+    spec: _Spec = msgspec.field(default_factory=_Spec)
+    status: _Status = msgspec.field(default_factory=_Status)
+
+    @property
+    def voided(self) -> int:
+        return read_void_mark(self.metadata.annotations.get(VOID_MARK, ""))
+
+
+class PodRef(NamedTuple):
+    namespace: str
+    name: str
+    uid: str
+
+    @property
+    def path(self) -> str:
+        return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+
+class Notice(NamedTuple):
+    """A Kubernetes Event."""
+
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+    reason: str
+    message: str
+    warning: bool = False
+
+
+_decode = msgspec.json.Decoder(LiveObject).decode
+
+
+class Cluster:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+
+    async def read_pod(self, pod: PodRef) -> LiveObject | None:
+        """None if it is gone. With an empty uid, any pod of that name counts."""
+        live = await self._read(pod.path)
+        return live if live and pod.uid in ("", live.metadata.uid) else None
+
+    async def read_node(self, name: str) -> LiveObject | None:
+        return await self._read(f"/api/v1/nodes/{name}")
+
+    async def bind(self, pod: PodRef, version: str, node: str, annotations: dict[str, str]) -> None:
+        """The API server checks uid and version, and copies the annotations to the pod in the same write."""
+        metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": version, "annotations": annotations}
+        target = {"apiVersion": "v1", "kind": "Node", "name": node}
+        binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
+        await self._api.post(f"{pod.path}/binding", binding)
+
+    async def mark_void(self, pod: PodRef, version: str, mark: int) -> None:
+        metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": {VOID_MARK: str(mark)}}
+        await self._api.patch(pod.path, {"metadata": metadata})
+
+    async def label(self, pod: PodRef, labels: dict[str, str]) -> None:
+        await self._api.patch(pod.path, {"metadata": {"uid": pod.uid, "labels": labels}})
+
+    async def set_unscheduled(
+        self, pod: PodRef, version: str, reason: str, message: str, now_ms: int
+    ) -> None:
+        condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
+        status = {"conditions": [condition | {"lastTransitionTime": timestamp(now_ms)}]}
+        patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
+        await self._api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
+
+    async def swap_node_annotation(self, node: str, key: str, old: str | None, new: str | None) -> bool:
+        """Compare and set, in one request. None stands for no annotation."""
+        path = "/metadata/annotations/" + key.replace("~", "~0").replace("/", "~1")
+        change = {"op": "remove", "path": path} if new is None else {"op": "add", "path": path, "value": new}
+        try:
+            await self._api.patch(
+                f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], Patch.JSON
+            )
+        except ApiError as error:
+            if error.status not in (404, 409, 422):  # A failed test is a 422.
+                raise
+            return False
+        return True
+
+    async def post_event(self, notice: Notice, now_ms: int) -> None:
+        namespace = notice.namespace or "default"
+        involved = {"apiVersion": "v1", "kind": notice.kind, "name": notice.name, "uid": notice.uid}
+        event = {
+            "metadata": {"generateName": f"{notice.name[:200].rstrip('.-')}-"},
+            "involvedObject": involved | {"namespace": notice.namespace},
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message,
+            "source": {"component": "berth"},
+            "reportingComponent": "berth",
+            "firstTimestamp": timestamp(now_ms),
+            "lastTimestamp": timestamp(now_ms),
+            "count": 1,
+        }
+        await self._api.post(f"/api/v1/namespaces/{namespace}/events", event)
+
+    async def _read(self, path: str) -> LiveObject | None:
+        try:
+            return _decode(await self._api.get(path))
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+
+def timestamp(time_ms: int) -> str:
+    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}"

@@ -1,0 +1,80 @@
+"""What the binder's tasks share during one term: the agenda, the cluster, and the way back into the log."""
+
+import asyncio
+from collections import deque
+
+from berth_binder.agenda import Agenda
+from berth_binder.binding import Moot, Outcome, bind, label, void
+from berth_binder.cluster import Cluster, Notice
+from berth_model import events as e
+from berth_model.family import Handover
+from berth_model.objects import Allocation
+from berth_model.wording import describe_seat
+from berth_runtime.term import Term
+
+MAX_BINDS_AT_ONCE = 64
+# Events are a courtesy. If the API server cannot keep up for this long, the oldest are dropped.
+MAX_NOTICES = 100_000
+
+
+class Desk:
+    def __init__(self, agenda: Agenda, cluster: Cluster, term: Term) -> None:
+        self.agenda, self.state, self.cluster, self.term = agenda, agenda.state, cluster, term
+        self.reports: list[e.Event] = []
+        self.to_report = asyncio.Event()
+        self.notices: deque[Notice] = deque(maxlen=MAX_NOTICES)
+        self.to_post = asyncio.Event()
+        self.synced = asyncio.Event()
+        self.no_binds = asyncio.Event()
+        self.no_binds.set()
+        self._binds = 0
+        self._slots = asyncio.Semaphore(MAX_BINDS_AT_ONCE)
+
+    def report(self, event: e.Event) -> None:
+        self.reports.append(event)
+        self.to_report.set()
+
+    def notify(self, notice: Notice) -> None:
+        self.notices.append(notice)
+        self.to_post.set()
+
+    def is_due(self, allocation: Allocation) -> bool:
+        return self.agenda.to_bind.get(allocation.pod) is allocation
+
+    async def bind(self, allocation: Allocation, handover: Handover | None) -> Outcome:
+        self._binds += 1
+        self.no_binds.clear()
+        try:
+            async with self._slots:
+                await self.synced.wait()
+                return await self._bind(allocation, handover)
+        finally:
+            self._binds -= 1
+            if not self._binds:
+                self.no_binds.set()
+
+    async def void(self, allocation: Allocation, why: str, refused: bool) -> Outcome:
+        async with self._slots:
+            return self._conclude(allocation, await void(self.cluster, allocation, why, refused))
+
+    async def _bind(self, allocation: Allocation, handover: Handover | None) -> Outcome:
+        pod = self.state.pods.get(allocation.pod)
+        if pod is None or not self.is_due(allocation) or self.state.attempt(pod) > allocation.attempt:
+            return Moot()
+        outcome = await bind(self.cluster, allocation, pod.version, handover.annotations if handover else {})
+        if handover and isinstance(outcome, e.PodBound):
+            await label(self.cluster, allocation, handover.labels)
+        return self._conclude(allocation, outcome)
+
+    def _conclude(self, allocation: Allocation, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, e.Event):
+            self.report(outcome)
+        if isinstance(outcome, e.PodBound):
+            about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
+            self.notify(
+                Notice(*about, "Scheduled", f"Assigned {allocation.key} to {describe_seat(allocation)}")
+            )
+            pod = self.state.pods.get(allocation.pod)
+            for warning in pod.warnings if pod else ():
+                self.notify(Notice(*about, "SettingIgnored", warning, warning=True))
+        return outcome

@@ -1,0 +1,155 @@
+"""One node's device handovers. Its plugin is not told which pod it serves, so they go one at a time."""
+
+import asyncio
+import contextlib
+
+from berth_binder import locks
+from berth_binder.cluster import Notice, PodRef
+from berth_binder.desk import Desk
+from berth_binder.patience import persist
+from berth_model import events as e
+from berth_model.family import Family
+from berth_model.objects import Allocation
+
+# Nothing in the log says when another scheduler's lock goes, so it is asked for again.
+_LOCK_RETRY_SECONDS = 0.5
+
+
+class NodeHandovers:
+    def __init__(self, desk: Desk, node: str) -> None:
+        self._desk, self._node = desk, node
+        self.news = asyncio.Event()
+        self._tried: dict[str, Allocation] = {}  # Ended here, though the log may not show it yet.
+        self._first: str | None = None
+        self._blocked: tuple[str, int] | None = None  # By what, and since when.
+        account = desk.state.ledger.nodes.get(node)
+        self._stalled = bool(account and account.stall)
+
+    async def run(self) -> None:
+        """Returns when the node has nothing to bind and nothing to wait for."""
+        while True:
+            self.news.clear()
+            queue = self._queue()
+            unserved = self._desk.agenda.unserved(self._node)
+            if self._node not in self._desk.state.ledger.nodes:
+                self._stalled = False
+                if not queue:
+                    return
+                await self._void(queue, f"node {self._node} is gone")
+            elif unserved:
+                await self._await_plugin(unserved[0])
+            elif queue and not self._stalled:
+                await self._hand_over(next((each for each in queue if each.pod == self._first), queue[0]))
+            elif self._stalled:
+                self._stalled, self._blocked = False, None
+                self._desk.report(e.NodeResumed(self._node))
+            elif self._tried:
+                await self.news.wait()
+            else:
+                return
+
+    def _queue(self) -> list[Allocation]:
+        self._tried = {uid: each for uid, each in self._tried.items() if self._desk.is_due(each)}
+        return [each for each in self._desk.agenda.handovers(self._node) if each.pod not in self._tried]
+
+    async def _hand_over(self, allocation: Allocation) -> None:
+        desk = self._desk
+        await desk.synced.wait()
+        pod = desk.state.pods.get(allocation.pod)
+        if pod is None or pod.shape.devices is None:
+            await self._void([allocation], "the pod no longer asks for devices")
+            return
+        family = desk.state.families[pod.shape.devices.family]
+        handover = family.handover(pod.shape.devices, allocation, desk.term.now_ms())
+        if pod.status.node:
+            # A former binder got this far. Only the label and the report may be missing.
+            self._tried[allocation.pod] = allocation
+            await desk.bind(allocation, handover)
+            return
+        lock = await persist(
+            f"lock node {self._node}",
+            lambda: locks.take(desk.cluster, desk.state, family, allocation, desk.term.now_ms()),
+        )
+        if isinstance(lock, locks.Busy):
+            await self._await_lock(lock)
+            return
+        self._tried[allocation.pod], self._blocked = allocation, None
+        if isinstance(await desk.bind(allocation, handover), e.PodBound):
+            await self._see_through(allocation)
+            if self._was_served(allocation.pod):
+                return  # The plugin frees the lock.
+        await self._free(family, lock)
+
+    async def _see_through(self, allocation: Allocation) -> None:
+        """Until the log shows the pod bound, and then served or ended."""
+        while self._desk.is_due(allocation) or allocation.pod in self._desk.agenda.unserved(self._node):
+            if self._node not in self._desk.state.ledger.nodes:
+                return
+            await self._await_plugin(allocation.pod)
+
+    def _was_served(self, uid: str) -> bool:
+        pod = self._desk.state.pods.get(uid)
+        return pod is not None and not pod.status.finished
+
+    async def _free(self, family: Family, lock: locks.Held) -> None:
+        await persist(
+            f"unlock node {self._node}", lambda: locks.free(self._desk.cluster, family, self._node, lock)
+        )
+
+    async def _await_plugin(self, uid: str) -> None:
+        """Returns at the next news, or when the wait has become a stall."""
+        if self._stalled and (queue := self._queue()):
+            await self._void(queue, f"the device plugin of node {self._node} is stalled")
+            return
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.news.wait(), None if self._stalled else self._patience_left(uid))
+        self.news.clear()
+        if not self._stalled and self._patience_left(uid) <= 0:
+            if name := await self._confirm_unserved(uid):
+                self._stall(f"pod {name} has not been given its devices")
+            else:
+                self._blocked = None  # It is the watcher that lags.
+
+    async def _confirm_unserved(self, uid: str) -> str | None:
+        desk = self._desk
+        pod = desk.state.pods.get(uid)
+        if pod is None:
+            return None
+        live = await persist(
+            f"read pod {pod.key}", lambda: desk.cluster.read_pod(PodRef(pod.namespace, pod.name, uid))
+        )
+        if live is None or live.status.phase != "Pending":
+            return None
+        awaits = any(
+            family.awaits_devices(live.metadata.annotations) for family in desk.state.families.values()
+        )
+        return pod.key if awaits else None
+
+    async def _await_lock(self, busy: locks.Busy) -> None:
+        if busy.first and busy.first != self._first:
+            self._first = busy.first
+        elif self._patience_left("the lock") > 0:
+            await asyncio.sleep(_LOCK_RETRY_SECONDS)
+        else:
+            self._blocked = None
+            await self._void(self._queue(), f"node {self._node} cannot be locked: {busy.why}", refused=True)
+
+    def _patience_left(self, blocker: str) -> float:
+        """In seconds."""
+        now_ms = self._desk.term.now_ms()
+        if self._blocked is None or self._blocked[0] != blocker:
+            self._blocked = (blocker, now_ms)
+        return self._desk.state.config.handover_timeout_seconds - (now_ms - self._blocked[1]) / 1000
+
+    def _stall(self, why: str) -> None:
+        self._stalled = True
+        self._desk.report(e.NodeStalled(self._node, why))
+        message = f"No pod gets devices here while {why}. Check the device plugin, or delete that pod."
+        self._desk.notify(
+            Notice("Node", "", self._node, self._node, "DevicePluginStalled", message, warning=True)
+        )
+
+    async def _void(self, allocations: list[Allocation], why: str, refused: bool = False) -> None:
+        for allocation in allocations:
+            self._tried[allocation.pod] = allocation
+            await self._desk.void(allocation, why, refused)

@@ -1,0 +1,81 @@
+"""Takes and frees a node's lock. Age alone never frees one whose pod still awaits its devices."""
+
+import re
+from typing import NamedTuple
+
+from berth_binder.cluster import Cluster, PodRef
+from berth_model.errors import BadInput
+from berth_model.family import Family, LockHolder
+from berth_model.objects import Allocation
+from berth_model.state import State
+from berth_model.text import quoted
+
+# How long another scheduler may take between locking a node and binding its pod.
+FOREIGN_BIND_MS = 30_000
+
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+
+
+class Held(NamedTuple):
+    value: str
+
+
+class Busy(NamedTuple):
+    why: str
+    # A former binder locked for this committed pod. It may still wake and bind it, so that pod goes first.
+    first: str | None = None
+
+
+async def take(
+    cluster: Cluster, state: State, family: Family, allocation: Allocation, now_ms: int
+) -> Held | Busy:
+    node, key = allocation.node, family.lock.annotation
+    wanted = family.lock.encode(LockHolder(now_ms, allocation.namespace, allocation.name))
+    if await cluster.swap_node_annotation(node, key, None, wanted):
+        return Held(wanted)
+    live = await cluster.read_node(node)
+    if live is None:
+        return Busy("the node is gone")
+    found = live.metadata.annotations.get(key)
+    if found is not None and (verdict := await _respect(cluster, state, family, allocation, found, now_ms)):
+        return verdict
+    if await cluster.swap_node_annotation(node, key, found, wanted):
+        return Held(wanted)
+    return Busy("its lock keeps changing, or cannot be written")
+
+
+async def free(cluster: Cluster, family: Family, node: str, lock: Held) -> None:
+    await cluster.swap_node_annotation(node, family.lock.annotation, lock.value, None)
+
+
+async def _respect(
+    cluster: Cluster, state: State, family: Family, allocation: Allocation, value: str, now_ms: int
+) -> Held | Busy | None:
+    """None if the lock protects nothing and may be replaced."""
+    try:
+        holder = family.lock.decode(value)
+    except BadInput:
+        return None  # It fails every allocation on the node for as long as it stays.
+    if (holder.namespace, holder.name) == (allocation.namespace, allocation.name):
+        return Held(value)
+    recent = (
+        Busy(f"another scheduler holds its lock, {quoted(value)}")
+        if abs(now_ms - holder.since_ms) < FOREIGN_BIND_MS
+        else None
+    )
+    if not (_NAME.fullmatch(holder.namespace) and _NAME.fullmatch(holder.name)):
+        return recent
+    pod = await cluster.read_pod(PodRef(holder.namespace, holder.name, ""))
+    if pod is None or pod.status.phase != "Pending":
+        return None
+    name = f"{holder.namespace}/{holder.name}"
+    if pod.spec.node_name:
+        awaits = pod.spec.node_name == allocation.node and any(
+            each.awaits_devices(pod.metadata.annotations) for each in state.families.values()
+        )
+        return Busy(f"pod {name} has not been given its devices") if awaits else None
+    committed = state.ledger.allocations.get(pod.metadata.uid)
+    if committed and committed.node == allocation.node and pod.voided <= committed.attempt:
+        return Busy(f"pod {name} is being bound", first=committed.pod)
+    known = state.pods.get(pod.metadata.uid)
+    return None if known and not known.other_scheduler else recent

@@ -1,0 +1,114 @@
+"""Tells users what happened: pod conditions and Events. Binds go first; these may lag, but arrive."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from berth_binder.cluster import Notice, PodRef
+from berth_binder.desk import Desk
+from berth_binder.patience import is_passing, persist
+from berth_kube.client import ApiError
+from berth_model import events as e
+from berth_model.objects import Pod
+from berth_model.reasons import Reason
+from berth_model.wording import describe
+
+WRITERS = 8
+# Each writer yields this long to binds before every write, so that endless binds cannot starve it.
+YIELD_SECONDS = 0.5
+
+# Autoscalers add nodes for `Unschedulable` alone.
+_CONDITION_REASONS = {
+    Reason.NO_ROOM: "Unschedulable",
+    Reason.INVALID: "InvalidRequest",
+    Reason.UNSUPPORTED: "UnsupportedFeature",
+    Reason.BIND_FAILED: "SchedulerError",
+}
+
+logger = logging.getLogger(__name__)
+
+
+class Posting:
+    def __init__(self, desk: Desk) -> None:
+        self._desk = desk
+        self._queued: dict[str, None] = dict.fromkeys(desk.agenda.to_explain)
+        self._writing: set[str] = set()
+
+    def explain(self, uid: str) -> None:
+        self._queued[uid] = None
+        self._desk.to_post.set()
+
+    async def write(self) -> None:
+        desk = self._desk
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(YIELD_SECONDS):
+                    await desk.no_binds.wait()
+            # Two writes for one pod could land in the wrong order.
+            if uid := next((each for each in self._queued if each not in self._writing), None):
+                del self._queued[uid]
+                self._writing.add(uid)
+                await self._post_reason(uid)
+                self._writing.remove(uid)
+            elif desk.notices:
+                await self._post_notice(desk.notices.popleft())
+            else:
+                desk.to_post.clear()
+                await desk.to_post.wait()
+
+    async def _post_reason(self, uid: str) -> None:
+        desk = self._desk
+        if uid not in desk.agenda.to_explain:
+            return
+        pod, (position, refusal) = desk.state.pods[uid], desk.state.waiting[uid]
+        # The API server itself keeps the condition of a gated pod.
+        if reason := _CONDITION_REASONS.get(refusal.reason):
+            message = describe(refusal)
+            await _deliver(
+                f"set the condition of pod {pod.key}", partial(self._set_condition, pod, reason, message)
+            )
+            if uid in desk.state.waiting:
+                await self._post_notice(
+                    Notice("Pod", pod.namespace, pod.name, uid, "FailedScheduling", message, True)
+                )
+        desk.report(e.ReasonPosted(uid, position))
+
+    async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:
+        """Under a version, or it could land after the bind and call a bound pod unscheduled."""
+        cluster, reference = self._desk.cluster, PodRef(pod.namespace, pod.name, pod.uid)
+        version = pod.version
+        while True:
+            try:
+                return await cluster.set_unscheduled(
+                    reference, version, reason, message, self._desk.term.now_ms()
+                )
+            except ApiError as error:
+                if error.status != 409:
+                    raise
+                live = await cluster.read_pod(reference)
+                if live is None or live.spec.node_name:
+                    return None
+                if live.metadata.resource_version == version:
+                    raise
+                version = live.metadata.resource_version
+
+    async def _post_notice(self, notice: Notice) -> None:
+        post = partial(self._desk.cluster.post_event, notice, self._desk.term.now_ms())
+        await _deliver(f"post an Event for {notice.name}", post)
+
+
+async def _deliver(what: str, write: Callable[[], Awaitable[None]]) -> None:
+    """Outlasts an outage. Gives up on a refusal, which would otherwise block a writer for ever."""
+
+    async def attempt() -> None:
+        try:
+            await write()
+        except ApiError as error:
+            if is_passing(error) and "webhook" not in error.message:
+                raise
+            if error.status != 404 and "NamespaceTerminating" not in error.causes:
+                logger.warning("cannot %s: %s", what, error)
+
+    await persist(what, attempt)

@@ -1,0 +1,109 @@
+"""Starts a task for each piece of work on the agenda, and appends what the tasks report."""
+
+import asyncio
+
+from berth_binder.agenda import Agenda
+from berth_binder.cluster import Cluster, Notice
+from berth_binder.desk import Desk
+from berth_binder.handover import NodeHandovers
+from berth_binder.posting import WRITERS, Posting
+from berth_kube.client import Api
+from berth_model import events as e
+from berth_model.batch import BINDER, Record
+from berth_model.family import Families
+from berth_model.objects import Allocation, Node
+from berth_runtime.term import Term
+
+
+class Binder:
+    name = BINDER
+
+    def __init__(self, families: Families, api: Api) -> None:
+        self._agenda = Agenda(families)
+        self.state = self._agenda.state
+        self._cluster = Cluster(api)
+        self._news: list[tuple[e.Event, set[str]]] | None = None  # Collected only while leading.
+
+    def evolve(self, record: Record) -> None:
+        nodes = self._agenda.evolve(record)
+        if self._news is not None:
+            self._news.append((record.event, nodes))
+
+    async def lead(self, term: Term) -> None:
+        desk = Desk(self._agenda, self._cluster, term)
+        self._news = []
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                dispatcher = _Dispatcher(desk, tasks)
+                tasks.create_task(_append_reports(desk))
+                while True:
+                    news, self._news = self._news, []
+                    dispatcher.follow(news)
+                    await term.news()
+        finally:
+            self._news = None
+
+
+async def _append_reports(desk: Desk) -> None:
+    while True:
+        await desk.to_report.wait()
+        desk.to_report.clear()
+        reports, desk.reports = desk.reports, []
+        await desk.term.append(reports)
+
+
+class _Dispatcher:
+    def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
+        self._desk, self._tasks = desk, tasks
+        self._posting = Posting(desk)
+        self._nodes: dict[str, NodeHandovers] = {}
+        self._problems_told: dict[str, dict[str, str]] = {}
+        for _ in range(WRITERS):
+            tasks.create_task(self._posting.write())
+        for allocation in desk.agenda.to_bind.values():
+            self._bind_directly(allocation)
+        for node in desk.agenda.busy_nodes():
+            self._stir(node)
+        for account in desk.state.ledger.nodes.values():
+            self._tell_problems(account.node)
+
+    def follow(self, news: list[tuple[e.Event, set[str]]]) -> None:
+        if self._desk.state.ledger_synced:
+            self._desk.synced.set()
+        else:
+            self._desk.synced.clear()
+        for event, nodes in news:
+            match event:
+                case e.AllocationCommitted(allocation=allocation):
+                    self._bind_directly(allocation)
+                case e.PodWaiting(pod):
+                    self._posting.explain(pod)
+                case e.NodeObserved(node):
+                    self._tell_problems(node)
+            for name in nodes:
+                self._stir(name)
+
+    def _bind_directly(self, allocation: Allocation) -> None:
+        if not allocation.grants:
+            self._tasks.create_task(self._desk.bind(allocation, None))
+
+    def _stir(self, node: str) -> None:
+        if node not in self._nodes:
+            self._nodes[node] = NodeHandovers(self._desk, node)
+            self._tasks.create_task(self._serve(node))
+        self._nodes[node].news.set()
+
+    async def _serve(self, node: str) -> None:
+        await self._nodes[node].run()
+        del self._nodes[node]
+
+    def _tell_problems(self, node: Node) -> None:
+        told = self._problems_told.pop(node.name, {})
+        if node.problems:
+            self._problems_told[node.name] = node.problems
+        for what, problem in node.problems.items():
+            if told.get(what) != problem:
+                message = f"This node offers no {what} until this is mended: {problem}"
+                self._desk.notify(
+                    Notice("Node", "", node.name, node.name, "Unreadable", message, warning=True)
+                )

@@ -1,0 +1,51 @@
+"""The cluster is the truth about what runs: every bound pod is charged, until it is finished or gone."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.devices import Grant
+from berth_model.objects import Allocation, AllocationState, Pod, allocation_for
+from berth_model.state import State
+
+
+def correction(state: State, uid: str) -> e.Event | None:
+    """The one event that makes this pod's charge right, if it is wrong."""
+    pod, charged = state.pods.get(uid), state.ledger.allocations.get(uid)
+    if pod is None or pod.status.finished:
+        return e.AllocationReleased(uid, e.Release.FINISHED if pod else e.Release.GONE) if charged else None
+    if not pod.status.node:
+        # Only the void mark proves that no binder, however long it was frozen, can still bind the pod.
+        return (
+            e.AllocationReleased(uid, e.Release.VOID)
+            if charged and state.attempt(pod) > charged.attempt
+            else None
+        )
+    running = _as_running(state, pod, charged)
+    if charged is None or replace(charged, state=AllocationState.BOUND) != running:
+        return e.AllocationAdopted(running)
+    return None if charged.state is AllocationState.BOUND else e.AllocationConfirmed(uid)
+
+
+def _as_running(state: State, pod: Pod, charged: Allocation | None) -> Allocation:
+    node, grants, assumed = pod.status.node, pod.status.grants, False
+    if charged and charged.node == node and _record_stands(charged, grants):
+        grants = charged.grants
+    if not grants and (request := pod.shape.devices) and (account := state.ledger.account(node)):
+        grants = state.families[request.family].assume_worst(request, account)
+        assumed = bool(grants)
+    allocation = allocation_for(pod, node, grants, charged.attempt if charged else 0)
+    return replace(allocation, state=AllocationState.BOUND, assumed=assumed)
+
+
+def _record_stands(charged: Allocation, annotated: Iterable[Grant]) -> bool:
+    if charged.assumed or not charged.grants:
+        return False
+    # Its owner can edit the annotation of a running pod, which changes nothing on the device.
+    return charged.state is AllocationState.BOUND or _shares(annotated) == _shares(charged.grants)
+
+
+def _shares(grants: Iterable[Grant]) -> Counter[tuple[str, int, int]]:
+    return Counter((grant.device, grant.memory_mib, grant.cores) for grant in grants)

@@ -1,0 +1,170 @@
+"""The ledger as numpy columns, one row for each node, to narrow thousands of nodes down at once.
+
+This is a cache. It may keep a node that does not fit, never drops one that does, and `fit` has the last word.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from berth_model.devices import Ask, DeviceRequest
+from berth_model.fit import check_rules
+from berth_model.ledger import Account, Ledger
+from berth_model.objects import Node, Shape
+from berth_model.quantity import MAX_AMOUNT
+from berth_model.selectors import NodeRules
+from berth_model.value import fingerprint
+
+Column = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MILLION = 1_000_000
+_MAX_RULE_MASKS = 512
+
+
+class DeviceColumns:
+    """One family's devices, indexed by position on the node and then by row."""
+
+    def __init__(self, devices: int, rows: int) -> None:
+        self.memory_mib = np.zeros((devices, rows), np.int64)
+        self.free_memory_mib = np.full((devices, rows), -1, np.int64)  # -1 where it takes no more.
+        self.free_cores = np.zeros((devices, rows), np.int64)
+        self.registered = np.zeros(rows, np.bool_)
+        self.load = np.zeros(rows, np.int64)
+
+    def fill(self, row: int, family: str, account: Account) -> None:
+        devices = [device for device in account.node.devices if device.family == family]
+        uses = [account.use(device.id) for device in devices]
+        count = len(devices)
+        self.registered[row] = count > 0
+        self.free_memory_mib[count:, row] = -1
+        self.memory_mib[:count, row] = [device.memory_mib for device in devices]
+        self.free_cores[:count, row] = [
+            device.cores - use.cores for device, use in zip(devices, uses, strict=True)
+        ]
+        self.free_memory_mib[:count, row] = [
+            device.memory_mib - use.memory_mib if device.healthy and use.slots < device.slots else -1
+            for device, use in zip(devices, uses, strict=True)
+        ]
+        # HAMi's node score.
+        self.load[row] = (
+            _share(sum(use.slots for use in uses), sum(device.slots for device in devices))
+            + _share(sum(use.cores for use in uses), sum(device.cores for device in devices))
+            + _share(sum(use.memory_mib for use in uses), sum(device.memory_mib for device in devices))
+        )
+
+    def could_serve(self, ask: Ask) -> Mask:
+        memory_mib = ask.memory_mib or self.memory_mib * ask.memory_percent // 100
+        fitting = (self.free_memory_mib >= memory_mib) & (self.free_cores >= ask.cores)
+        enough: Mask = fitting.sum(axis=0) >= ask.count
+        return enough
+
+
+class Columns:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._rebuild()
+
+    def refresh(self) -> None:
+        """Catches up with the ledger. Rows are in order of name, so the first of equals wins every tie."""
+        touched, accounts = self._ledger.touched, self._ledger.nodes
+        if any(not self._has_room_for(name) for name in touched):
+            self._rebuild()
+        for name in touched:
+            if name in accounts:
+                self._fill(self.rows[name], accounts[name])
+        touched.clear()
+
+    def candidates(self, shape: Shape) -> Mask:
+        mask = self._allowed_by(shape.rules).copy()
+        for resource, wanted in shape.resources.items():
+            mask &= self._free[resource] >= wanted if resource in self._free else False
+        if shape.devices:
+            mask &= self._could_serve(shape.devices)
+        return mask
+
+    def fullness(self, resource: str) -> Column:
+        """The used share of a resource, in millionths."""
+        return self._fullness[resource] if resource in self._fullness else self._zeros()
+
+    def used(self, resource: str) -> Column:
+        return self._used[resource] if resource in self._used else self._zeros()
+
+    def _could_serve(self, request: DeviceRequest) -> Mask:
+        devices = self.devices.get(request.family)
+        if devices is None:
+            return np.full(len(self.accounts), request.count_only)
+        mask = np.logical_and.reduce([devices.could_serve(ask) for ask in request.asks])
+        served: Mask = mask | ~devices.registered if request.count_only else mask
+        return served
+
+    def _allowed_by(self, rules: NodeRules | None) -> Mask:
+        key = fingerprint(rules)
+        if key not in self._rule_masks:
+            if len(self._rule_masks) >= _MAX_RULE_MASKS:
+                del self._rule_masks[next(iter(self._rule_masks))]
+            allowed = [check_rules(rules, account.node) is None for account in self.accounts]
+            self._rule_masks[key] = (rules, np.array(allowed, np.bool_))
+        return self._rule_masks[key][1]
+
+    def _has_room_for(self, name: str) -> bool:
+        """Whether the node's row, or its absence, can be brought up to date in place."""
+        account, row = self._ledger.nodes.get(name), self.rows.get(name)
+        if account is None or row is None:
+            return account is None and row is None
+        if account is not self.accounts[row]:
+            return False
+        return account.node is self._nodes[row] or all(
+            family in self.devices and count <= len(self.devices[family].memory_mib)
+            for family, count in _device_counts([account.node]).items()
+        )
+
+    def _rebuild(self) -> None:
+        self.accounts = [account for _, account in sorted(self._ledger.nodes.items())]
+        self.rows = {account.node.name: row for row, account in enumerate(self.accounts)}
+        self._nodes: list[Node | None] = [None] * len(self.accounts)
+        counts = _device_counts([account.node for account in self.accounts])
+        self.devices = {family: DeviceColumns(count, len(self.accounts)) for family, count in counts.items()}
+        self.has_accelerators = np.zeros(len(self.accounts), np.bool_)
+        self._free: defaultdict[str, Column] = defaultdict(self._zeros)
+        self._used: defaultdict[str, Column] = defaultdict(self._zeros)
+        self._fullness: defaultdict[str, Column] = defaultdict(self._zeros)
+        self._rule_masks: dict[bytes, tuple[NodeRules | None, Mask]] = {}
+        for row, account in enumerate(self.accounts):
+            self._fill(row, account)
+        self._ledger.touched.clear()
+
+    def _fill(self, row: int, account: Account) -> None:
+        node = account.node
+        if node is not self._nodes[row]:
+            self._nodes[row] = node
+            self.has_accelerators[row] = node.has_accelerators
+            for column in (*self._free.values(), *self._used.values(), *self._fullness.values()):
+                column[row] = 0
+            for rules, mask in self._rule_masks.values():
+                mask[row] = check_rules(rules, node) is None
+        for resource, allocatable in node.allocatable.items():
+            used = min(account.used.get(resource, 0), MAX_AMOUNT)
+            self._used[resource][row] = used
+            self._free[resource][row] = allocatable - used
+            self._fullness[resource][row] = _share(used, allocatable)
+        for family, devices in self.devices.items():
+            devices.fill(row, family, account)
+
+    def _zeros(self) -> Column:
+        return np.zeros(len(self.accounts), np.int64)
+
+
+def _share(used: int, total: int) -> int:
+    return MILLION * min(used, total) // total if total else 0
+
+
+def _device_counts(nodes: list[Node]) -> dict[str, int]:
+    """The most devices of each family on one node."""
+    most: dict[str, int] = {}
+    for node in nodes:
+        families = [device.family for device in node.devices]
+        for family in dict.fromkeys(families):
+            most[family] = max(most.get(family, 0), families.count(family))
+    return most

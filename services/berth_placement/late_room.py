@@ -1,0 +1,38 @@
+"""Room that appeared after a round was made. It belongs to the next round, or order would not hold."""
+
+from collections import deque
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.objects import Allocation
+from berth_model.state import State
+
+# Far more than can change between a round and its answer. Without rounds, nothing else would trim it.
+_MAX_CHANGES = 10_000
+
+
+class LateRoom:
+    def __init__(self) -> None:
+        self._changes: deque[tuple[int, Allocation | str]] = deque(maxlen=_MAX_CHANGES)
+
+    def evolve(self, state: State, record: Record) -> None:
+        """Call it before the state's own `evolve`."""
+        match record.event:
+            case e.AllocationReleased(pod) if pod in state.ledger.allocations:
+                self._changes.append((record.position, state.ledger.allocations[pod]))
+            case e.NodeObserved(node):
+                self._changes.append((record.position, node.name))
+            case e.NodeResumed(name):
+                self._changes.append((record.position, name))
+            case e.GroupOffered():
+                while self._changes and self._changes[0][0] <= record.header.seen:
+                    self._changes.popleft()
+
+    def withhold(self, state: State) -> set[str]:
+        """Within a trial, charges what was freed again. Returns the nodes that changed, to be left out."""
+        for position, change in self._changes:
+            if isinstance(change, Allocation):
+                state.ledger.put(replace(change, pod=f"released at {position}"))
+        return {change for _, change in self._changes if isinstance(change, str)}

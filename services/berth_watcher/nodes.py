@@ -1,0 +1,39 @@
+"""Turns a node into its fact. What cannot be read is left out, and named in the node's problems."""
+
+from berth_model.config import Config
+from berth_model.devices import Device
+from berth_model.errors import BadInput
+from berth_model.family import Families, NodeView
+from berth_model.objects import Node
+from berth_model.quantity import Resources, parse_amount
+from berth_model.text import printable
+from berth_watcher.manifests import NodeManifest
+
+
+def read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
+    metadata = manifest.metadata
+    problems: dict[str, str] = {}
+    allocatable: Resources = {}
+    for name, text in sorted(manifest.status.allocatable.items()):
+        resource = printable(name)
+        try:
+            if amount := parse_amount(resource, text):
+                allocatable[resource] = amount
+        except BadInput as error:
+            problems[resource] = f"status.allocatable: {error}"
+    view = NodeView(metadata.labels, metadata.annotations, allocatable)
+    devices: list[Device] = []
+    for family in families.values():
+        try:
+            devices += family.read_devices(view, config)
+        except BadInput as error:
+            problems[family.name] = str(error)
+    return Node(
+        name=metadata.name,
+        allocatable=allocatable,
+        labels=metadata.labels,
+        taints=manifest.spec.taints,
+        cordoned=manifest.spec.unschedulable,
+        devices=tuple(devices),
+        problems=problems,
+    )

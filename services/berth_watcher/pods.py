@@ -1,0 +1,135 @@
+"""Turns a pod into its fact. Whatever is wrong with it becomes that pod's own obstacle or warning."""
+
+from msgspec.structs import replace
+
+from berth_model.config import NODE_POLICIES, Config, NodePolicy
+from berth_model.devices import DeviceRequest, Stage
+from berth_model.errors import BadInput
+from berth_model.family import ContainerView, Families, Family, PodView
+from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
+from berth_model.reasons import Reason, Refusal
+from berth_model.selectors import NodeRules, NodeTerm, Requirement, Toleration
+from berth_model.text import advise, printable, quoted, some_of
+from berth_watcher.manifests import Container, PodManifest, PodSpec
+from berth_watcher.requests import pod_request
+from berth_watcher.support import unsupported_preferences, unsupported_requirements
+
+NODE_POLICY = "hami.io/node-scheduler-policy"
+
+_PHASES = {phase.value: phase for phase in Phase}
+
+
+def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
+    metadata, spec = manifest.metadata, manifest.spec
+    ours = spec.scheduler_name in config.scheduler_names
+    view = pod_view(manifest)
+    virtual = frozenset().union(*(family.virtual_resources(config) for family in families.values()))
+    resources, problems = pod_request(manifest, virtual)
+    devices = _read_devices(view, config, families, problems)
+    node_policy = _read_node_policy(view, problems)
+    warnings = [f"Berth does not weigh {what}." for what in unsupported_preferences(manifest) if ours]
+    status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
+    return Pod(
+        uid=metadata.uid,
+        namespace=metadata.namespace,
+        name=metadata.name,
+        shape=Shape(resources, devices, _read_rules(spec) if ours else None, node_policy),
+        status=status,
+        version=metadata.resource_version,
+        created_ms=metadata.created_ms,
+        priority=spec.priority,
+        other_scheduler="" if ours else printable(spec.scheduler_name, 253),
+        obstacle=_find_obstacle(manifest, problems) if ours and not spec.node_name else None,
+        warnings=tuple(warnings),
+        voided=read_void_mark(metadata.annotations.get(VOID_MARK, "")),
+    )
+
+
+def pod_view(manifest: PodManifest) -> PodView:
+    def view(container: Container, stage: Stage) -> ContainerView:
+        return ContainerView(container.name, stage, container.resources.requests | container.resources.limits)
+
+    spec = manifest.spec
+    init = [
+        view(c, Stage.SIDECAR if c.restart_policy == "Always" else Stage.INIT) for c in spec.init_containers
+    ]
+    return PodView(manifest.metadata.annotations, init + [view(c, Stage.APP) for c in spec.containers])
+
+
+def _read_devices(
+    view: PodView, config: Config, families: Families, problems: list[str]
+) -> DeviceRequest | None:
+    requests = []
+    for family in families.values():
+        try:
+            request = family.read_request(view, config)
+        except BadInput as error:
+            problems.append(str(error))
+            request = family.guess_request(view, config)
+        if request:
+            requests.append(request)
+    if len(requests) > 1:
+        problems.append(
+            f"it asks for both {requests[0].family} and {requests[1].family} devices; use one kind"
+        )
+    return requests[0] if requests else None
+
+
+def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
+    written = view.annotations.get(NODE_POLICY, "").strip()
+    if written and written not in NODE_POLICIES:
+        problems.append(
+            f"annotation {NODE_POLICY}: {quoted(written)} is unknown; {advise(written, NODE_POLICIES)}"
+        )
+    return next((policy for policy in NODE_POLICIES if policy == written), None)
+
+
+def _read_rules(spec: PodSpec) -> NodeRules | None:
+    required = spec.affinity.node_affinity.required
+    terms = tuple(
+        NodeTerm(_clean(term.match_expressions), _clean(term.match_fields))
+        for term in (required.node_selector_terms if required else ())
+    )
+    tolerations = tuple(
+        Toleration(each.key, each.operator, printable(each.value), each.effect) for each in spec.tolerations
+    )
+    return (
+        NodeRules(spec.node_selector, terms, tolerations)
+        if spec.node_selector or terms or tolerations
+        else None
+    )
+
+
+def _clean(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
+    # Not every API server checks that these are valid label values.
+    return tuple(
+        Requirement(each.key, each.operator, tuple(map(printable, each.values))) for each in requirements
+    )
+
+
+def _read_status(
+    manifest: PodManifest, view: PodView, config: Config, family: Family | None, warnings: list[str]
+) -> PodStatus:
+    node, phase = manifest.spec.node_name, _PHASES.get(manifest.status.phase, Phase.RUNNING)
+    status = PodStatus(node, phase, deleting=manifest.metadata.deletion_timestamp is not None)
+    # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
+    if not (node and family):
+        return status
+    try:
+        status = replace(status, grants=family.read_grants(view, config))
+    except BadInput as error:
+        warnings.append(f"Its devices are unknown: {error}.")
+    # A pod that has started is past the kubelet's admission.
+    return replace(status, awaits_devices=phase is Phase.PENDING and family.awaits_devices(view.annotations))
+
+
+def _find_obstacle(manifest: PodManifest, problems: list[str]) -> Refusal | None:
+    if gates := [gate.name for gate in manifest.spec.scheduling_gates]:
+        return Refusal(Reason.GATED, f"It has scheduling gates: {some_of(gates)}.")
+    if problems:
+        return Refusal(Reason.INVALID, f"The pod is invalid: {some_of(problems)}.")
+    if needs := list(dict.fromkeys(unsupported_requirements(manifest))):
+        return Refusal(
+            Reason.UNSUPPORTED, f"Berth does not support what this pod needs: {some_of(needs, 10)}."
+        )
+    return None

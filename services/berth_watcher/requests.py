@@ -1,0 +1,71 @@
+"""Kubernetes' formula for what a pod requests."""
+
+from collections.abc import Callable, Iterable
+
+from berth_model.errors import BadInput
+from berth_model.quantity import MAX_AMOUNT, PODS, Resources, add_to, parse_amount
+from berth_watcher.manifests import Container, ContainerStatus, PodManifest, Quantities
+
+
+def pod_request(pod: PodManifest, ignored: frozenset[str]) -> tuple[Resources, list[str]]:
+    """The request, and what was wrong with it. An unusable amount counts as the largest there is."""
+    problems: list[str] = []
+
+    def amounts(quantities: Quantities) -> Resources:
+        parsed = {}
+        for resource, text in quantities.items():
+            if resource not in ignored:
+                try:
+                    parsed[resource] = parse_amount(resource, text)
+                except BadInput as error:
+                    problems.append(f"resources: {error}")
+                    parsed[resource] = MAX_AMOUNT
+        return parsed
+
+    request_of = _container_reader(pod, amounts)
+    running: Resources = {}
+    init_peaks: list[Resources] = []
+    for container in pod.spec.init_containers:
+        if container.restart_policy == "Always":
+            add_to(running, request_of(container))
+        else:
+            # It runs beside the sidecars that are listed before it.
+            init_peaks.append(dict(running))
+            add_to(init_peaks[-1], request_of(container))
+    for container in pod.spec.containers:
+        add_to(running, request_of(container))
+    total = _peak([running, *init_peaks]) | amounts(pod.spec.resources.requests)
+    add_to(total, amounts(pod.spec.overhead))
+    total[PODS] = 1
+    return {name: min(amount, MAX_AMOUNT) for name, amount in sorted(total.items()) if amount}, problems
+
+
+def _container_reader(
+    pod: PodManifest, amounts: Callable[[Quantities], Resources]
+) -> Callable[[Container], Resources]:
+    """During an in-place resize a container holds the larger of its old and its new size."""
+    statuses: dict[str, ContainerStatus] = {
+        status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses
+    }
+    infeasible = any(
+        condition.type == "PodResizePending" and condition.reason == "Infeasible"
+        for condition in pod.status.conditions
+    )
+
+    def request_of(container: Container) -> Resources:
+        wanted = amounts(container.resources.limits | container.resources.requests)
+        status = statuses.get(container.name)
+        if status is None or not (status.resources.requests or status.allocated_resources):
+            return wanted
+        held = _peak([amounts(status.resources.requests), amounts(status.allocated_resources)])
+        return wanted | held if infeasible else _peak([wanted, held])
+
+    return request_of
+
+
+def _peak(requests: Iterable[Resources]) -> Resources:
+    peak: Resources = {}
+    for request in requests:
+        for resource, amount in request.items():
+            peak[resource] = max(amount, peak.get(resource, 0))
+    return peak

@@ -1,0 +1,126 @@
+"""Follows the cluster and the configuration file, and appends whatever the log does not say yet."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from berth_kube.client import Api
+from berth_kube.watch import Change, Listing, Undecodable, follow
+from berth_model import events as e
+from berth_model.batch import WATCHER, Record
+from berth_model.config import Config
+from berth_model.errors import BadInput
+from berth_model.family import Families
+from berth_model.state import State
+from berth_runtime.config import read_config
+from berth_runtime.term import Term
+from berth_watcher.sources import SOURCES, Source
+
+MAX_BATCH_EVENTS = 2000
+# A watch can lose an event without a sign, so the log is compared with full lists now and then.
+RELIST_MS = 10 * 60_000
+CONFIG_POLL_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Watcher:
+    name = WATCHER
+
+    def __init__(self, families: Families, api: Api, config_file: Path | None) -> None:
+        self.state = State(families)
+        self._api, self._config_file = api, config_file
+        self._config = read_config(config_file)
+        # The latest fact of each object that may differ from the log; None for a deleted one.
+        self._unrecorded: dict[Source[Any, Any], dict[str, Any]] = {}
+        self._unlisted: set[Source[Any, Any]] = set()
+
+    def evolve(self, record: Record) -> None:
+        self.state.evolve(record)
+
+    async def lead(self, term: Term) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._reload_config(term))
+            while True:
+                await self._watch_from_fresh_lists(term)
+
+    async def _watch_from_fresh_lists(self, term: Term) -> None:
+        """Until the lists are old, a sync is requested, or the configuration changes what facts mean."""
+        state, config = self.state, self._config
+        if config != state.config or not state.configured:
+            # Facts are read under the configuration, so those in the log are in doubt.
+            doubt = [e.SyncRequested("the configuration changed")] if state.cluster_synced_at else []
+            await term.append([e.ConfigChanged(config), *doubt])
+        started_at, relist_at_ms = state.position, term.now_ms() + RELIST_MS
+        self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
+        async with asyncio.TaskGroup() as tasks:
+            followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
+            while state.sync_requested_at <= started_at and config == self._config:
+                # Pods are recorded only after their nodes, and nothing before all has been listed once.
+                if self._unlisted:
+                    await term.news()
+                elif events := list(islice(self._news(), MAX_BATCH_EVENTS)):
+                    await term.append(events if state.cluster_synced_at else self._sealed(events, started_at))
+                elif not state.cluster_synced_at:
+                    await term.append([e.ClusterSynced(started_at)])
+                elif term.now_ms() >= relist_at_ms:
+                    break
+                else:
+                    await term.news(relist_at_ms)
+            for follower in followers:
+                follower.cancel()
+
+    def _sealed(self, events: list[e.Event], started_at: int) -> list[e.Event]:
+        """A busy cluster never goes quiet, so the sync ends with the first batch that leaves nothing over."""
+        return events if any(self._unrecorded.values()) else [*events, e.ClusterSynced(started_at)]
+
+    def _news(self) -> Iterator[e.Event]:
+        for source, facts in self._unrecorded.items():
+            for key in list(facts):
+                if event := source.news(self.state, key, facts.pop(key)):
+                    yield event
+
+    async def _follow(self, source: Source[Any, Any], config: Config, term: Term) -> None:
+        facts = self._unrecorded[source]
+        async for update in follow(self._api, source.path, source.manifest):
+            if isinstance(update, Listing):
+                # What the log has and the list lacks was deleted while nobody watched.
+                await term.settled()
+                facts.clear()
+                facts.update(dict.fromkeys(source.known(self.state)))
+                changes = [Change(item, deleted=False) for item in update.items]
+            else:
+                changes = update.items
+            for change in changes:
+                self._note(source, change, config)
+            self._unlisted.discard(source)
+            term.wake()
+
+    def _note(self, source: Source[Any, Any], change: Change[Any], config: Config) -> None:
+        facts, item = self._unrecorded[source], change.item
+        key = source.key(item if isinstance(item, Undecodable) else item.metadata)
+        if change.deleted:
+            facts[key] = None
+        elif isinstance(item, Undecodable):
+            logger.warning(
+                "cannot read %s in %s, so its last state stands: %s", item.name, source.path, item.error
+            )
+            if facts.get(key) is None:
+                facts.pop(key, None)
+        else:
+            facts[key] = source.read(item, config, self.state.families)
+
+    async def _reload_config(self, term: Term) -> None:
+        complaint = ""
+        while self._config_file:
+            try:
+                self._config, complaint = read_config(self._config_file), ""
+                term.wake()
+            except BadInput as error:
+                if str(error) != complaint:
+                    complaint = str(error)
+                    logger.error("keeping the last good configuration: %s", complaint)
+            await asyncio.sleep(CONFIG_POLL_SECONDS)
