@@ -1,0 +1,41 @@
+"""`berth get`."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from berth_cli import options
+
+
+class Kind(StrEnum):
+    NODES = "nodes"
+    DEVICES = "devices"
+    ALLOCATIONS = "allocations"
+
+
+def get(
+    kind: Kind,
+    at: Annotated[
+        str | None, typer.Option(help="A past moment: 2026-03-01T08:15:00Z, or 10m for ago.")
+    ] = None,
+    state_dir: options.StateDir = None,
+    database_url: options.DatabaseUrl = None,
+    nats_url: options.NatsUrl = None,
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """List what the ledger holds, now or at a past moment."""
+    from berth_cli.installation import ask
+    from berth_cli.moments import parse_moment
+    from berth_cli.printing import print_json, print_table
+    from berth_cli.tables import TABLES
+    from berth_devices import FAMILIES
+    from berth_query.past import read_state
+
+    moment = parse_moment(at) if at else None
+    table = TABLES[kind]
+    rows = table.rows(ask(state_dir, database_url, lambda database: read_state(database, FAMILIES, moment)))
+    if output is options.Format.JSON:
+        print_json(rows)
+    else:
+        print_table(table.header.split(), map(table.cells, rows))

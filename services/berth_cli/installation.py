@@ -1,0 +1,31 @@
+"""Finds the installation that a command is about: by URL, by state folder, or else the one running here."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+from berth_log.database import Database, open_database
+from berth_log.schema import check_schema
+from berth_model.errors import BadInput
+from berth_servers.state import Endpoints, StateDir, default_sandbox_dir, default_up_dir, read_endpoints
+
+T = TypeVar("T")
+
+
+def find_endpoints(state_dir: Path | None) -> Endpoints:
+    if state_dir:
+        return read_endpoints(state_dir)
+    for folder in (default_sandbox_dir(), default_up_dir()):
+        if StateDir(folder).read_run().is_alive():
+            return read_endpoints(folder)
+    raise BadInput("no Berth is running here: pass --database-url or --state-dir, or run `berth sandbox up`")
+
+
+def ask(state_dir: Path | None, database_url: str | None, question: Callable[[Database], Awaitable[T]]) -> T:
+    async def connected() -> T:
+        async with open_database(database_url or find_endpoints(state_dir).database_url) as database:
+            await check_schema(database)
+            return await question(database)
+
+    return asyncio.run(connected())

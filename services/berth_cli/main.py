@@ -1,0 +1,30 @@
+"""Exit 0 is success, 1 a negative answer, 2 a wrong call or bad input.
+
+Commands import what they need when they run, which keeps `berth --help` quick.
+"""
+
+import sys
+
+import typer
+
+from berth_cli import events, get, replay, run, sandbox, status, up, why
+from berth_model.errors import BerthError, first_error
+from berth_model.text import printable
+
+app = typer.Typer(
+    help="A Kubernetes scheduler for AI accelerators.", no_args_is_help=True, pretty_exceptions_enable=False
+)
+for command in (up.up, run.run, run.migrate, status.status, get.get, why.why, events.events, replay.replay):
+    app.command()(command)
+app.add_typer(sandbox.app, name="sandbox")
+
+
+def main() -> None:
+    try:
+        app(prog_name="berth")
+    except (BerthError, ExceptionGroup) as raised:
+        error = first_error(raised)
+        if not isinstance(error, BerthError):
+            raise
+        print(f"berth: {printable(str(error), 2000)}", file=sys.stderr)
+        sys.exit(2)

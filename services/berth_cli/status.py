@@ -1,0 +1,53 @@
+"""`berth status`."""
+
+import typer
+
+from berth_cli import options
+
+
+def status(
+    state_dir: options.StateDir = None,
+    database_url: options.DatabaseUrl = None,
+    nats_url: options.NatsUrl = None,
+    output: options.Output = options.Format.TEXT,
+) -> None:
+    """Show who leads each service and whether the log is in step with the cluster. Exit 1 if not."""
+    import asyncio
+
+    from berth_cli.installation import ask, find_endpoints
+    from berth_cli.printing import print_json, print_table
+    from berth_log.bus import probe_bus
+    from berth_model.batch import SERVICES
+    from berth_runtime.health import read_health
+
+    health = ask(state_dir, database_url, read_health)
+    if nats_url is None and database_url is None:
+        nats_url = find_endpoints(state_dir).nats_url
+    problems = [f"no {name} is leading" for name in health.leaderless]
+    if not health.synced:
+        problems.append("the ledger is not in step with the cluster yet")
+    if nats_url and (complaint := asyncio.run(probe_bus(nats_url))):
+        problems.append(f"{complaint}; the services read from Postgres meanwhile")
+    leaders = [health.leaders[name] for name in SERVICES if name in health.leaders]
+    if output is options.Format.JSON:
+        summary = {
+            "ok": not problems,
+            "problems": problems,
+            "position": health.position,
+            "synced": health.synced,
+        }
+        print_json(summary | {"services": [leader._asdict() for leader in leaders]})
+    else:
+        print_table(
+            ("SERVICE", "STATE", "EPOCH", "POSITION", "PROCESS"),
+            (
+                (it.service, "leading" if it.alive else "down", it.epoch, it.position, it.process)
+                for it in leaders
+            ),
+        )
+        print(
+            f"\nThe log has {health.position} events.",
+            "Not well: " + "; ".join(problems) + "." if problems else "All is well.",
+        )
+    if problems:
+        raise typer.Exit(1)

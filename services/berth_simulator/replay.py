@@ -1,0 +1,71 @@
+"""Runs every recorded decision again, on the state and at the time that its batch names, and compares."""
+
+from collections import deque
+from itertools import zip_longest
+
+import msgspec
+
+from berth_model.batch import Batch, fold
+from berth_model.decider import Decider
+from berth_model.events import Event, SyncRequested
+from berth_model.family import Families
+from berth_simulator.deciders import new_deciders
+
+MAX_DIFFERENCES = 20
+
+
+class Difference(msgspec.Struct):
+    position: int
+    service: str
+    recorded: Event | None
+    replayed: Event | None
+
+
+class Verdict(msgspec.Struct):
+    ok: bool = True
+    events: int = 0
+    decisions: int = 0  # Batches that were run again.
+    different: int = 0
+    other_versions: int = 0  # Batches that another version of the rules decided. They are only folded.
+    differences: list[Difference] = []
+    damage: str = ""  # Why the log could not be read to its end.
+
+
+class Replay:
+    def __init__(self, families: Families) -> None:
+        self.verdict = Verdict()
+        # A batch comes after the position that it saw, so each decider trails the log.
+        self._deciders: dict[str, tuple[Decider, deque[Batch]]] = {
+            decider.name: (decider, deque()) for decider in new_deciders(families)
+        }
+
+    def add(self, batch: Batch) -> None:
+        header = batch.header
+        self.verdict.events += len(batch.events)
+        if header.writer in self._deciders and not _is_sync_request(batch):
+            decider, unseen = self._deciders[header.writer]
+            while unseen and unseen[0].header.last <= header.seen:
+                fold(decider, unseen.popleft())
+            if header.decision_version in (decider.version, 0):
+                self._compare(batch, decider)
+            else:
+                self.verdict.other_versions += 1
+        for _, unseen in self._deciders.values():
+            unseen.append(batch)
+
+    def _compare(self, batch: Batch, decider: Decider) -> None:
+        verdict = self.verdict
+        verdict.decisions += 1
+        pairs = zip_longest(batch.events, decider.decide(batch.header.now_ms).events)
+        for position, (recorded, replayed) in enumerate(pairs, start=batch.header.first):
+            if recorded != replayed:
+                verdict.ok = False
+                verdict.different += 1
+                if len(verdict.differences) < MAX_DIFFERENCES:
+                    verdict.differences.append(Difference(position, decider.name, recorded, replayed))
+                return
+
+
+def _is_sync_request(batch: Batch) -> bool:
+    """The only thing that a deciding service appends without deciding it."""
+    return all(isinstance(event, SyncRequested) for event in batch.events)

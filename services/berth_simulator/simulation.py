@@ -1,0 +1,101 @@
+"""The three deciding services on a log in memory, in virtual time, with a cluster that obeys at once."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from berth_model import events as e
+from berth_model.batch import BINDER, FORMAT, WATCHER, Batch, Header, fold
+from berth_model.config import Config
+from berth_model.decider import Decider
+from berth_model.family import Families
+from berth_model.objects import Allocation, Phase, PodStatus
+from berth_model.state import State
+from berth_simulator.deciders import new_deciders
+
+# Far more than any honest burst needs. Reaching it means that the services chase each other.
+MAX_STEPS = 100_000
+
+
+class Simulation:
+    def __init__(self, families: Families, config: Config | None = None) -> None:
+        self.state = State(families)
+        self.deciders = {decider.name: decider for decider in new_deciders(families)}
+        self.log: list[Batch] = []
+        self.now_ms = 0
+        self.to_bind: deque[Allocation] = deque()
+        self._folded = dict.fromkeys(self.deciders, 0)  # In batches.
+        self._wake_at_ms: dict[str, int | None] = {}
+        self.observe(e.ConfigChanged(config or Config()), e.ClusterSynced(0))
+
+    def observe(self, *events: e.Event) -> None:
+        self.append(WATCHER, events)
+
+    def append(
+        self, writer: str, events: Sequence[e.Event], seen: int | None = None, version: int = 0
+    ) -> None:
+        first = self.state.position + 1
+        header = Header(
+            id=str(first),
+            previous=self.log[-1].header.id if self.log else "",
+            first=first,
+            last=first + len(events) - 1,
+            writer=writer,
+            epoch=1,
+            seen=first - 1 if seen is None else seen,
+            now_ms=self.now_ms,
+            decision_version=version,
+            format=FORMAT,
+        )
+        self.log.append(Batch(header, events))
+        fold(self.state, self.log[-1])
+        self.to_bind += (event.allocation for event in events if isinstance(event, e.AllocationCommitted))
+
+    def step(self, service: str, lag: int = 0) -> bool:
+        """Lets one service decide, having missed up to `lag` of the others' latest batches."""
+        decider = self._catch_up(service, lag)
+        decision = decider.decide(self.now_ms)
+        self._wake_at_ms[service] = decision.wake_at_ms
+        if decision.events:
+            seen = self.log[self._folded[service] - 1].header.last
+            self.append(service, decision.events, seen, decider.version)
+            self._catch_up(service, 0)
+        return bool(decision.events)
+
+    def bind(self) -> bool:
+        """Plays binder, cluster and watcher for all that is committed."""
+        due = [each for each in self.to_bind if self._can_bind(each)]
+        self.to_bind.clear()
+        if due:
+            self.append(BINDER, [e.PodBound(each.pod, each.node, each.attempt) for each in due])
+            self.observe(
+                *(e.PodProgressed(it.pod, PodStatus(it.node, Phase.RUNNING, grants=it.grants)) for it in due)
+            )
+        return bool(due)
+
+    def settle(self) -> None:
+        """Until nothing more happens at this instant."""
+        for _ in range(MAX_STEPS):
+            if not any([*map(self.step, self.deciders), self.bind()]):
+                return
+        raise RuntimeError("the services never came to rest")
+
+    def advance(self, milliseconds: int) -> None:
+        end_ms = self.now_ms + milliseconds
+        self.settle()
+        while self.now_ms < end_ms:
+            deadlines = (
+                each for each in self._wake_at_ms.values() if each is not None and each > self.now_ms
+            )
+            self.now_ms = min([end_ms, *deadlines])
+            self.settle()
+
+    def _can_bind(self, allocation: Allocation) -> bool:
+        pod = self.state.pods.get(allocation.pod)
+        return pod is not None and pod.wants_node and self.state.attempt(pod) <= allocation.attempt
+
+    def _catch_up(self, service: str, lag: int) -> Decider:
+        decider, end = self.deciders[service], max(1, len(self.log) - lag)
+        for batch in self.log[self._folded[service] : end]:
+            fold(decider, batch)
+        self._folded[service] = max(end, self._folded[service])
+        return decider
