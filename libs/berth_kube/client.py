@@ -157,7 +157,10 @@ class Api:
         if isinstance(error, TimeoutError):
             cause = "it did not answer in time"
         elif isinstance(error, aiohttp.ClientConnectorError):
-            cause = error.os_error.strerror or str(error.os_error)
+            refused = isinstance(error.os_error, ConnectionRefusedError)
+            cause = "connection refused" if refused else error.os_error.strerror or str(error.os_error)
+        elif isinstance(error, aiohttp.ClientPayloadError):
+            cause = "the connection broke in the middle of its answer"
         elif isinstance(error, aiohttp.ClientResponseError | aiohttp.InvalidURL):
             # Their text quotes URLs, and a proxy's may hold a password.
             cause = f"no usable answer from it or its proxy ({type(error).__name__})"

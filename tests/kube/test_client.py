@@ -79,7 +79,7 @@ async def test_a_refused_connection_names_the_server(tmp_path):
         reserved.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{reserved.getsockname()[1]}"
         async with connect(write_kubeconfig(tmp_path, f"http://me:s3cret@{address}")) as api:
-            with pytest.raises(Unreachable, match=f"at http://{address}: ") as caught:
+            with pytest.raises(Unreachable, match=f"at http://{address}: connection refused") as caught:
                 await api.get("/version")
     assert "s3cret" not in str(caught.value)
 
