@@ -31,6 +31,7 @@ _NOT_TEXT = {
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\x1a"))
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _PLAIN = re.compile(r"(\d{1,18})(?:[.,]0*)?", re.ASCII)
+_SCIENTIFIC = re.compile(r"(\d)[.,](\d+)[eE]\+?(\d{1,2})", re.ASCII)
 _GROUPED = re.compile(
     r"([1-9]\d{0,2}([.,' \u00a0\u202f\u2019])\d{3}(?:\2\d{3}){0,4})(?:(?!\2)[.,]0+)?", re.ASCII
 )
@@ -54,6 +55,10 @@ class Row:
             raise self.error(column, "the cell is empty; it needs a whole number")
         if _AMBIGUOUS.fullmatch(text):
             raise self.error(column, f"{text!r} could have thousands or decimals; write digits only")
+        # A spreadsheet shows 12537496 as 1.25E+07, so this form counts only when it spells out every digit.
+        if (scientific := _SCIENTIFIC.fullmatch(text)) and len(scientific[2]) >= int(scientific[3]):
+            digits, whole = scientific[1] + scientific[2], 1 + int(scientific[3])
+            text = f"{digits[:whole]}.{digits[whole:]}"
         match = _PLAIN.fullmatch(text) or _GROUPED.fullmatch(text)
         number = int(re.sub(r"\D", "", match[1])) if match else -1
         if not 0 <= number <= maximum:
@@ -81,6 +86,8 @@ def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()
         if len(rows) == MAX_ROWS:
             raise BadInput(f"{path} has more than {MAX_ROWS} rows; split it")
         rows.append(Row(path, line, dict(zip(header, cells, strict=False))))
+    if not rows:
+        raise BadInput(f"{path} has no rows under its header")
     return rows
 
 

@@ -32,6 +32,7 @@ SAME = {
     "empty columns": CLEAN.replace("\n", ",,\n"),
     "two files joined": CLEAN.replace("\nb", f"\n{CLEAN.splitlines()[0]}\nb"),
     "decimals": CLEAN.replace("12000", "12000.0"),
+    "an exponent with every digit": CLEAN.replace("16384", "1.63840E+04"),
     "clear thousands": CLEAN.replace("12000", '"12,000.00"').replace("16384", "16 384"),
 }
 
@@ -59,6 +60,7 @@ WRONG_ROWS = {
 }
 WRONG_FILES = {
     "empty": ("", "has no header row"),
+    "only a header": (HEADER, "has no rows"),
     "a missing column": ("name,cpu_milli,memory_mib,num_gpu\n", "line 1: the header lacks gpu_milli"),
     "a column twice": (f"{HEADER},Name\n", "line 1, column name: the header has it twice"),
     "a workbook": (b"PK\x03\x04", "save it as plain CSV"),
