@@ -48,3 +48,28 @@ def pod_manifest(
             **spec,
         },
     }
+
+
+def workload_manifest(kind: str, pod: dict[str, Any], replicas: int) -> tuple[str, dict[str, Any]]:
+    """The API path and manifest of a Deployment, StatefulSet or Job that is named and shaped after `pod`."""
+    name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+    labels = pod["metadata"]["labels"] | {"app": name}
+    template = {
+        "metadata": {"labels": labels, "annotations": pod["metadata"]["annotations"]},
+        "spec": pod["spec"],
+    }
+    spec: dict[str, Any]
+    if kind == "Job":
+        template["spec"] = pod["spec"] | {"restartPolicy": "Never"}
+        group, spec = "batch/v1", {"parallelism": replicas, "completions": replicas}
+    else:
+        group, spec = "apps/v1", {"replicas": replicas, "selector": {"matchLabels": {"app": name}}}
+    if kind == "StatefulSet":
+        spec["podManagementPolicy"] = "Parallel"
+    manifest = {
+        "apiVersion": group,
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec | {"template": template},
+    }
+    return f"/apis/{group}/namespaces/{namespace}/{kind.lower()}s", manifest

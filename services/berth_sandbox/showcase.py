@@ -1,0 +1,64 @@
+"""The demo's workload, sized for the sandbox's default nodes."""
+
+import asyncio
+from typing import Any
+
+from berth_kube.client import Api, ApiError
+from berth_kube.watch import list_all
+from berth_model.errors import BerthError
+from berth_sandbox.workload import pod_manifest, workload_manifest
+
+NAMESPACE = "demo"
+WAITING_POD = f"{NAMESPACE}/big-model"
+
+_PODS = f"/api/v1/namespaces/{NAMESPACE}/pods"
+_PATIENCE_SECONDS = 120
+_POLL_SECONDS = 0.1
+
+
+async def submit_mixed_workload(api: Api) -> None:
+    await create(api, "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+    on_t4 = {"nodeSelector": {"nvidia.com/gpu.product": "T4"}}
+    on_a100 = {"nodeSelector": {"nvidia.com/gpu.product": "A100"}}
+    await _create_pod(api, "training", gpus=2, **on_a100)
+    await _create_pod(api, "notebook", gpus=1, gpumem=50_000, gpucores=40, **on_a100)
+    await _create_pod(api, "fine-tuning", gpus=1, gpumem_percentage=50, gpucores=50, **on_a100)
+    await _create_pod(api, "web")
+    serving = pod_manifest("serving", namespace=NAMESPACE, gpus=1, gpumem=6000, gpucores=30, **on_t4)
+    await create(api, *workload_manifest("Deployment", serving, 4))
+    await until_settled(api, running=8, waiting=0)
+    await _create_pod(api, "big-model", gpus=1, gpumem=60_000, gpucores=50)
+    await until_settled(api, running=8, waiting=1)
+
+
+async def create(api: Api, path: str, manifest: dict[str, Any]) -> None:
+    """What exists is left as it is, so the demo can be run twice."""
+    try:
+        await api.post(path, manifest)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+
+
+async def until_settled(api: Api, running: int, waiting: int) -> None:
+    """Until that many of the demo's pods run, and that many more run or say why they wait."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            while True:
+                statuses = [pod["status"] for pod in await list_all(api, _PODS, dict[str, Any])]
+                started = sum(status["phase"] == "Running" for status in statuses)
+                told = sum(_is_unschedulable(status) for status in statuses)
+                if started >= running and started + told >= running + waiting:
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+    except TimeoutError:
+        raise BerthError("the demo needs a new sandbox: run `berth sandbox down`, then try again") from None
+
+
+async def _create_pod(api: Api, name: str, **fields: Any) -> None:
+    await create(api, _PODS, pod_manifest(name, namespace=NAMESPACE, **fields))
+
+
+def _is_unschedulable(status: dict[str, Any]) -> bool:
+    conditions = status.get("conditions", ())
+    return any(each["type"] == "PodScheduled" and each["status"] == "False" for each in conditions)
