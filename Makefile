@@ -1,0 +1,39 @@
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: help demo test lint
+
+help:
+	@echo "make demo   start a sandbox and show Berth at work"
+	@echo "make test   run the linters and all tests, on real servers"
+	@echo "make lint   run only ruff, mypy and import-linter"
+
+demo: $(VENV)/.installed
+	@PATH="$(abspath $(BIN)):$$PATH" berth sandbox demo
+
+test: lint
+	$(BIN)/python -m berth_servers
+	$(BIN)/pytest
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Berth into $(VENV)"
+	@$(INSTALL) .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing Berth and its development tools into $(VENV)"
+	@$(INSTALL) '.[dev]'
+	@touch $(VENV)/.installed $@
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "Berth needs Python 3.11 or later: install it, or pass PYTHON=/path/to/it" >&2; exit 2; }
+	$(PYTHON) -m venv $(VENV)
