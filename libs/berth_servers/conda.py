@@ -52,6 +52,6 @@ async def install(title: str, specs: Sequence[str], prefix: Path, scratch: Path)
             )
         except Exception as error:  # Rattler's errors share no base class.
             progress.remove_task(task)
-            cause = " ".join(str(error).split())
+            cause = " ".join(str(error).rpartition("Caused by:")[2].split())
             raise Unreachable(f"cannot fetch {title} from conda-forge: {cause}") from error
         progress.update(task, completed=total)

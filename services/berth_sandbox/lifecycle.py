@@ -35,7 +35,7 @@ def start(state: StateDir, command: Sequence[str], show_step: Callable[[str], No
     if interrupts:
         sys.exit(128 + interrupts[0])
     new_output = log.read_bytes()[old_bytes:] if log.exists() else b""
-    last_words = new_output.decode(errors="replace").strip().rpartition("\n")[2]
+    last_words = new_output.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("berth: ")
     raise BerthError(f"the sandbox did not start: {last_words or 'it was stopped'}")
 
 

@@ -1,0 +1,83 @@
+"""`berth up`: the five services in the foreground, with Postgres and NATS unless they are named."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from berth_cli import options
+
+if TYPE_CHECKING:
+    from berth_servers.supervisor import Supervisor
+
+
+def up(
+    kubeconfig: Annotated[Path, typer.Option(help="The cluster to schedule for.")],
+    state_dir: options.StateDir = None,
+    config: options.ConfigFile = None,
+    database_url: options.DatabaseUrl = None,
+    nats_url: options.NatsUrl = None,
+) -> None:
+    """Run Berth against a cluster until Ctrl-C. Without URLs, also run Postgres and NATS."""
+    from berth_kube.client import connect
+    from berth_runtime.config import read_config
+    from berth_servers.state import StateDir, default_up_dir
+    from berth_servers.supervisor import supervise
+
+    read_config(config)
+    state = StateDir(state_dir or default_up_dir())
+
+    async def start(supervisor: "Supervisor") -> None:
+        async with connect(kubeconfig) as api:
+            await api.get("/version")
+        await start_berth(
+            supervisor, kubeconfig, config, database_url=database_url, nats_url=nats_url, echo=True
+        )
+        print(f"ready: Berth is scheduling; try `berth status --state-dir {state.path}`", flush=True)
+
+    supervise(state, "berth up", start)
+
+
+async def start_berth(
+    supervisor: "Supervisor",
+    kubeconfig: Path,
+    config: Path | None,
+    *,
+    database_url: str | None = None,
+    nats_url: str | None = None,
+    echo: bool = False,
+) -> None:
+    """Returns when all five services lead and the ledger matches the cluster."""
+    from berth_log.bus import check_bus
+    from berth_log.schema import migrate
+    from berth_model.batch import BINDER, SERVICES, WATCHER
+    from berth_runtime.health import wait_until_ready
+    from berth_servers import programs
+    from berth_servers.nats import Nats
+    from berth_servers.postgres import Postgres
+    from berth_servers.state import Endpoints
+
+    state = supervisor.state
+    supervisor.report_step("Starting Postgres and NATS")
+    if nats_url is None:
+        nats = Nats(await programs.fetch_nats(), state.servers / "nats", state.logs)
+        await supervisor.add(nats)
+        nats_url = nats.url
+    await check_bus(nats_url)  # The services would get by without it, slowly, and hide a wrong URL.
+    if database_url is None:
+        postgres = Postgres(await programs.fetch_postgres(), state.servers / "postgres", state.logs)
+        await supervisor.add(postgres)
+        database_url = postgres.url
+    await migrate(database_url)
+    supervisor.report_endpoints(Endpoints(database_url, nats_url, Path.cwd() / kubeconfig))
+
+    supervisor.report_step("Starting Berth's five services")
+    for service in SERVICES:
+        settings = {"BERTH_DATABASE_URL": database_url, "BERTH_NATS_URL": nats_url}
+        if service in (WATCHER, BINDER):
+            settings["BERTH_KUBECONFIG"] = str(kubeconfig)
+        if service == WATCHER and config:
+            settings["BERTH_CONFIG"] = str(config)
+        await supervisor.add_module(service, "berth_cli", "run", service, settings=settings, echo=echo)
+    await wait_until_ready(database_url)
+    supervisor.report_ready()
