@@ -53,7 +53,7 @@ def up(
     if output is options.Format.JSON:
         print(json.dumps(_describe(state) | {"already_running": was_running}, indent=2))
         return
-    flag = f" --state-dir {shlex.quote(str(state.path))}" if state_dir else ""
+    flag = "" if state.path == _state(None).path else f" --state-dir {shlex.quote(str(state.path))}"
     news = "was already up, and is left as it is," if was_running else "is up"
     print(f"ready: the sandbox {news} in {state.path}")
     print(f'  Use it:     eval "$(berth sandbox env{flag})" && kubectl get nodes')

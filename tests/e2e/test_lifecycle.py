@@ -42,8 +42,8 @@ def closed_port():
         yield held.getsockname()[1]
 
 
-def berth(*arguments):
-    return subprocess.run([*BERTH, *arguments], capture_output=True, text=True, timeout=180)
+def berth(*arguments, timeout_s=180):
+    return subprocess.run([*BERTH, *arguments], capture_output=True, text=True, timeout=timeout_s)
 
 
 @contextlib.contextmanager
@@ -113,7 +113,9 @@ def test_an_unreachable_cluster_is_named(kubeconfig, tmp_path, state, closed_por
 @pytest.mark.parametrize(("flag", "scheme"), [("--database-url", "postgresql"), ("--nats-url", "nats")])
 def test_an_unreachable_server_is_named_without_its_password(kubeconfig, state, closed_port, flag, scheme):
     url = f"{scheme}://berth:hunter2@127.0.0.1:{closed_port}"
-    line = the_one_line(berth("up", "--kubeconfig", kubeconfig, "--state-dir", state, flag, url))
+    line = the_one_line(
+        berth("up", "--kubeconfig", kubeconfig, "--state-dir", state, flag, url, timeout_s=30)
+    )
     assert f"127.0.0.1:{closed_port}" in line
     assert "hunter2" not in line
     assert processes_using(state) == {}
