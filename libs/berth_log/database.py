@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -38,15 +39,36 @@ class Database:
         if parts.scheme not in ("postgresql", "postgres"):
             raise BadInput("the database URL must start with postgresql://")
         # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
+        self._connect = partial(
+            asyncpg.connect, url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
+        )
         self.engine = create_async_engine(
             "postgresql+asyncpg://",
-            async_creator=lambda: asyncpg.connect(
-                url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
-            ),
+            async_creator=self._connect,
             isolation_level="AUTOCOMMIT",
             pool_size=3,
             pool_reset_on_return=None,
         )
+        self._direct: asyncpg.Connection | None = None
+
+    async def call(self, statement: str, *arguments: object) -> Sequence[Any]:
+        """Straight on asyncpg: every pod costs several appends, and most batches are small."""
+        with self.explained():
+            connection, self._direct = self._direct or await self._connect(), None
+            try:
+                row: Sequence[Any] = await connection.fetchrow(statement, *arguments)
+            except BaseException:
+                connection.terminate()
+                raise
+            if self._direct:
+                self._direct.terminate()
+            self._direct = connection
+            return row
+
+    async def close(self) -> None:
+        if self._direct:
+            self._direct.terminate()
+        await self.engine.dispose()
 
     async def run(self, statement: Executable, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
         with self.explained():
@@ -86,4 +108,4 @@ async def open_database(url: str) -> AsyncIterator[Database]:
     try:
         yield database
     finally:
-        await database.engine.dispose()
+        await database.close()

@@ -15,12 +15,10 @@ from berth_model.events import Event
 
 _PAGE_EVENTS = 10_000
 
-_APPEND = text("""
-    SELECT first, coalesce(before::text, '') FROM append_batch(
-        :id, :service, :epoch, :holder, :seen, :seen_id, :now_ms, :version, :format, :retry,
-        :types, :bodies, CAST(CAST(:changes AS text) AS json)
-    )
-""")
+_APPEND = """
+    SELECT first, coalesce(before::text, '')
+    FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+"""
 _HEAD = text("SELECT position, coalesce(batch::text, '') FROM log_head")
 # Starts with the reader's last batch, to prove in the same snapshot that it is still there.
 _READ = text("""
@@ -53,19 +51,19 @@ class Append:
     async def run(self, database: Database) -> Batch:
         retry, self._tried = self._tried, True
         lease, seen = self._lease, self._seen.last if self._seen else 0
-        [(first, previous)] = await database.run(
+        first, previous = await database.call(
             _APPEND,
-            **lease._asdict(),
-            id=self._id,
-            seen=seen,
-            seen_id=self._seen.id if self._seen else None,
-            now_ms=self._now_ms,
-            version=self._version,
-            format=FORMAT,
-            retry=retry,
-            types=[event.type for event in self._events],
-            bodies=[body.decode() for body in self.bodies],
-            changes=allocation_changes(self._events),
+            self._id,
+            *lease,
+            seen,
+            self._seen.id if self._seen else None,
+            self._now_ms,
+            self._version,
+            FORMAT,
+            retry,
+            [event.type for event in self._events],
+            [body.decode() for body in self.bodies],
+            allocation_changes(self._events),
         )
         header = Header(
             id=self._id,

@@ -3,8 +3,7 @@
 from enum import StrEnum
 
 from berth_model.config import Config
-from berth_model.devices import Grant
-from berth_model.objects import Allocation, Node, Pod, PodStatus
+from berth_model.objects import Allocation, Node, Pod, PodStatus, Seat
 from berth_model.reasons import Refusal
 from berth_model.value import Value
 
@@ -88,12 +87,6 @@ class PodWaiting(Event, frozen=True, tag="pod.waiting"):
 
 
 # Placement
-
-
-class Seat(Value, frozen=True):
-    pod: str
-    node: str
-    grants: tuple[Grant, ...] = ()
 
 
 class PlanProposed(Event, frozen=True, tag="plan.proposed"):

@@ -65,6 +65,12 @@ class Family(Protocol):
 
     def read_request(self, pod: PodView, config: Config) -> DeviceRequest | None: ...
 
+    def unsupported(self, pod: PodView, config: Config) -> list[str]:
+        """What the pod needs of this vendor that Berth cannot honour. It then waits."""
+
+    def lint(self, pod: PodView, config: Config) -> list[str]:
+        """Likely mistakes that do not keep the pod from running, as sentences."""
+
     def read_grants(self, pod: PodView, config: Config) -> tuple[Grant, ...]:
         """What a bound pod's annotations say that it holds."""
 

@@ -1,22 +1,28 @@
 """The one fit check. Placement applies it, inventory rechecks with it, and `berth why` reports it."""
 
 from collections import Counter
-from collections.abc import Sequence
 
 from berth_model.devices import DeviceRequest, Grant
 from berth_model.ledger import Account
-from berth_model.objects import Node, Shape
+from berth_model.objects import Node, Pod, Seat, Shape
 from berth_model.reasons import CROWDING, Cause, Count, Miss, Survey
 from berth_model.selectors import NodeRules, Taint
 from berth_model.state import State
+from berth_model.value import fingerprint
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NO_RULES = NodeRules()
 _MAX_HOLDERS = 10
 
 
-def fit(state: State, shape: Shape, account: Account) -> tuple[Grant, ...] | Miss:
-    """The devices that a pod of this shape would get on the node, or why it cannot go there."""
+def likeness(pod: Pod) -> bytes:
+    """Pods of equal likeness get equal answers from `fit`."""
+    return fingerprint(pod.shape)
+
+
+def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
+    """The seat that the pod would get on the node, or why it cannot go there."""
+    shape = pod.shape
     if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
         return miss
     grants: tuple[Grant, ...] = ()
@@ -25,16 +31,19 @@ def fit(state: State, shape: Shape, account: Account) -> tuple[Grant, ...] | Mis
         if isinstance(choice, Miss):
             return choice
         grants = choice
-    return _check_resources(shape, account) or grants
+    return _check_resources(shape, account) or Seat(pod.uid, account.node.name, grants)
 
 
-def recheck(state: State, shape: Shape, account: Account, grants: Sequence[Grant]) -> Miss | None:
-    """As `fit`, for devices that are already chosen."""
+def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
+    """As `fit`, for a seat that is already chosen."""
+    shape, account = pod.shape, state.ledger.nodes.get(seat.node)
+    if account is None:
+        return Miss(Cause.CHANGED)
     if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
         return miss
     if request := _shared_request(shape, account):
-        miss = state.families[request.family].recheck(request, grants, account)
-    elif grants:
+        miss = state.families[request.family].recheck(request, seat.grants, account)
+    elif seat.grants:
         miss = Miss(Cause.CHANGED)
     return miss or _check_resources(shape, account)
 
@@ -85,13 +94,13 @@ def _check_resources(shape: Shape, account: Account) -> Miss | None:
     return min(misses, key=Miss.nearness) if misses else None
 
 
-def survey(state: State, shape: Shape) -> Survey:
+def survey(state: State, pod: Pod) -> Survey:
     """Asks every node. One that fits counts as changed: callers survey after finding none."""
     counts: Counter[tuple[Cause, str]] = Counter()
     best: tuple[tuple[int, int], str, Miss] | None = None
     devices_found = 0
     for name, account in sorted(state.ledger.nodes.items()):
-        answer = fit(state, shape, account)
+        answer = fit(state, pod, account)
         miss = answer if isinstance(answer, Miss) else Miss(Cause.CHANGED)
         counts[miss.cause, miss.resource] += 1
         if miss.cause in CROWDING:

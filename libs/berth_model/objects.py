@@ -55,6 +55,7 @@ class PodStatus(Value, frozen=True):
     # The rest is read only from bound pods: an unbound pod's own annotations are never believed.
     grants: tuple[Grant, ...] = ()
     awaits_devices: bool = False
+    init_done: bool = False  # Set only where that frees a device.
 
     @property
     def finished(self) -> bool:
@@ -85,6 +86,14 @@ class Pod(Value, frozen=True):
         return not (self.other_scheduler or status.node or status.deleting or status.finished)
 
 
+class Seat(Value, frozen=True):
+    """Where one pod is to go."""
+
+    pod: str
+    node: str
+    grants: tuple[Grant, ...] = ()
+
+
 class AllocationState(StrEnum):
     HELD = "held"
     COMMITTED = "committed"
@@ -111,5 +120,7 @@ class Allocation(Value, frozen=True):
         return f"{self.namespace}/{self.name}"
 
 
-def allocation_for(pod: Pod, node: str, grants: tuple[Grant, ...], attempt: int = 0) -> Allocation:
-    return Allocation(pod.uid, pod.namespace, pod.name, node, pod.shape.resources, grants, attempt=attempt)
+def allocation_for(pod: Pod, seat: Seat, attempt: int = 0) -> Allocation:
+    return Allocation(
+        pod.uid, pod.namespace, pod.name, seat.node, pod.shape.resources, seat.grants, attempt=attempt
+    )

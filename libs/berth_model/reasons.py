@@ -18,19 +18,29 @@ class Cause(StrEnum):
     PLUGIN_STALLED = "plugin-stalled"
     TOO_FEW_DEVICES = "too-few-devices"
     DEVICE_MODE = "device-mode"
+    DEVICE_EXCLUDED = "device-excluded"
+    DEVICE_CORDONED = "device-cordoned"
     DEVICE_UNHEALTHY = "device-unhealthy"
     DEVICE_TOO_SMALL = "device-too-small"
     DEVICE_SLOTS = "device-slots"
     DEVICE_MEMORY = "device-memory"
     DEVICE_CORES = "device-cores"
     DEVICE_EXCLUSIVE = "device-exclusive"
+    DEVICE_LAYOUT = "device-layout"
     RESOURCE = "resource"
     CHANGED = "changed"  # The node is not as it was when the round or the plan was made.
 
 
 # These can pass when other pods leave. Eviction cannot help with any other.
 CROWDING = frozenset(
-    (Cause.DEVICE_SLOTS, Cause.DEVICE_MEMORY, Cause.DEVICE_CORES, Cause.DEVICE_EXCLUSIVE, Cause.RESOURCE)
+    (
+        Cause.DEVICE_SLOTS,
+        Cause.DEVICE_MEMORY,
+        Cause.DEVICE_CORES,
+        Cause.DEVICE_EXCLUSIVE,
+        Cause.DEVICE_LAYOUT,
+        Cause.RESOURCE,
+    )
 )
 _ORDER = {cause: rank for rank, cause in enumerate(Cause)}
 

@@ -11,7 +11,7 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.ledger import Ledger
-from berth_model.objects import AllocationState, Pod
+from berth_model.objects import AllocationState, Pod, Seat
 from berth_model.reasons import Refusal
 
 
@@ -22,7 +22,7 @@ class Offer:
     group: str
     pods: tuple[str, ...]
     seen: int  # The position that its round saw.
-    seats: list[e.Seat] = field(default_factory=list)
+    seats: list[Seat] = field(default_factory=list)
 
 
 class Waiting(NamedTuple):

@@ -17,6 +17,8 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.PLUGIN_STALLED: ("with a stalled device plugin", "has a stalled device plugin ({detail})"),
     Cause.TOO_FEW_DEVICES: ("with too few cards", "has too few cards: wanted {wanted}, has {free}"),
     Cause.DEVICE_MODE: ("with cards in another mode", "has a card in {detail} mode"),
+    Cause.DEVICE_EXCLUDED: ("with cards that the pod excludes", "has a card that is ruled out: {detail}"),
+    Cause.DEVICE_CORDONED: ("with cordoned cards", "has a cordoned card"),
     Cause.DEVICE_UNHEALTHY: ("with unhealthy cards", "has an unhealthy card"),
     Cause.DEVICE_TOO_SMALL: (
         "with cards that are too small",
@@ -29,6 +31,7 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     ),
     Cause.DEVICE_CORES: ("short of GPU cores", "is short of GPU cores: wanted {wanted}%, free {free}%"),
     Cause.DEVICE_EXCLUSIVE: ("with cards that cannot be shared", "cannot share a card: {detail}"),
+    Cause.DEVICE_LAYOUT: ("whose free room has the wrong layout", "has room in the wrong layout: {detail}"),
     Cause.RESOURCE: ("short of {resource}", "is short of {resource}: wanted {wanted}, free {free}"),
     Cause.CHANGED: ("changed meanwhile", "has changed meanwhile"),
 }

@@ -58,7 +58,7 @@ def _explain_wait(state: State, pod: Pod) -> Answer:
     if refusal is None and recorded and recorded.refusal.reason is Reason.BIND_FAILED:
         refusal = recorded.refusal
     if refusal is None:
-        nodes = survey(state, pod.shape)
+        nodes = survey(state, pod)
         if fitting := sum(count.nodes for count in nodes.counts if count.cause is Cause.CHANGED):
             until = "its turn" if state.ledger_synced else "the log to catch up with the cluster"
             return Answer(pod.key, "waiting", f"It fits on {plural(fitting, 'node')}, and waits for {until}.")

@@ -16,14 +16,12 @@ def judge(state: State, offer: Offer) -> list[e.Event]:
     commits: list[e.Event] = []
     with state.ledger.trial():
         for seat in offer.seats:
-            pod, account = state.pods.get(seat.pod), state.ledger.nodes.get(seat.node)
+            pod = state.pods.get(seat.pod)
             if pod is None or pod.obstacle or not state.is_pending(pod):
                 return rejected(f"pod {pod.key if pod else seat.pod} no longer wants a node")
-            if account is None:
-                return rejected(f"node {seat.node} is gone")
-            if miss := recheck(state, pod.shape, account, seat.grants):
+            if miss := recheck(state, pod, seat):
                 return rejected(describe_miss(seat.node, miss))
-            allocation = allocation_for(pod, seat.node, seat.grants, state.attempt(pod))
+            allocation = allocation_for(pod, seat, state.attempt(pod))
             state.ledger.put(allocation)
             commits.append(e.AllocationCommitted(offer.group, allocation))
     return commits

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from berth_model import events as e
-from berth_model.devices import Grant
-from berth_model.objects import Allocation, AllocationState, Pod, allocation_for
+from berth_model.devices import Grant, Stage
+from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
 from berth_model.state import State
 
 
@@ -35,9 +35,11 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None) -> Allocatio
         grants = charged.grants
     if not grants and (request := pod.shape.devices) and (account := state.ledger.account(node)):
         grants = state.families[request.family].assume_worst(request, account)
-        assumed = bool(grants)
-    allocation = allocation_for(pod, node, grants, charged.attempt if charged else 0)
-    return replace(allocation, state=AllocationState.BOUND, assumed=assumed)
+        assumed = True
+    if pod.status.init_done:
+        grants = tuple(grant for grant in grants if grant.stage is not Stage.INIT)
+    allocation = allocation_for(pod, Seat(pod.uid, node, grants), charged.attempt if charged else 0)
+    return replace(allocation, state=AllocationState.BOUND, assumed=assumed and bool(grants))
 
 
 def _record_stands(charged: Allocation, annotated: Iterable[Grant]) -> bool:

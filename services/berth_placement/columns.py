@@ -6,59 +6,17 @@ This is a cache. It may keep a node that does not fit, never drops one that does
 from collections import defaultdict
 
 import numpy as np
-from numpy.typing import NDArray
 
-from berth_model.devices import Ask, DeviceRequest
 from berth_model.fit import check_rules
 from berth_model.ledger import Account, Ledger
 from berth_model.objects import Node, Shape
 from berth_model.quantity import MAX_AMOUNT
 from berth_model.selectors import NodeRules
 from berth_model.value import fingerprint
+from berth_placement.arrays import Column, Mask, share
+from berth_placement.device_columns import DeviceColumns, could_serve
 
-Column = NDArray[np.int64]
-Mask = NDArray[np.bool_]
-
-MILLION = 1_000_000
 _MAX_RULE_MASKS = 512
-
-
-class DeviceColumns:
-    """One family's devices, indexed by position on the node and then by row."""
-
-    def __init__(self, devices: int, rows: int) -> None:
-        self.memory_mib = np.zeros((devices, rows), np.int64)
-        self.free_memory_mib = np.full((devices, rows), -1, np.int64)  # -1 where it takes no more.
-        self.free_cores = np.zeros((devices, rows), np.int64)
-        self.registered = np.zeros(rows, np.bool_)
-        self.load = np.zeros(rows, np.int64)
-
-    def fill(self, row: int, family: str, account: Account) -> None:
-        devices = [device for device in account.node.devices if device.family == family]
-        uses = [account.use(device.id) for device in devices]
-        count = len(devices)
-        self.registered[row] = count > 0
-        self.free_memory_mib[count:, row] = -1
-        self.memory_mib[:count, row] = [device.memory_mib for device in devices]
-        self.free_cores[:count, row] = [
-            device.cores - use.cores for device, use in zip(devices, uses, strict=True)
-        ]
-        self.free_memory_mib[:count, row] = [
-            device.memory_mib - use.memory_mib if device.healthy and use.slots < device.slots else -1
-            for device, use in zip(devices, uses, strict=True)
-        ]
-        # HAMi's node score.
-        self.load[row] = (
-            _share(sum(use.slots for use in uses), sum(device.slots for device in devices))
-            + _share(sum(use.cores for use in uses), sum(device.cores for device in devices))
-            + _share(sum(use.memory_mib for use in uses), sum(device.memory_mib for device in devices))
-        )
-
-    def could_serve(self, ask: Ask) -> Mask:
-        memory_mib = ask.memory_mib or self.memory_mib * ask.memory_percent // 100
-        fitting = (self.free_memory_mib >= memory_mib) & (self.free_cores >= ask.cores)
-        enough: Mask = fitting.sum(axis=0) >= ask.count
-        return enough
 
 
 class Columns:
@@ -81,7 +39,7 @@ class Columns:
         for resource, wanted in shape.resources.items():
             mask &= self._free[resource] >= wanted if resource in self._free else False
         if shape.devices:
-            mask &= self._could_serve(shape.devices)
+            mask &= could_serve(self.devices.get(shape.devices.family), shape.devices)
         return mask
 
     def fullness(self, resource: str) -> Column:
@@ -90,14 +48,6 @@ class Columns:
 
     def used(self, resource: str) -> Column:
         return self._used[resource] if resource in self._used else self._zeros()
-
-    def _could_serve(self, request: DeviceRequest) -> Mask:
-        devices = self.devices.get(request.family)
-        if devices is None:
-            return np.full(len(self.accounts), request.count_only)
-        mask = np.logical_and.reduce([devices.could_serve(ask) for ask in request.asks])
-        served: Mask = mask | ~devices.registered if request.count_only else mask
-        return served
 
     def _allowed_by(self, rules: NodeRules | None) -> Mask:
         key = fingerprint(rules)
@@ -148,16 +98,12 @@ class Columns:
             used = min(account.used.get(resource, 0), MAX_AMOUNT)
             self._used[resource][row] = used
             self._free[resource][row] = allocatable - used
-            self._fullness[resource][row] = _share(used, allocatable)
+            self._fullness[resource][row] = share(used, allocatable)
         for family, devices in self.devices.items():
             devices.fill(row, family, account)
 
     def _zeros(self) -> Column:
         return np.zeros(len(self.accounts), np.int64)
-
-
-def _share(used: int, total: int) -> int:
-    return MILLION * min(used, total) // total if total else 0
 
 
 def _device_counts(nodes: list[Node]) -> dict[str, int]:

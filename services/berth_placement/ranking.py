@@ -6,8 +6,10 @@ import numpy as np
 
 from berth_model.config import Config
 from berth_model.objects import Shape
-from berth_model.quantity import CPU, MEMORY, PODS, is_accelerator
-from berth_placement.columns import Column, Columns, Mask
+from berth_model.quantity import is_accelerator
+from berth_placement.arrays import Column, Mask
+from berth_placement.columns import Columns
+from berth_placement.node_policy import policy_keys
 
 
 def ranked(columns: Columns, shape: Shape, config: Config, candidates: Mask) -> Iterator[int]:
@@ -26,18 +28,5 @@ def ranked(columns: Columns, shape: Shape, config: Config, candidates: Mask) -> 
 
 def _keys(columns: Columns, shape: Shape, config: Config) -> list[Column]:
     """Higher is better. A later key only breaks the ties of an earlier one."""
-    accelerator = next(filter(is_accelerator, shape.resources), None)
-    keys = [] if accelerator else [-columns.has_accelerators.astype(np.int64)]
-    load = _load(columns, shape, accelerator)
-    if (shape.node_policy or config.node_scheduler_policy) == "binpack":
-        return [*keys, load]
-    return [*keys, -load, -columns.used(PODS)]
-
-
-def _load(columns: Columns, shape: Shape, accelerator: str | None) -> Column:
-    if accelerator is None:
-        return columns.fullness(CPU) + columns.fullness(MEMORY)
-    # A whole device uses its slots, cores and memory alike: three times its share.
-    whole = 3 * columns.fullness(accelerator)
-    devices = columns.devices.get(shape.devices.family) if shape.devices else None
-    return np.where(devices.registered, devices.load, whole) if devices else whole
+    keys = [] if any(map(is_accelerator, shape.resources)) else [-columns.has_accelerators.astype(np.int64)]
+    return [*keys, *policy_keys(columns, shape, config)]

@@ -6,14 +6,13 @@ from berth_model import events as e
 from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
 from berth_model.family import Families
-from berth_model.fit import fit, survey
-from berth_model.objects import Pod, allocation_for
-from berth_model.reasons import Miss, Reason, Refusal
+from berth_model.fit import likeness, survey
+from berth_model.objects import Seat, allocation_for
+from berth_model.reasons import Reason, Refusal
 from berth_model.state import Offer, State
-from berth_model.value import fingerprint
 from berth_placement.columns import Columns
 from berth_placement.late_room import LateRoom
-from berth_placement.ranking import ranked
+from berth_placement.seating import seats_for
 
 # Keeps each event of a large plan well within one NATS message.
 SEATS_PER_EVENT = 128
@@ -47,7 +46,7 @@ class _Answers:
 
     def __init__(self, state: State, columns: Columns, withheld_nodes: set[str]) -> None:
         self._state, self._columns, self._withheld_nodes = state, columns, withheld_nodes
-        # Room only shrinks within a round, so a shape that was refused once stays refused.
+        # A survey asks every node, so equal pods share one.
         self._refused: dict[bytes, Refusal] = {}
 
     def to(self, offer: Offer) -> Iterator[e.Event]:
@@ -58,33 +57,21 @@ class _Answers:
             for start in range(0, len(answer), SEATS_PER_EVENT):
                 yield e.PlanProposed(offer.group, tuple(answer[start : start + SEATS_PER_EVENT]))
 
-    def _plan(self, offer: Offer) -> list[e.Seat] | Refusal:
+    def _plan(self, offer: Offer) -> list[Seat] | Refusal:
         state = self._state
-        seats: list[e.Seat] = []
+        seats: list[Seat] = []
         with state.ledger.trial() as trial:
             for uid in offer.pods:
                 pod = state.pods.get(uid)
                 if pod is None or pod.obstacle or not state.is_pending(pod):
                     return Refusal(Reason.WITHDRAWN)
-                shape = fingerprint(pod.shape)
-                if shape in self._refused:
-                    return self._refused[shape]
-                seat = self._seat(pod)
+                found = seats_for(state, self._columns, pod)
+                seat = next((each for each in found if each.node not in self._withheld_nodes), None)
                 if seat is None:
-                    refusal = Refusal(Reason.NO_ROOM, survey=survey(state, pod.shape))
-                    return refusal if seats else self._refused.setdefault(shape, refusal)
-                state.ledger.put(allocation_for(pod, seat.node, seat.grants))
+                    if likeness(pod) not in self._refused:
+                        self._refused[likeness(pod)] = Refusal(Reason.NO_ROOM, survey=survey(state, pod))
+                    return self._refused[likeness(pod)]
+                state.ledger.put(allocation_for(pod, seat))
                 seats.append(seat)
             trial.keep()
         return seats
-
-    def _seat(self, pod: Pod) -> e.Seat | None:
-        columns = self._columns
-        columns.refresh()
-        for row in ranked(columns, pod.shape, self._state.config, columns.candidates(pod.shape)):
-            account = columns.accounts[row]
-            if account.node.name not in self._withheld_nodes:
-                grants = fit(self._state, pod.shape, account)
-                if not isinstance(grants, Miss):
-                    return e.Seat(pod.uid, account.node.name, grants)
-        return None

@@ -4,7 +4,8 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth_model.objects import Pod, Shape
+from berth_model.fit import likeness
+from berth_model.objects import Pod
 from berth_model.reasons import Refusal
 from berth_model.value import fingerprint
 
@@ -27,7 +28,6 @@ class Parking(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Line:
     key: bytes
-    shape: Shape
     tickets: list[Ticket] = field(default_factory=list)
     parking: Parking | None = None
     stride: int = 1  # How many to offer at once while parked. Each success adds one.
@@ -46,11 +46,11 @@ class Lines:
         return self._places[pod][2]
 
     def join(self, pod: Pod, ticket: Ticket, position: int) -> Line:
-        key = fingerprint((pod.priority, pod.shape))
+        key = fingerprint(pod.priority) + likeness(pod)
         if (line := self.of(pod.uid)) and line.key == key:
             return line
         self.leave(pod.uid)
-        line = self.by_key.get(key) or self.by_key.setdefault(key, Line(key, pod.shape))
+        line = self.by_key.get(key) or self.by_key.setdefault(key, Line(key))
         insort(line.tickets, ticket)
         line.untold[pod.uid] = None
         self._places[pod.uid] = (line, ticket, position)

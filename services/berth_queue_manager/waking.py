@@ -47,7 +47,9 @@ class Waking:
             if position <= since:
                 break
             account = self._state.ledger.nodes.get(node)
-            if account and not isinstance(fit(self._state, line.shape, account), Miss):
+            if account and not isinstance(
+                fit(self._state, self._state.pods[line.tickets[0].pod], account), Miss
+            ):
                 return True
         self._asleep_through[line] = self._state.position
         return False

@@ -127,6 +127,9 @@ class PodStatusManifest(Manifest, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
+    def has(self, condition: str, status: str) -> bool:
+        return any(each.type == condition and each.status == status for each in self.conditions)
+
 
 class PodManifest(Manifest, frozen=True):
     metadata: Metadata = Metadata()

@@ -26,8 +26,10 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     virtual = frozenset().union(*(family.virtual_resources(config) for family in families.values()))
     resources, problems = pod_request(manifest, virtual)
     devices = _read_devices(view, config, families, problems)
+    unsupported = [need for family in families.values() for need in family.unsupported(view, config)]
     node_policy = _read_node_policy(view, problems)
     warnings = [f"Berth does not weigh {what}." for what in unsupported_preferences(manifest) if ours]
+    warnings += (warning for family in families.values() for warning in family.lint(view, config))
     status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
     return Pod(
         uid=metadata.uid,
@@ -39,7 +41,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         created_ms=metadata.created_ms,
         priority=spec.priority,
         other_scheduler="" if ours else printable(spec.scheduler_name, 253),
-        obstacle=_find_obstacle(manifest, problems) if ours and not spec.node_name else None,
+        obstacle=_find_obstacle(manifest, problems, unsupported) if ours and not spec.node_name else None,
         warnings=tuple(warnings),
         voided=read_void_mark(metadata.annotations.get(VOID_MARK, "")),
     )
@@ -119,16 +121,21 @@ def _read_status(
         status = replace(status, grants=family.read_grants(view, config))
     except BadInput as error:
         warnings.append(f"Its devices are unknown: {error}.")
-    # A pod that has started is past the kubelet's admission.
-    return replace(status, awaits_devices=phase is Phase.PENDING and family.awaits_devices(view.annotations))
+    has_init_cards = any(grant.stage is Stage.INIT for grant in status.grants)
+    return replace(
+        status,
+        # A pod that has started is past the kubelet's admission.
+        awaits_devices=phase is Phase.PENDING and family.awaits_devices(view.annotations),
+        init_done=has_init_cards and manifest.status.has("Initialized", "True"),
+    )
 
 
-def _find_obstacle(manifest: PodManifest, problems: list[str]) -> Refusal | None:
+def _find_obstacle(manifest: PodManifest, problems: list[str], unsupported: list[str]) -> Refusal | None:
     if gates := [gate.name for gate in manifest.spec.scheduling_gates]:
         return Refusal(Reason.GATED, f"It has scheduling gates: {some_of(gates)}.")
     if problems:
         return Refusal(Reason.INVALID, f"The pod is invalid: {some_of(problems)}.")
-    if needs := list(dict.fromkeys(unsupported_requirements(manifest))):
+    if needs := list(dict.fromkeys((*unsupported_requirements(manifest), *unsupported))):
         return Refusal(
             Reason.UNSUPPORTED, f"Berth does not support what this pod needs: {some_of(needs, 10)}."
         )

@@ -11,22 +11,11 @@ _GROUP_KEYS = (
     "scheduling.x-k8s.io/pod-group",
     "huawei.com/schedule_minAvailable",
 )
-_CARD_KEYS = (
-    "nvidia.com/use-gpuuuid",
-    "nvidia.com/nouse-gpuuuid",
-    "nvidia.com/use-gputype",
-    "nvidia.com/nouse-gputype",
-    "nvidia.com/numa-bind",
-    "nvidia.com/vgpu-mode",
-    "hami.io/device-scoring-weights",
-)
 _TOPOLOGY_KEYS = (
     "volcano.sh/numa-topology-policy",
     "volcano.sh/network-topology-mode",
     "volcano.sh/network-topology-highest-tier",
 )
-# Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
-_DEVICE_PREFIXES = ("huawei.com/Ascend", "huawei.com/npu", "volcano.sh/vgpu-", "nvidia.com/gpualloc")
 
 
 def unsupported_requirements(pod: PodManifest) -> Iterator[str]:
@@ -46,13 +35,9 @@ def unsupported_requirements(pod: PodManifest) -> Iterator[str]:
         yield "spec.resourceClaims (dynamic resource allocation)"
     if spec.scheduling_group is not None:
         yield "spec.schedulingGroup"
-    for key in _GROUP_KEYS + _CARD_KEYS + _TOPOLOGY_KEYS:
+    for key in _GROUP_KEYS + _TOPOLOGY_KEYS:
         if metadata.annotations.get(key, "").strip() or metadata.labels.get(key):
             yield key
-    for container in containers:
-        for resource in container.resources.limits:
-            if resource.startswith(_DEVICE_PREFIXES):
-                yield f"the resource {resource}"
 
 
 def unsupported_preferences(pod: PodManifest) -> Iterator[str]:

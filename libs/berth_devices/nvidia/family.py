@@ -64,6 +64,16 @@ class Nvidia:
     def guess_request(self, pod: PodView, config: Config) -> DeviceRequest | None:
         return requests.guess_request(pod)
 
+    def unsupported(self, pod: PodView, config: Config) -> list[str]:
+        return requests.unsupported(pod)
+
+    def lint(self, pod: PodView, config: Config) -> list[str]:
+        return [
+            f"{size} is an annotation here, where it does nothing; put it under the container's limits."
+            for size in requests.SIZES
+            if size in pod.annotations
+        ]
+
     def read_grants(self, pod: PodView, config: Config) -> tuple[Grant, ...]:
         try:
             entries = decode_device_string(pod.annotations.get(ALLOCATED, ""))

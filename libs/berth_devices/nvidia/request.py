@@ -22,6 +22,25 @@ SIZES = (MEMORY, MEMORY_PERCENT, CORES)
 
 POLICY = "hami.io/gpu-scheduler-policy"
 
+_UNSUPPORTED_KEYS = (
+    "nvidia.com/use-gpuuuid",
+    "nvidia.com/nouse-gpuuuid",
+    "nvidia.com/use-gputype",
+    "nvidia.com/nouse-gputype",
+    "nvidia.com/numa-bind",
+    "nvidia.com/vgpu-mode",
+    "hami.io/device-scoring-weights",
+)
+# Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
+_UNSUPPORTED_RESOURCES = ("huawei.com/Ascend", "huawei.com/npu", "volcano.sh/vgpu-", "nvidia.com/gpualloc")
+
+
+def unsupported(pod: PodView) -> list[str]:
+    resources = (resource for container in pod.containers for resource in container.resources)
+    return [key for key in _UNSUPPORTED_KEYS if pod.annotations.get(key, "").strip()] + [
+        f"the resource {resource}" for resource in resources if resource.startswith(_UNSUPPORTED_RESOURCES)
+    ]
+
 
 def read_request(pod: PodView) -> DeviceRequest | None:
     asks = []
@@ -61,14 +80,14 @@ def _read_ask(position: int, container: ContainerView) -> Ask | None:
     memory_mib = _read_memory(container)
     percent = _read_number(container, MEMORY_PERCENT, WHOLE)
     cores = _read_number(container, CORES, MAX_INT32)
-    if memory_mib:
-        percent = 0
-    elif not percent:
+    if not (memory_mib or percent):
         percent = WHOLE
     if cores is None:
         # HAMi's default: whoever takes all the memory and names no cores has the card alone.
         cores = WHOLE if percent == WHOLE else 0
-    return Ask(position, count, memory_mib, percent, min(cores, WHOLE), container.stage)
+    return Ask(
+        position, count, memory_mib, 0 if memory_mib else percent or 0, min(cores, WHOLE), container.stage
+    )
 
 
 def _read_memory(container: ContainerView) -> int:

@@ -1,0 +1,12 @@
+"""What the sections of the configuration are made of."""
+
+from typing import Annotated
+
+import msgspec
+
+Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-z0-9])?\Z", max_length=317)]
+Seconds = Annotated[int, msgspec.Meta(ge=1, le=30 * 86_400)]
+
+
+class Section(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """Defaults are written out, so a later change of default does not change the meaning of a log."""

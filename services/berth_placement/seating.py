@@ -1,0 +1,17 @@
+"""The best seat for one pod, on the ledger as it stands."""
+
+from collections.abc import Iterator
+
+from berth_model.fit import fit
+from berth_model.objects import Pod, Seat
+from berth_model.state import State
+from berth_placement.columns import Columns
+from berth_placement.ranking import ranked
+
+
+def seats_for(state: State, columns: Columns, pod: Pod) -> Iterator[Seat]:
+    """One on each node where the pod fits, best first. Finish with it before the ledger changes."""
+    columns.refresh()
+    for row in ranked(columns, pod.shape, state.config, columns.candidates(pod.shape)):
+        if isinstance(seat := fit(state, pod, columns.accounts[row]), Seat):
+            yield seat
