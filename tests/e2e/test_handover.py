@@ -1,0 +1,115 @@
+"""The node lock, stalled plugins and refused bindings."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from berth_binder.binding import bind, void
+from berth_binder.cluster import Cluster
+from berth_kube.client import ApiError
+from berth_model import events as e
+from berth_model.objects import Allocation
+from berth_sandbox.hami import LOCK
+from tests.e2e.harness import eventually
+
+SMALL = {"gpus": 1, "gpumem": 1000}
+STALLED = "sandbox.berth.dev/plugin-stalled"
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
+
+
+async def lock_of(cluster, node):
+    return (await cluster.read(f"/api/v1/nodes/{node}"))["metadata"]["annotations"].get(LOCK)
+
+
+@pytest.mark.parametrize("holder", ["{now},default,long-gone", "garbage\0", "2020-01-01T00:00:00Z"])
+async def test_a_lock_that_protects_nothing_is_taken_over(cluster, holder):
+    now = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    await cluster.node("n", gpus=1, annotations={LOCK: holder.format(now=now)})
+    await cluster.pod("p", **SMALL)
+    await cluster.running("p")
+    await cluster.assert_clean_audit()
+
+
+async def test_a_stalled_plugin_keeps_its_lock_and_other_pods_go_elsewhere(cluster):
+    await cluster.configure(handoverTimeoutSeconds=1)
+    await cluster.node("slow", gpus=1, annotations={STALLED: "true"})
+    await cluster.pod("a", **SMALL)
+    await cluster.until(lambda state: any(pod.status.awaits_devices for pod in state.pods.values()))
+    await cluster.pod("b", gpus=1, gpumem=3000)
+    await cluster.waiting("b", "stalled device plugin")
+    assert "has not been given its devices" in (await cluster.event("slow", "DevicePluginStalled"))["message"]
+    await cluster.node("other", gpus=1)
+    assert (await cluster.running("b"))["b"]["spec"]["nodeName"] == "other"
+    assert (await lock_of(cluster, "slow")).endswith(f",{cluster.namespace},a")
+
+    await cluster.annotate_node("slow", {STALLED: None})
+    await cluster.pod("c", nodeSelector={"kubernetes.io/hostname": "slow"}, **SMALL)
+    await cluster.running("a", "b", "c")
+    await cluster.assert_clean_audit()
+
+
+async def test_the_lock_is_freed_when_its_pod_goes_before_it_is_served(cluster):
+    await cluster.node("n", gpus=1, annotations={"sandbox.berth.dev/plugin-delay-seconds": "3600"})
+    await cluster.pod("p", **SMALL)
+    await cluster.until(lambda state: any(pod.status.awaits_devices for pod in state.pods.values()))
+    assert await lock_of(cluster, "n")
+    await cluster.api.delete(f"{cluster.pods_path}/p", {"gracePeriodSeconds": 0})
+
+    async def freed():
+        return await lock_of(cluster, "n") is None
+
+    await eventually(freed)
+    await cluster.annotate_node("n", {"sandbox.berth.dev/plugin-delay-seconds": None})
+
+
+async def refuse_bindings(cluster, pod):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
+    validation = {"expression": f"object.metadata.name != '{pod}'", "message": "not on my watch"}
+    metadata = {"name": cluster.namespace}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    await cluster.create(f"{POLICIES}ies", {"metadata": metadata, "spec": policy})
+    binding = {"policyName": cluster.namespace, "validationActions": ["Deny"]}
+    await cluster.create(f"{POLICIES}ybindings", {"metadata": metadata, "spec": binding})
+
+    async def in_force():
+        try:
+            await cluster.api.post(
+                f"{cluster.pods_path}/{pod}/binding", {"metadata": {"name": pod}, "target": {"name": "n"}}
+            )
+        except ApiError as error:
+            return "not on my watch" in error.message
+
+    await eventually(in_force)
+
+
+async def test_a_pod_that_policy_will_not_let_bind_gives_its_card_to_the_next(cluster):
+    await cluster.node("n", gpus=1)
+    await refuse_bindings(cluster, "refused")
+    await cluster.pod("refused", gpus=1)
+    assert (await cluster.waiting("refused", "not on my watch"))["reason"] == "SchedulerError"
+    await cluster.pod("next", gpus=1)
+    await cluster.running("next")
+    assert "not on my watch" in (await cluster.recorded(e.BindVoided))[0].why
+    await cluster.event("next", "Scheduled")
+    assert len(await eventually(lambda: cluster.recorded(e.PodBound))) == 1
+    await cluster.assert_clean_audit()
+
+
+async def test_a_binder_that_wakes_after_the_void_mark_cannot_bind(cluster):
+    metadata = (await cluster.pod("p", scheduler="nobody"))["metadata"]
+    allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
+    assert isinstance(await void(Cluster(cluster.api), allocation, "the node stalled"), e.BindVoided)
+    assert isinstance(
+        await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"], {}), e.BindVoided
+    )
+    assert "nodeName" not in (await cluster.all_pods())["p"]["spec"]
+
+
+async def test_a_binding_whose_reply_was_lost_counts_as_bound(cluster):
+    metadata = (await cluster.pod("p", scheduler="nobody"))["metadata"]
+    allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
+    for _ in range(2):
+        assert isinstance(
+            await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"], {}), e.PodBound
+        )
+    assert isinstance(await void(Cluster(cluster.api), allocation, "too late"), e.PodBound)

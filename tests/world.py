@@ -1,0 +1,93 @@
+"""A cluster in memory for tests: real manifests, through the watcher's readers, into the real deciders."""
+
+import msgspec
+from msgspec.structs import replace
+
+from berth_devices import FAMILIES
+from berth_model import events as e
+from berth_model.config import Config
+from berth_model.objects import Phase
+from berth_model.wording import describe
+from berth_sandbox.fleet import NodeSpec, node_manifest
+from berth_sandbox.workload import pod_manifest
+from berth_simulator.replay import Replay
+from berth_simulator.simulation import Simulation
+from berth_watcher.manifests import NodeManifest, PodManifest
+from berth_watcher.nodes import read_node
+from berth_watcher.pods import read_pod
+
+
+def pod_fact(manifest, config=None):
+    """A pod's uid is its name, unless the manifest gives one."""
+    manifest["metadata"].setdefault("uid", manifest["metadata"]["name"])
+    return read_pod(msgspec.convert(manifest, PodManifest), config or Config(), FAMILIES)
+
+
+def node_fact(manifest, config=None):
+    return read_node(msgspec.convert(manifest, NodeManifest), config or Config(), FAMILIES)
+
+
+def container(name, sidecar=False, **limits):
+    """Keywords such as `gpu` and `gpumem` are NVIDIA's resources."""
+    names = {
+        key: key if key in ("cpu", "memory") else f"nvidia.com/{key.replace('_', '-')}" for key in limits
+    }
+    resources = {"limits": {names[key]: str(value) for key, value in limits.items()}}
+    return {"name": name, "image": "pause", "resources": resources} | (
+        {"restartPolicy": "Always"} if sidecar else {}
+    )
+
+
+class World(Simulation):
+    """Nothing is decided until `settle`, `advance` or `step`."""
+
+    def __init__(self, **settings):
+        super().__init__(FAMILIES, msgspec.convert(settings, Config))
+
+    def node(self, name, **fields):
+        self.put_node(node_manifest(NodeSpec(name, **fields)))
+
+    def put_node(self, manifest):
+        self.observe(e.NodeObserved(node_fact(manifest, self.state.config)))
+
+    def pod(self, name, **fields):
+        self.put_pod(pod_manifest(name, **fields))
+
+    def pods(self, prefix, count, **fields):
+        names = [f"{prefix}-{index}" for index in range(count)]
+        self.put_pod(*(pod_manifest(name, **fields) for name in names))
+        return names
+
+    def put_pod(self, *manifests):
+        facts = (replace(pod_fact(each, self.state.config), created_ms=self.now_ms) for each in manifests)
+        self.observe(*map(e.PodObserved, facts))
+
+    def delete(self, *names):
+        self.observe(*map(e.PodRemoved, names))
+
+    def finish(self, name, phase=Phase.SUCCEEDED):
+        self.observe(e.PodProgressed(name, replace(self.state.pods[name].status, phase=phase)))
+
+    def node_of(self, name):
+        return self.state.pods[name].status.node or None
+
+    def placed(self, names):
+        return [name for name in names if name in self.state.pods and self.node_of(name)]
+
+    def cards_of(self, name):
+        """Card indexes, in the order of the grants."""
+        allocation = self.state.ledger.allocations[name]
+        indexes = {card.id: card.index for card in self.state.ledger.nodes[allocation.node].node.devices}
+        return [indexes[grant.device] for grant in allocation.grants]
+
+    def reason(self, name):
+        return describe(self.state.waiting[name].refusal)
+
+    def events(self, kind):
+        return [event for batch in self.log for event in batch.events if isinstance(event, kind)]
+
+    def replay(self):
+        replay = Replay(FAMILIES)
+        for batch in self.log:
+            replay.add(batch)
+        return replay.verdict
