@@ -4,6 +4,8 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from berth_model.fairness_settings import EvictionSettings, GangSettings
+from berth_model.scaling_settings import ScalingSettings
 from berth_model.settings import Name, Seconds, Section
 
 NodePolicy = Literal["binpack", "spread"]
@@ -16,3 +18,6 @@ class Config(Section, frozen=True):
     node_scheduler_policy: NodePolicy = "binpack"
     gpu_scheduler_policy: CardPolicy = "spread"
     handover_timeout_seconds: Seconds = 60
+    gangs: GangSettings = GangSettings()
+    eviction: EvictionSettings = EvictionSettings()
+    scaling: ScalingSettings = ScalingSettings()

@@ -1,6 +1,6 @@
 """The one set of accounts: what is charged to each node and each device."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -47,6 +47,8 @@ class Ledger:
         self.allocations: dict[str, Allocation] = {}
         # Nodes whose accounts changed, for a derived index to catch up with and clear.
         self.touched: set[str] = set()
+        # Accounts that follow the ledger, in trials too. Each is told of every charge (+1) and its end (-1).
+        self.observers: list[Callable[[Allocation, int], None]] = []
         # Pods can be bound to a node that is gone, or that has not been seen yet.
         self._absent: dict[str, Account] = {}
         self._undo: list[tuple[str, Allocation | None]] | None = None
@@ -105,6 +107,8 @@ class Ledger:
         if not account.allocations:
             self._absent.pop(name, None)
         self.touched.add(name)
+        for observer in self.observers:
+            observer(allocation, sign)
 
 
 class Trial:

@@ -69,6 +69,7 @@ class Pod(Value, frozen=True):
     shape: Shape
     status: PodStatus = PodStatus()
     version: str = ""  # The resourceVersion at which this was true. A new one alone is not news.
+    labels: dict[str, str] = {}
     created_ms: int = 0
     priority: int = 0
     other_scheduler: str = ""  # Empty for Berth's own pods.

@@ -39,6 +39,16 @@ def all_match(requirements: Iterable[Requirement], labels: Labels) -> bool:
     return all(requirement.matches(labels) for requirement in requirements)
 
 
+class LabelSelector(Value, frozen=True, rename="camel"):
+    """As Kubernetes writes it. An empty one matches everything."""
+
+    match_labels: dict[str, str] = {}
+    match_expressions: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Labels) -> bool:
+        return self.match_labels.items() <= labels.items() and all_match(self.match_expressions, labels)
+
+
 class NodeTerm(Value, frozen=True):
     labels: tuple[Requirement, ...] = ()
     fields: tuple[Requirement, ...] = ()

@@ -38,6 +38,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         shape=Shape(resources, devices, _read_rules(spec) if ours else None, node_policy),
         status=status,
         version=metadata.resource_version,
+        labels=metadata.labels,
         created_ms=metadata.created_ms,
         priority=spec.priority,
         other_scheduler="" if ours else printable(spec.scheduler_name, 253),
