@@ -89,6 +89,9 @@ class Family(Protocol):
     def assume_worst(self, request: DeviceRequest, account: Account) -> tuple[Grant, ...]:
         """Grants that cover wherever a running pod with no record may be."""
 
+    def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
+        """What the grants cost a namespace, by resource name, in the units of its ResourceQuota."""
+
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover: ...
 
 

@@ -8,7 +8,7 @@ from berth_devices.hami.register import decode_register
 from berth_devices.nvidia import cards
 from berth_devices.nvidia import request as requests
 from berth_model.config import Config
-from berth_model.devices import Device, DeviceRequest, Grant, Stage
+from berth_model.devices import Device, DeviceRequest, Grant, Stage, charge_of
 from berth_model.errors import BadInput
 from berth_model.family import Handover, NodeLock, NodeView, PodView
 from berth_model.ledger import Account
@@ -106,6 +106,13 @@ class Nvidia:
 
     def assume_worst(self, request: DeviceRequest, account: Account) -> tuple[Grant, ...]:
         return tuple(cards.grant_for(ask, card) for ask in request.asks for card in cards.cards_of(account))
+
+    def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
+        uses = charge_of(grants).values()
+        return {
+            requests.MEMORY: sum(use.memory_mib for use in uses),
+            requests.CORES: sum(use.cores for use in uses),
+        }
 
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover:
         containers: list[list[Share]] = [[] for _ in range(request.containers)]
