@@ -63,6 +63,9 @@ class Bus:
                     password=self._password or None,
                     token=None if self._password else self._user or None,
                     allow_reconnect=False,
+                    # The first connect obeys these too, and would take two minutes to give up.
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
                     ping_interval=5,
                     flush_timeout=_FLUSH_SECONDS,
                     error_cb=on_error,

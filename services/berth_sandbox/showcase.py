@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.1
 
 async def submit_mixed_workload(api: Api) -> None:
     await create(api, "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
-    on_t4 = {"nodeSelector": {"nvidia.com/gpu.product": "T4"}}
+    on_t4: dict[str, Any] = {"nodeSelector": {"nvidia.com/gpu.product": "T4"}}
     on_a100 = {"nodeSelector": {"nvidia.com/gpu.product": "A100"}}
     await _create_pod(api, "training", gpus=2, **on_a100)
     await _create_pod(api, "notebook", gpus=1, gpumem=50_000, gpucores=40, **on_a100)
