@@ -5,6 +5,7 @@ from enum import StrEnum
 from berth_model.config import Config
 from berth_model.objects import Allocation, Node, Pod, PodStatus, Seat
 from berth_model.reasons import Refusal
+from berth_model.rules.facts import AnyFact
 from berth_model.value import Value
 
 
@@ -67,6 +68,19 @@ class PodRemoved(Event, frozen=True, tag="pod.removed"):
     """A pod is gone."""
 
     pod: str
+
+
+class FactObserved(Event, frozen=True, tag="fact.observed"):
+    """A namespace, storage object, NUMA report or Balancer is new or has changed."""
+
+    fact: AnyFact
+
+
+class FactRemoved(Event, frozen=True, tag="fact.removed"):
+    """Such an object is gone, or no longer matters."""
+
+    kind: str
+    key: str
 
 
 # Queue manager

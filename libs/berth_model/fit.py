@@ -6,6 +6,7 @@ from berth_model.devices import DeviceRequest, Grant
 from berth_model.ledger import Account
 from berth_model.objects import Node, Pod, Seat, Shape
 from berth_model.reasons import CROWDING, Cause, Count, Miss, Survey
+from berth_model.rules.near_devices import choose_near
 from berth_model.selectors import NodeRules, Taint
 from berth_model.state import State
 from berth_model.value import fingerprint
@@ -17,7 +18,7 @@ _MAX_HOLDERS = 10
 
 def likeness(pod: Pod) -> bytes:
     """Pods of equal likeness get equal answers from `fit`."""
-    return fingerprint(pod.shape)
+    return fingerprint((pod.shape, pod.as_selected()))
 
 
 def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
@@ -25,13 +26,17 @@ def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
     shape = pod.shape
     if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
         return miss
+    admission = state.rules.admit(pod, account)
+    if isinstance(admission, Miss):
+        return admission
     grants: tuple[Grant, ...] = ()
     if request := _shared_request(shape, account):
-        choice = state.families[request.family].choose(request, account, state.config)
+        choice = choose_near(state.families[request.family], shape, admission.numa, account, state.config)
         if isinstance(choice, Miss):
             return choice
         grants = choice
-    return _check_resources(shape, account) or Seat(pod.uid, account.node.name, grants)
+    seat = Seat(pod.uid, account.node.name, grants, admission.volumes, admission.numa)
+    return _check_resources(shape, account) or admission.crowded or seat
 
 
 def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
@@ -41,11 +46,16 @@ def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
         return Miss(Cause.CHANGED)
     if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
         return miss
+    admission = state.rules.admit(pod, account)
+    if isinstance(admission, Miss):
+        return admission
     if request := _shared_request(shape, account):
         miss = state.families[request.family].recheck(request, seat.grants, account)
     elif seat.grants:
         miss = Miss(Cause.CHANGED)
-    return miss or _check_resources(shape, account)
+    if miss := miss or _check_resources(shape, account) or admission.crowded:
+        return miss
+    return None if (seat.volumes, seat.numa) == (admission.volumes, admission.numa) else Miss(Cause.CHANGED)
 
 
 def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
@@ -57,9 +67,8 @@ def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
         return Miss(Cause.AFFINITY)
     if node.cordoned and not rules.tolerates(_CORDON):
         return Miss(Cause.CORDONED)
-    for taint in node.taints:
-        if taint.effect != "PreferNoSchedule" and not rules.tolerates(taint):
-            return Miss(Cause.TAINT, detail=str(taint))
+    if node.taints and (taint := rules.barred_by(node.taints)):
+        return Miss(Cause.TAINT, detail=str(taint))
     return None
 
 

@@ -6,6 +6,7 @@ from berth_model.config import NodePolicy
 from berth_model.devices import Device, DeviceRequest, Grant
 from berth_model.quantity import Resources, is_accelerator
 from berth_model.reasons import Refusal
+from berth_model.rules.wants import ClaimUse, HostPort, NumaRequest, NumaShare, PeerRules, VolumePick
 from berth_model.selectors import NodeRules, Taint
 from berth_model.value import Value
 
@@ -39,6 +40,10 @@ class Shape(Value, frozen=True):
     devices: DeviceRequest | None = None
     rules: NodeRules | None = None
     node_policy: NodePolicy | None = None  # None for the configured one.
+    peers: PeerRules | None = None
+    ports: tuple[HostPort, ...] = ()
+    claims: tuple[ClaimUse, ...] = ()
+    numa: NumaRequest | None = None  # None where it would say no more than the devices in `resources` do.
 
 
 class Phase(StrEnum):
@@ -76,6 +81,10 @@ class Pod(Value, frozen=True):
     obstacle: Refusal | None = None  # Keeps the pod from being offered.
     warnings: tuple[str, ...] = ()
     voided: int = 0
+    controller: str = ""  # As Kind/name. Only for Berth's own pods.
+    deletion_cost: int | None = 0  # As Berth wrote it. None if the user has set one.
+    # Set once another pod's anti-affinity selects this one: the label keys that such terms read.
+    repelled_on: tuple[str, ...] | None = None
 
     @property
     def key(self) -> str:
@@ -86,6 +95,14 @@ class Pod(Value, frozen=True):
         status = self.status
         return not (self.other_scheduler or status.node or status.deleting or status.finished)
 
+    def as_selected(self) -> tuple[str, dict[str, str | None]] | None:
+        """The namespace and labels, as far as they decide where the pod fits. None if they do not."""
+        rules = self.shape.peers.required if self.shape.peers else ()
+        if not rules and self.repelled_on is None:
+            return None
+        keys = {key for rule in rules for key in rule.pods.label_keys()}.union(self.repelled_on or ())
+        return self.namespace, {key: self.labels.get(key) for key in sorted(keys)}
+
 
 class Seat(Value, frozen=True):
     """Where one pod is to go."""
@@ -93,6 +110,8 @@ class Seat(Value, frozen=True):
     pod: str
     node: str
     grants: tuple[Grant, ...] = ()
+    volumes: tuple[VolumePick, ...] = ()
+    numa: tuple[NumaShare, ...] = ()
 
 
 class AllocationState(StrEnum):
@@ -115,6 +134,10 @@ class Allocation(Value, frozen=True):
     attempt: int = 0  # Void once the pod's mark is higher.
     # The pod runs on devices that nobody recorded, so every device that it might use is charged.
     assumed: bool = False
+    volumes: tuple[VolumePick, ...] = ()
+    numa: tuple[NumaShare, ...] = ()
+    # Only in trials, where `pod` names no fact: the pod whose labels, ports and claims this charge has.
+    stands_for: Pod | None = None
 
     @property
     def key(self) -> str:
@@ -123,5 +146,13 @@ class Allocation(Value, frozen=True):
 
 def allocation_for(pod: Pod, seat: Seat, attempt: int = 0) -> Allocation:
     return Allocation(
-        pod.uid, pod.namespace, pod.name, seat.node, pod.shape.resources, seat.grants, attempt=attempt
+        pod.uid,
+        pod.namespace,
+        pod.name,
+        seat.node,
+        pod.shape.resources,
+        seat.grants,
+        attempt=attempt,
+        volumes=seat.volumes,
+        numa=seat.numa,
     )

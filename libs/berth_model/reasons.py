@@ -14,6 +14,13 @@ class Cause(StrEnum):
     NO_RESOURCE = "no-resource"
     CORDONED = "cordoned"
     TAINT = "taint"
+    NO_TOPOLOGY_KEY = "no-topology-key"
+    POD_AFFINITY = "pod-affinity"
+    VOLUME_ELSEWHERE = "volume-elsewhere"
+    NO_VOLUME = "no-volume"
+    NUMA_POLICY = "numa-policy"
+    NUMA_REPORT = "numa-report"
+    NUMA_SHAPE = "numa-shape"
     BAD_REGISTRATION = "bad-registration"
     PLUGIN_STALLED = "plugin-stalled"
     TOO_FEW_DEVICES = "too-few-devices"
@@ -28,9 +35,26 @@ class Cause(StrEnum):
     DEVICE_EXCLUSIVE = "device-exclusive"
     DEVICE_LAYOUT = "device-layout"
     RESOURCE = "resource"
+    POD_ANTI_AFFINITY = "pod-anti-affinity"
+    REPELLED = "repelled"  # By the anti-affinity of a pod that is already placed.
+    SPREAD = "spread"
+    HOST_PORT = "host-port"
+    ATTACH_LIMIT = "attach-limit"
+    NUMA_ROOM = "numa-room"
+    CLAIM_NOT_READY = "claim-not-ready"
+    CLAIM_IN_USE = "claim-in-use"
     CHANGED = "changed"  # The node is not as it was when the round or the plan was made.
 
 
+# These are given only for a node that has the resources and the devices.
+_LAST_HURDLES = (
+    Cause.POD_ANTI_AFFINITY,
+    Cause.REPELLED,
+    Cause.SPREAD,
+    Cause.HOST_PORT,
+    Cause.ATTACH_LIMIT,
+    Cause.NUMA_ROOM,
+)
 # These can pass when other pods leave. Eviction cannot help with any other.
 CROWDING = frozenset(
     (
@@ -40,6 +64,8 @@ CROWDING = frozenset(
         Cause.DEVICE_EXCLUSIVE,
         Cause.DEVICE_LAYOUT,
         Cause.RESOURCE,
+        Cause.CLAIM_IN_USE,
+        *_LAST_HURDLES,
     )
 )
 _ORDER = {cause: rank for rank, cause in enumerate(Cause)}
@@ -58,6 +84,8 @@ class Miss(Value, frozen=True):
 
     def nearness(self) -> tuple[int, int]:
         """Higher is nearer to fitting: by cause, then by the thousandths of the need that are met."""
+        if self.cause in _LAST_HURDLES:
+            return len(_ORDER), 1000
         met = min(999, 1000 * max(0, self.free) // self.wanted) if self.wanted else 0
         if self.devices_wanted:
             met = (1000 * self.devices_found + met) // self.devices_wanted
@@ -87,6 +115,7 @@ class Reason(StrEnum):
     GATED = "gated"
     INVALID = "invalid"
     UNSUPPORTED = "unsupported"
+    VOLUME = "volume"  # A claim cannot be used on any node.
     BIND_FAILED = "bind-failed"
     WITHDRAWN = "withdrawn"  # It changed or went away after it was offered.
 

@@ -80,12 +80,25 @@ class Toleration(Value, frozen=True):
         return self.operator == "Exists" or (self.operator in ("Equal", "") and self.value == taint.value)
 
 
+class NodePreference(Value, frozen=True):
+    weight: int
+    term: NodeTerm
+
+
 class NodeRules(Value, frozen=True):
-    """Where a pod may go, whatever already runs there."""
+    """Where a pod may go and would like to go, whatever already runs there."""
 
     selector: dict[str, str] = {}
     affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    preferred: tuple[NodePreference, ...] = ()
+
+    def selects(self, name: str, labels: Labels) -> bool:
+        affine = not self.affinity or any(term.matches(name, labels) for term in self.affinity)
+        return affine and self.selector.items() <= labels.items()
+
+    def barred_by(self, taints: Iterable[Taint]) -> Taint | None:
+        return next((it for it in taints if it.effect != "PreferNoSchedule" and not self.tolerates(it)), None)
 
     def tolerates(self, taint: Taint) -> bool:
         return any(toleration.tolerates(taint) for toleration in self.tolerations)

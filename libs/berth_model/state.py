@@ -13,6 +13,8 @@ from berth_model.family import Families
 from berth_model.ledger import Ledger
 from berth_model.objects import AllocationState, Pod, Seat
 from berth_model.reasons import Refusal
+from berth_model.rules.book import RuleBook
+from berth_model.rules.waking import RuleWaking
 
 
 @dataclass(slots=True)
@@ -40,6 +42,8 @@ class State:
         self.configured = False
         self.pods: dict[str, Pod] = {}
         self.ledger = Ledger()
+        self.rules = RuleBook(self.ledger, self.pods)
+        self.rule_waking = RuleWaking(self.rules, self.ledger, self.pods)
         self.offers: dict[str, Offer] = {}  # In the order of their round.
         self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
         self.chosen_under: dict[str, Config] = {}  # For the pods that Berth placed itself.
@@ -57,6 +61,7 @@ class State:
 
     def evolve(self, record: Record) -> None:
         self.position, event, header = record
+        self._evolve_rules(event)
         match event:
             case e.PodObserved(pod):
                 self._put_pod(pod)
@@ -79,8 +84,11 @@ class State:
                 if allocation.pod in self.pods:
                     self.chosen_under[allocation.pod] = self.config
                 self.apply_to_ledger(event)
-            case e.AllocationConfirmed() | e.AllocationAdopted() | e.AllocationReleased():
+            case e.AllocationConfirmed() | e.AllocationAdopted():
                 self.apply_to_ledger(event)
+            case e.AllocationReleased(uid) if former := self.ledger.allocations.get(uid):
+                self.apply_to_ledger(event)
+                self.rules.note_release(uid, former.node)
             case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_pending(self.pods[uid]):
                 self.waiting[uid] = Waiting(self.position, refusal)
             case e.BindVoided(uid, attempt) if uid in self.pods:
@@ -114,7 +122,19 @@ class State:
             case e.AllocationReleased(uid):
                 self.ledger.remove(uid)
 
+    def _evolve_rules(self, event: e.Event) -> None:
+        self.rules.evolve(event)
+        match event:
+            case e.PodRemoved(uid):
+                self.rule_waking.note_pod(self.pods.get(uid), None)
+            case e.OfferRefused(group) if group in self.offers:
+                self.rule_waking.note_refusal(self.offers[group].pods)
+            case e.PodWaiting(uid):
+                self.rule_waking.note_refusal((uid,))
+
     def _put_pod(self, pod: Pod) -> None:
+        self.rule_waking.note_pod(self.pods.get(pod.uid), pod)
+        self.rules.note_pod(pod)
         self.pods[pod.uid] = pod
         if not pod.wants_node:
             self.waiting.pop(pod.uid, None)
@@ -146,6 +166,13 @@ def pod_of(event: e.Event) -> str | None:
 
 def nodes_with_new_room(state: State, event: e.Event) -> Iterable[str]:
     """Where a pod that did not fit may fit after this event. Call it before `evolve`."""
+    # A round is answered in one batch, so its first offer speaks for all.
+    first = next(iter(state.offers.values()), None)
+    answers_due = first is not None and not first.seats
+    return dict.fromkeys((*_nodes_with_more_free(state, event), *state.rule_waking.nodes(event, answers_due)))
+
+
+def _nodes_with_more_free(state: State, event: e.Event) -> Iterable[str]:
     match event:
         case e.NodeObserved(node):
             return (node.name,)

@@ -13,6 +13,19 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.NO_RESOURCE: ("without {resource}", "offers no {resource}"),
     Cause.CORDONED: ("cordoned", "is cordoned"),
     Cause.TAINT: ("with a taint that is not tolerated", "has the taint {detail}"),
+    Cause.NO_TOPOLOGY_KEY: ("without a topology label", "lacks the topology label {detail}"),
+    Cause.POD_AFFINITY: (
+        "not matching the pod affinity",
+        "has no pod in {detail} that the affinity asks for",
+    ),
+    Cause.VOLUME_ELSEWHERE: ("out of reach of a volume", "cannot reach the volume of the claim {detail}"),
+    Cause.NO_VOLUME: ("with no volume to bind", "has no volume for the claim {detail}, and cannot get one"),
+    Cause.NUMA_POLICY: (
+        "with another NUMA policy",
+        "does not report the static CPU manager with the topology policy {detail}",
+    ),
+    Cause.NUMA_REPORT: ("with an unreadable NUMA report", "has an unreadable NUMA report ({detail})"),
+    Cause.NUMA_SHAPE: ("whose NUMA layout does not suit", "could never align {detail}"),
     Cause.BAD_REGISTRATION: ("with an unreadable device list", "has an unreadable device list ({detail})"),
     Cause.PLUGIN_STALLED: ("with a stalled device plugin", "has a stalled device plugin ({detail})"),
     Cause.TOO_FEW_DEVICES: ("with too few cards", "has too few cards: wanted {wanted}, has {free}"),
@@ -33,6 +46,23 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.DEVICE_EXCLUSIVE: ("with cards that cannot be shared", "cannot share a card: {detail}"),
     Cause.DEVICE_LAYOUT: ("whose free room has the wrong layout", "has room in the wrong layout: {detail}"),
     Cause.RESOURCE: ("short of {resource}", "is short of {resource}: wanted {wanted}, free {free}"),
+    Cause.POD_ANTI_AFFINITY: (
+        "ruled out by the pod's anti-affinity",
+        "has a pod in {detail} that the anti-affinity rules out",
+    ),
+    Cause.REPELLED: (
+        "ruled out by another pod's anti-affinity",
+        "has a pod in {detail} whose anti-affinity rules this one out",
+    ),
+    Cause.SPREAD: ("ruled out by topology spread", "is in {detail}, where one more pod would exceed maxSkew"),
+    Cause.HOST_PORT: ("with the host port in use", "has the host port {detail} in use"),
+    Cause.ATTACH_LIMIT: (
+        "at the volume limit of {resource}",
+        "is at the volume limit of {resource}: wanted {wanted}, free {free}",
+    ),
+    Cause.NUMA_ROOM: ("short of NUMA-aligned room", "has no room for {detail}"),
+    Cause.CLAIM_NOT_READY: ("waiting for a claim", "cannot take it while {detail}"),
+    Cause.CLAIM_IN_USE: ("waiting for a claim that is in use", "cannot take it while {detail}"),
     Cause.CHANGED: ("changed meanwhile", "has changed meanwhile"),
 }
 

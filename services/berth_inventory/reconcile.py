@@ -39,6 +39,8 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None) -> Allocatio
     if pod.status.init_done:
         grants = tuple(grant for grant in grants if grant.stage is not Stage.INIT)
     allocation = allocation_for(pod, Seat(pod.uid, node, grants), charged.attempt if charged else 0)
+    if charged and charged.node == node:
+        allocation = replace(allocation, volumes=charged.volumes, numa=charged.numa)
     return replace(allocation, state=AllocationState.BOUND, assumed=assumed and bool(grants))
 
 

@@ -15,6 +15,7 @@ from berth_model.selectors import NodeRules
 from berth_model.value import fingerprint
 from berth_placement.arrays import Column, Mask, share
 from berth_placement.device_columns import DeviceColumns, could_serve
+from berth_placement.label_columns import LabelColumns
 
 _MAX_RULE_MASKS = 512
 
@@ -80,6 +81,7 @@ class Columns:
         self._free: defaultdict[str, Column] = defaultdict(self._zeros)
         self._used: defaultdict[str, Column] = defaultdict(self._zeros)
         self._fullness: defaultdict[str, Column] = defaultdict(self._zeros)
+        self.labels = LabelColumns(self.accounts)
         self._rule_masks: dict[bytes, tuple[NodeRules | None, Mask]] = {}
         for row, account in enumerate(self.accounts):
             self._fill(row, account)
@@ -87,6 +89,7 @@ class Columns:
 
     def _fill(self, row: int, account: Account) -> None:
         node = account.node
+        self.labels.touch(row, node is not self._nodes[row])
         if node is not self._nodes[row]:
             self._nodes[row] = node
             self.has_accelerators[row] = node.has_accelerators

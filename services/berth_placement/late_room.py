@@ -21,7 +21,10 @@ class LateRoom:
         """Call it before the state's own `evolve`."""
         match record.event:
             case e.AllocationReleased(pod) if pod in state.ledger.allocations:
-                self._changes.append((record.position, state.ledger.allocations[pod]))
+                freed = replace(
+                    state.ledger.allocations[pod], stands_for=state.rules.residents.facts.get(pod)
+                )
+                self._changes.append((record.position, freed))
             case e.NodeObserved(node):
                 self._changes.append((record.position, node.name))
             case e.NodeResumed(name):

@@ -1,6 +1,6 @@
 """Which of the nodes that could take a pod is best."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,12 +12,14 @@ from berth_placement.columns import Columns
 from berth_placement.node_policy import policy_keys
 
 
-def ranked(columns: Columns, shape: Shape, config: Config, candidates: Mask) -> Iterator[int]:
+def ranked(
+    columns: Columns, shape: Shape, config: Config, candidates: Mask, preferences: Sequence[Column] = ()
+) -> Iterator[int]:
     """The candidates' rows, best first. The best usually fits, so the rest are sorted only on demand."""
     rows = np.flatnonzero(candidates)
     if not len(rows):
         return
-    keys = _keys(columns, shape, config)
+    keys = _keys(columns, shape, config, preferences)
     best = rows
     for key in keys:
         values = key[best]
@@ -26,7 +28,7 @@ def ranked(columns: Columns, shape: Shape, config: Config, candidates: Mask) -> 
     yield from rows[np.lexsort([-key[rows] for key in reversed(keys)])][1:].tolist()
 
 
-def _keys(columns: Columns, shape: Shape, config: Config) -> list[Column]:
+def _keys(columns: Columns, shape: Shape, config: Config, preferences: Sequence[Column]) -> list[Column]:
     """Higher is better. A later key only breaks the ties of an earlier one."""
     keys = [] if any(map(is_accelerator, shape.resources)) else [-columns.has_accelerators.astype(np.int64)]
-    return [*keys, *policy_keys(columns, shape, config)]
+    return [*keys, *preferences, *policy_keys(columns, shape, config)]

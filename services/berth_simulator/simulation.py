@@ -11,6 +11,7 @@ from berth_model.family import Families
 from berth_model.objects import Allocation, Phase, PodStatus
 from berth_model.state import State
 from berth_simulator.deciders import new_deciders
+from berth_watcher.circumstances import Circumstances
 
 # Far more than any honest burst needs. Reaching it means that the services chase each other.
 MAX_STEPS = 100_000
@@ -19,6 +20,7 @@ MAX_STEPS = 100_000
 class Simulation:
     def __init__(self, families: Families, config: Config | None = None) -> None:
         self.state = State(families)
+        self._circumstances = Circumstances(self.state)
         self.deciders = {decider.name: decider for decider in new_deciders(families)}
         self.log: list[Batch] = []
         self.now_ms = 0
@@ -29,6 +31,7 @@ class Simulation:
 
     def observe(self, *events: e.Event) -> None:
         self.append(WATCHER, events)
+        self._amend()
 
     def append(
         self, writer: str, events: Sequence[e.Event], seen: int | None = None, version: int = 0
@@ -47,7 +50,7 @@ class Simulation:
             format=FORMAT,
         )
         self.log.append(Batch(header, events))
-        fold(self.state, self.log[-1])
+        fold(self._circumstances, self.log[-1])
         self.to_bind += (event.allocation for event in events if isinstance(event, e.AllocationCommitted))
 
     def step(self, service: str, lag: int = 0) -> bool:
@@ -75,7 +78,7 @@ class Simulation:
     def settle(self) -> None:
         """Until nothing more happens at this instant."""
         for _ in range(MAX_STEPS):
-            if not any([*map(self.step, self.deciders), self.bind()]):
+            if not any([*map(self.step, self.deciders), self.bind(), self._amend()]):
                 return
         raise RuntimeError("the services never came to rest")
 
@@ -88,6 +91,11 @@ class Simulation:
             )
             self.now_ms = min([end_ms, *deadlines])
             self.settle()
+
+    def _amend(self) -> bool:
+        if amendments := list(self._circumstances.amendments()):
+            self.append(WATCHER, amendments)
+        return bool(amendments)
 
     def _can_bind(self, allocation: Allocation) -> bool:
         pod = self.state.pods.get(allocation.pod)

@@ -4,13 +4,20 @@ from datetime import datetime
 
 import msgspec
 
-from berth_model.selectors import Requirement, Taint, Toleration
+from berth_model.selectors import LabelSelector, Requirement, Taint, Toleration
 
 Quantities = dict[str, str]
 
 
 class Manifest(msgspec.Struct, frozen=True, rename="camel", gc=False):
     pass
+
+
+class OwnerReference(Manifest, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
 
 
 class Metadata(Manifest, frozen=True):
@@ -22,10 +29,19 @@ class Metadata(Manifest, frozen=True):
     deletion_timestamp: str | None = None
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.owner_references if owner.controller), None)
 
     @property
     def created_ms(self) -> int:
         return int(self.creation_timestamp.timestamp()) * 1000 if self.creation_timestamp else 0
+
+
+def key_of(metadata: Metadata) -> str:
+    return f"{metadata.namespace}/{metadata.name}".removeprefix("/")
 
 
 class Named(Manifest, frozen=True):
@@ -39,6 +55,8 @@ class ResourceRequirements(Manifest, frozen=True):
 
 class Port(Manifest, frozen=True):
     host_port: int = 0
+    protocol: str = "TCP"
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Container(Manifest, frozen=True):
@@ -57,20 +75,39 @@ class NodeSelector(Manifest, frozen=True):
     node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
 
 
+class PreferredNodeTerm(Manifest, frozen=True):
+    weight: int = 0
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
 class NodeAffinity(Manifest, frozen=True):
     required: NodeSelector | None = msgspec.field(
         default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
     )
-    preferred: tuple[Manifest, ...] = msgspec.field(
+    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(
         default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
 
+class PodAffinityTerm(Manifest, frozen=True):
+    """The API server has merged `matchLabelKeys` and `mismatchLabelKeys` into the selector."""
+
+    topology_key: str = ""
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PreferredPodTerm(Manifest, frozen=True):
+    weight: int = 0
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
 class PodAffinity(Manifest, frozen=True):
-    required: tuple[Manifest, ...] = msgspec.field(
+    required: tuple[PodAffinityTerm, ...] = msgspec.field(
         default=(), name="requiredDuringSchedulingIgnoredDuringExecution"
     )
-    preferred: tuple[Manifest, ...] = msgspec.field(
+    preferred: tuple[PreferredPodTerm, ...] = msgspec.field(
         default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
     )
 
@@ -83,12 +120,34 @@ class Affinity(Manifest, frozen=True):
 
 class SpreadConstraint(Manifest, frozen=True):
     when_unsatisfiable: str = "DoNotSchedule"
+    topology_key: str = ""
+    max_skew: int = 1
+    min_domains: int = 1
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class ClaimSource(Manifest, frozen=True):
+    claim_name: str = ""
 
 
 class Volume(Manifest, frozen=True):
     name: str = ""
-    persistent_volume_claim: Manifest | None = None
+    persistent_volume_claim: ClaimSource | None = None
     ephemeral: Manifest | None = None
+    aws_elastic_block_store: Manifest | None = None
+    azure_disk: Manifest | None = None
+    cinder: Manifest | None = None
+    gce_persistent_disk: Manifest | None = None
+    iscsi: Manifest | None = None
+    rbd: Manifest | None = None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        clouds = (self.aws_elastic_block_store, self.azure_disk, self.cinder, self.gce_persistent_disk)
+        return any(source is not None for source in (*clouds, self.iscsi, self.rbd))
 
 
 class PodSpec(Manifest, frozen=True):

@@ -8,11 +8,14 @@ from berth_model.errors import BadInput
 from berth_model.family import ContainerView, Families, Family, PodView
 from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
 from berth_model.reasons import Reason, Refusal
-from berth_model.selectors import NodeRules, NodeTerm, Requirement, Toleration
+from berth_model.rules.scaling import read_deletion_cost
 from berth_model.text import advise, printable, quoted, some_of
-from berth_watcher.manifests import Container, PodManifest, PodSpec
+from berth_watcher.manifests import Container, PodManifest
+from berth_watcher.numa import read_numa_request
+from berth_watcher.pod_rules import read_claims, read_node_rules, read_peers, read_ports
 from berth_watcher.requests import pod_request
-from berth_watcher.support import unsupported_preferences, unsupported_requirements
+from berth_watcher.scaling import read_controller
+from berth_watcher.support import unsupported_requirements
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
 
@@ -28,14 +31,23 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     devices = _read_devices(view, config, families, problems)
     unsupported = [need for family in families.values() for need in family.unsupported(view, config)]
     node_policy = _read_node_policy(view, problems)
-    warnings = [f"Berth does not weigh {what}." for what in unsupported_preferences(manifest) if ours]
-    warnings += (warning for family in families.values() for warning in family.lint(view, config))
+    warnings = [warning for family in families.values() for warning in family.lint(view, config)]
+    numa = read_numa_request(manifest, virtual, problems, warnings)
     status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
-        shape=Shape(resources, devices, _read_rules(spec) if ours else None, node_policy),
+        shape=Shape(
+            resources,
+            devices,
+            read_node_rules(spec) if ours else None,
+            node_policy,
+            peers=read_peers(manifest, ours),
+            ports=read_ports(spec),
+            claims=read_claims(manifest),
+            numa=numa,
+        ),
         status=status,
         version=metadata.resource_version,
         labels=metadata.labels,
@@ -45,6 +57,8 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         obstacle=_find_obstacle(manifest, problems, unsupported) if ours and not spec.node_name else None,
         warnings=tuple(warnings),
         voided=read_void_mark(metadata.annotations.get(VOID_MARK, "")),
+        controller=read_controller(metadata) if ours else "",
+        deletion_cost=read_deletion_cost(metadata.annotations) if ours else 0,
     )
 
 
@@ -85,29 +99,6 @@ def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
             f"annotation {NODE_POLICY}: {quoted(written)} is unknown; {advise(written, NODE_POLICIES)}"
         )
     return next((policy for policy in NODE_POLICIES if policy == written), None)
-
-
-def _read_rules(spec: PodSpec) -> NodeRules | None:
-    required = spec.affinity.node_affinity.required
-    terms = tuple(
-        NodeTerm(_clean(term.match_expressions), _clean(term.match_fields))
-        for term in (required.node_selector_terms if required else ())
-    )
-    tolerations = tuple(
-        Toleration(each.key, each.operator, printable(each.value), each.effect) for each in spec.tolerations
-    )
-    return (
-        NodeRules(spec.node_selector, terms, tolerations)
-        if spec.node_selector or terms or tolerations
-        else None
-    )
-
-
-def _clean(requirements: tuple[Requirement, ...]) -> tuple[Requirement, ...]:
-    # Not every API server checks that these are valid label values.
-    return tuple(
-        Requirement(each.key, each.operator, tuple(map(printable, each.values))) for each in requirements
-    )
 
 
 def _read_status(

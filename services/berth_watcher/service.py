@@ -14,9 +14,11 @@ from berth_model.batch import WATCHER, Record
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.family import Families
+from berth_model.objects import Pod
 from berth_model.state import State
 from berth_runtime.config import read_config
 from berth_runtime.term import Term
+from berth_watcher.circumstances import Circumstances
 from berth_watcher.sources import SOURCES, Source
 
 MAX_BATCH_EVENTS = 2000
@@ -32,6 +34,7 @@ class Watcher:
 
     def __init__(self, families: Families, api: Api, config_file: Path | None) -> None:
         self.state = State(families)
+        self._circumstances = Circumstances(self.state)
         self._api, self._config_file = api, config_file
         self._config = read_config(config_file)
         # The latest fact of each object that may differ from the log; None for a deleted one.
@@ -39,7 +42,7 @@ class Watcher:
         self._unlisted: set[Source[Any, Any]] = set()
 
     def evolve(self, record: Record) -> None:
-        self.state.evolve(record)
+        self._circumstances.evolve(record)
 
     async def lead(self, term: Term) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -78,9 +81,14 @@ class Watcher:
         return events if any(self._unrecorded.values()) else [*events, e.ClusterSynced(started_at)]
 
     def _news(self) -> Iterator[e.Event]:
+        # These repeat the log's facts, so they must not come after newer ones.
+        yield from self._circumstances.amendments()
         for source, facts in self._unrecorded.items():
             for key in list(facts):
-                if event := source.news(self.state, key, facts.pop(key)):
+                fact = facts.pop(key)
+                if isinstance(fact, Pod):
+                    fact = self._circumstances.amend(fact)
+                if event := source.news(self.state, key, fact):
                     yield event
 
     async def _follow(self, source: Source[Any, Any], config: Config, term: Term) -> None:

@@ -10,8 +10,10 @@ from berth_model import events as e
 from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.objects import Node, Pod
+from berth_model.rules import facts as f
 from berth_model.state import State
-from berth_watcher.manifests import NodeManifest, PodManifest
+from berth_watcher import numa, scaling, storage
+from berth_watcher.manifests import NodeManifest, PodManifest, key_of
 from berth_watcher.nodes import read_node
 from berth_watcher.pods import read_pod
 
@@ -51,5 +53,65 @@ NODES = Source(
 )
 PODS = Source("/api/v1/pods", PodManifest, lambda it: it.uid, read_pod, lambda s: s.pods, _pod_news)
 
+
+def _facts(path: str, kind: type[f.Fact], manifest: type[M], read: Callable[[M], F | None]) -> Source[M, Any]:
+    """For objects that the rules read. `read` gives None for one that does not matter."""
+    name = kind.kind()
+
+    def news(state: State, key: str, fact: f.AnyFact | None) -> e.Event | None:
+        if fact == state.rules.tables[name].get(key):
+            return None
+        return e.FactObserved(fact) if fact else e.FactRemoved(name, key)
+
+    return Source(path, manifest, key_of, lambda it, *_: read(it), lambda s: s.rules.tables[name], news)
+
+
+_STORAGE = "/apis/storage.k8s.io/v1"
+_BALANCING = "/apis/autoscaling.volcano.sh/v1alpha1"
+RULE_SOURCES = {
+    kind.kind(): _facts(path, kind, manifest, read)
+    for path, kind, manifest, read in list[tuple[str, type[f.Fact], Any, Any]](
+        (
+            ("/api/v1/namespaces", f.Namespace, scaling.NamespaceManifest, scaling.read_namespace),
+            (f"{_STORAGE}/storageclasses", f.StorageClass, storage.ClassManifest, storage.read_class),
+            (f"{_STORAGE}/csidrivers", f.StorageDriver, storage.DriverManifest, storage.read_driver),
+            (f"{_STORAGE}/csinodes", f.AttachLimits, storage.CsiNodeManifest, storage.read_limits),
+            (
+                f"{_STORAGE}/csistoragecapacities",
+                f.StorageCapacity,
+                storage.CapacityManifest,
+                storage.read_capacity,
+            ),
+            (
+                f"{_STORAGE}/volumeattachments",
+                f.Attachment,
+                storage.AttachmentManifest,
+                storage.read_attachment,
+            ),
+            ("/api/v1/persistentvolumes", f.Volume, storage.VolumeManifest, storage.read_volume),
+            ("/api/v1/persistentvolumeclaims", f.Claim, storage.ClaimManifest, storage.read_claim),
+            (
+                "/apis/nodeinfo.volcano.sh/v1alpha1/numatopologies",
+                f.CpuReport,
+                numa.CpuManifest,
+                numa.read_cpu_report,
+            ),
+            (
+                "/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies",
+                f.ZoneReport,
+                numa.ZonesManifest,
+                numa.read_zone_report,
+            ),
+            (
+                f"{_BALANCING}/balancerpolicytemplates",
+                f.BalancerTemplate,
+                scaling.TemplateManifest,
+                scaling.read_template,
+            ),
+            (f"{_BALANCING}/balancers", f.Balancer, scaling.BalancerManifest, scaling.read_balancer),
+        )
+    )
+}
+
 # In the order in which a batch records them.
-SOURCES: tuple[Source[Any, Any], ...] = (NODES, PODS)
+SOURCES: tuple[Source[Any, Any], ...] = (*RULE_SOURCES.values(), NODES, PODS)

@@ -1,0 +1,151 @@
+"""The rules' part of the state, and their joint answer about one pod on one node."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from berth_model import events as e
+from berth_model.ledger import Account, Ledger
+from berth_model.objects import Node, Pod
+from berth_model.reasons import CROWDING, Cause, Miss
+from berth_model.rules import facts as f
+from berth_model.rules.affinity import affinity_fences
+from berth_model.rules.numa import Numa
+from berth_model.rules.residents import Residents
+from berth_model.rules.spread import spread_fences
+from berth_model.rules.storage import Storage
+from berth_model.rules.topology import Fence, Topology
+from berth_model.rules.volumes import check_attach_limits, check_claims, pick_volumes
+from berth_model.rules.wants import NumaShare, VolumePick
+from berth_model.selectors import Labels
+
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+
+class Admission(NamedTuple):
+    volumes: tuple[VolumePick, ...] = ()
+    numa: tuple[NumaShare, ...] = ()
+    # Other pods are in the way. That is the reason to give only if the node has the room.
+    crowded: Miss | None = None
+
+
+_UNCONDITIONAL = Admission()
+
+
+class RuleBook:
+    def __init__(self, ledger: Ledger, pods: Mapping[str, Pod]) -> None:
+        self._ledger, self._pods = ledger, pods
+        self.namespaces: dict[str, f.Namespace] = {}
+        self.templates: dict[str, f.BalancerTemplate] = {}
+        self.balancers: dict[str, f.Balancer] = {}
+        self.topology = Topology(ledger)
+        self.residents = Residents(ledger, self.namespace_labels)
+        self.storage = Storage(ledger)
+        self.numa = Numa(ledger, self.residents)
+        self.tables: dict[str, dict[str, Any]] = {
+            f.Namespace.kind(): self.namespaces,
+            f.Claim.kind(): self.storage.claims,
+            f.Volume.kind(): self.storage.volumes,
+            f.StorageClass.kind(): self.storage.classes,
+            f.StorageDriver.kind(): self.storage.drivers,
+            f.AttachLimits.kind(): self.storage.limits,
+            f.StorageCapacity.kind(): {},
+            f.Attachment.kind(): {},
+            f.CpuReport.kind(): self.numa.cpu_reports,
+            f.ZoneReport.kind(): self.numa.zone_reports,
+            f.BalancerTemplate.kind(): self.templates,
+            f.Balancer.kind(): self.balancers,
+        }
+        # Callers ask about one pod on many nodes in a row.
+        self._last_fences: tuple[Pod, int, list[Fence]] | None = None
+
+    def namespace_labels(self, name: str) -> Labels:
+        return self.namespaces[name].labels if name in self.namespaces else {NAMESPACE_NAME: name}
+
+    def admit(self, pod: Pod, account: Account) -> Admission | Miss:
+        shape, node = pod.shape, account.node
+        fences = self.fences(pod)
+        if not (fences or shape.claims or shape.ports or shape.numa or self.numa.has_reports):
+            return _UNCONDITIONAL
+        if miss := check_claims(self.storage, self.residents, pod):
+            return miss
+        volumes = pick_volumes(self.storage, pod, node) if shape.claims else ()
+        if isinstance(volumes, Miss):
+            return volumes
+        answers = [fence.check(node.labels) for fence in fences]
+        answers.append(self._check_ports(pod, node.name))
+        if shape.claims:
+            answers.append(check_attach_limits(self.storage, self.residents, pod, node.name))
+        numa = self.numa.predict(shape, account)
+        if isinstance(numa, Miss):
+            answers.append(numa)
+            numa = ()
+        misses = [miss for miss in answers if miss]
+        lasting = next((miss for miss in misses if miss.cause not in CROWDING), None)
+        return lasting or Admission(volumes, numa, misses[0] if misses else None)
+
+    def fences(self, pod: Pod) -> list[Fence]:
+        """Where other pods, as they are placed now, allow this one."""
+        residents, last = self.residents, self._last_fences
+        if pod.shape.peers is None and not residents.repelling.items:
+            return []
+        if last is None or last[0] is not pod or last[1] != residents.changes:
+            fences = [
+                *affinity_fences(residents, self.topology, pod),
+                *spread_fences(residents, self.topology, pod),
+            ]
+            last = self._last_fences = (pod, residents.changes, fences)
+        return last[2]
+
+    def evolve(self, event: e.Event) -> None:
+        """Call it before the ledger and the pods change."""
+        match event:
+            case e.PodRemoved(uid) if uid not in self._ledger.allocations:
+                self.residents.facts.pop(uid, None)
+            case e.AllocationCommitted(allocation=allocation) if allocation.numa:
+                self.numa.note_commit(allocation)
+            case e.NodeObserved(node) if self.moves_domains(node):
+                self._forget_domains()
+            case e.NodeRemoved():
+                self._forget_domains()
+            case e.FactObserved(fact):
+                self._replace(fact.kind(), fact.key, fact)
+            case e.FactRemoved(kind, key):
+                self._replace(kind, key, None)
+
+    def note_pod(self, pod: Pod) -> None:
+        self.residents.put(pod)
+        if self.numa.has_reports and pod.status.node:
+            self.numa.review(pod.status.node)
+
+    def note_release(self, uid: str, former_node: str) -> None:
+        """Once the ledger has let go of it."""
+        if uid not in self._pods:
+            self.residents.facts.pop(uid, None)
+        if self.numa.has_reports:
+            self.numa.note_end(uid, former_node)
+
+    def moves_domains(self, node: Node) -> bool:
+        known = self._ledger.nodes.get(node.name)
+        return known is None or (known.node.labels, known.node.taints) != (node.labels, node.taints)
+
+    def _check_ports(self, pod: Pod, node: str) -> Miss | None:
+        in_use = self.residents.ports_on.get(node, ())
+        clash = next((port for port in pod.shape.ports if any(map(port.clashes_with, in_use))), None)
+        return Miss(Cause.HOST_PORT, detail=str(clash)) if clash else None
+
+    def _forget_domains(self) -> None:
+        self.topology.forget()
+        self._last_fences = None
+
+    def _replace(self, kind: str, key: str, new: f.AnyFact | None) -> None:
+        if old := self.tables[kind].pop(key, None):
+            self.storage.index(old, -1)
+        if new:
+            self.tables[kind][key] = new
+            self.storage.index(new, +1)
+        match new or old:
+            case f.Namespace():
+                self.residents.forget_tallies()
+                self._last_fences = None
+            case f.NumaReport() as report:
+                self.numa.note_report(report)

@@ -1,0 +1,52 @@
+"""Topology spread constraints."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from berth_model.objects import Pod
+from berth_model.reasons import Cause
+from berth_model.rules.residents import Residents
+from berth_model.rules.topology import Domains, Fence, Leaning, Scope, Topology
+from berth_model.rules.wants import Spread
+from berth_model.selectors import NodeRules
+
+
+class Skew(NamedTuple):
+    """How the pods of one constraint are spread."""
+
+    constraint: Spread
+    domains: Domains
+    counts: dict[str, int]
+
+    def minimum(self) -> int:
+        eligible = len(self.domains.nodes)
+        if eligible < self.constraint.min_domains or len(self.counts) < eligible:
+            return 0
+        return min(self.counts.values(), default=0)
+
+
+def skews(residents: Residents, topology: Topology, pod: Pod, spread: tuple[Spread, ...]) -> Iterator[Skew]:
+    rules = pod.shape.rules or NodeRules()
+    keys = tuple(each.topology_key for each in spread)
+    for each in spread:
+        scope = Scope(
+            keys,
+            NodeRules(rules.selector, rules.affinity) if each.honours_affinity else None,
+            NodeRules(tolerations=rules.tolerations) if each.honours_taints else None,
+        )
+        domains = topology.domains(each.topology_key, scope)
+        yield Skew(each, domains, residents.where(each.pods, staying_only=True).by_domain(domains))
+
+
+def spread_fences(residents: Residents, topology: Topology, pod: Pod) -> Iterator[Fence]:
+    for skew in skews(residents, topology, pod, pod.shape.peers.spread) if pod.shape.peers else ():
+        key = skew.constraint.topology_key
+        most = skew.minimum() + skew.constraint.max_skew - residents.is_in(skew.constraint.pods, pod)
+        yield Fence(Cause.NO_TOPOLOGY_KEY, key, topology.domains(key).nodes, inside=True)
+        yield Fence(Cause.SPREAD, key, {domain for domain, pods in skew.counts.items() if pods > most})
+
+
+def spread_leanings(residents: Residents, topology: Topology, pod: Pod) -> Iterator[Leaning]:
+    for skew in skews(residents, topology, pod, pod.shape.peers.preferred_spread) if pod.shape.peers else ():
+        # Kubernetes' weight: a pod counts for more where there are more domains to choose from.
+        yield Leaning(skew.constraint.topology_key, skew.counts, -(len(skew.domains.nodes) + 2).bit_length())

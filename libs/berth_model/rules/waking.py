@@ -1,0 +1,236 @@
+"""Where a change in other pods, volumes or reports may let a refused pod in.
+
+Every waiting line is tried on each node that is named, so this names few, and none while no pod that depends
+on these rules has been refused.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.ledger import Ledger
+from berth_model.objects import Pod
+from berth_model.rules import facts as f
+from berth_model.rules.book import RuleBook
+from berth_model.rules.indexes import Label, anchors, count, node_anchors
+from berth_model.rules.spread import Skew, skews
+from berth_model.value import fingerprint
+
+
+@dataclass(slots=True)
+class _Interest:
+    """Unbound pods that other pods concern in the same way."""
+
+    pod: Pod
+    members: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True, slots=True)
+class _Move:
+    """One pod on one node, before and after. None while it is not charged there."""
+
+    node: str
+    before: Pod | None
+    after: Pod | None
+
+
+class RuleWaking:
+    def __init__(self, book: RuleBook, ledger: Ledger, pods: Mapping[str, Pod]) -> None:
+        self._book, self._ledger, self._pods = book, ledger, pods
+        self._interests: dict[bytes, _Interest] = {}
+        self._refused: dict[bytes, _Interest] = {}
+        self._interest_of: dict[str, bytes] = {}
+        self._claims: dict[str, int] = {}  # Those of unbound pods.
+
+    def note_pod(self, old: Pod | None, new: Pod | None) -> None:
+        for pod, sign in ((old, -1), (new, +1)):
+            for use in pod.shape.claims if pod and pod.wants_node else ():
+                count(self._claims, use.claim, sign)
+        name = _interest(new) if new else None
+        if old and self._interest_of.get(old.uid, name) != name:
+            former = self._interest_of.pop(old.uid)
+            self._interests[former].members.remove(old.uid)
+            if not self._interests[former].members:
+                del self._interests[former]
+                self._refused.pop(former, None)
+        if new and name:
+            self._interests.setdefault(name, _Interest(new)).members.add(new.uid)
+            self._interest_of[new.uid] = name
+
+    def note_refusal(self, pods: Iterable[str]) -> None:
+        for uid in pods:
+            if name := self._interest_of.get(uid):
+                self._refused[name] = self._interests[name]
+
+    def nodes(self, event: e.Event, answers_due: bool) -> Iterator[str]:
+        """`answers_due` says that a refusal which did not see this event may still come."""
+        waiting = [each.pod for each in (self._interests if answers_due else self._refused).values()]
+        match event:
+            case e.FactObserved(fact):
+                yield from self._after_fact(fact, bool(waiting))
+            case e.FactRemoved(kind, key) if key in self._book.tables[kind]:
+                yield from self._after_fact(self._book.tables[kind][key], bool(waiting))
+            case e.NodeObserved(node) if waiting and self._book.moves_domains(node):
+                yield from self._all_nodes()
+            case e.NodeRemoved() if waiting:
+                yield from self._all_nodes()
+            case e.PlanRejected() if waiting or self._claims:
+                yield from self._all_nodes()
+            case e.PodObserved(pod) if self._leaves_line(pod):
+                yield from self._all_nodes()
+            case _ if waiting or self._claims or self._book.numa.has_reports:
+                for move in self._moves(event):
+                    yield from self._after_move(move, waiting)
+
+    def _all_nodes(self) -> list[str]:
+        return sorted(self._ledger.nodes)
+
+    def _leaves_line(self, pod: Pod) -> bool:
+        """Its line may have been parked for what turns out to concern this pod alone."""
+        known = self._pods.get(pod.uid)
+        return known is not None and pod.wants_node and known.repelled_on != pod.repelled_on
+
+    def _moves(self, event: e.Event) -> Iterator[_Move]:
+        facts, charged = self._book.residents.facts, self._ledger.allocations
+        match event:
+            case e.AllocationCommitted(allocation=new) | e.AllocationAdopted(new):
+                old = charged.get(new.pod)
+                if old and old.node != new.node:
+                    yield _Move(old.node, facts.get(new.pod), None)
+                yield _Move(new.node, None, facts.get(new.pod))
+            case e.AllocationReleased(uid) if uid in charged:
+                yield _Move(charged[uid].node, facts.get(uid), None)
+            case e.PodObserved(pod) if pod.uid in charged:
+                yield _Move(charged[pod.uid].node, facts.get(pod.uid), pod)
+            case e.PodProgressed(uid, status) if uid in charged and uid in facts:
+                yield _Move(charged[uid].node, facts[uid], replace(facts[uid], status=status))
+
+    def _after_move(self, move: _Move, waiting: list[Pod]) -> Iterator[str]:
+        before, after = move.before, move.after
+        if (
+            before
+            and after
+            and before.status.phase != after.status.phase
+            and self._book.numa.report(move.node)
+        ):
+            yield move.node  # A deduction may end.
+        if before and not after and self._claims and self._frees_storage(before):
+            yield from self._all_nodes()
+        if after and not before and any(self._may_be_joined(use.claim) for use in after.shape.claims):
+            yield from self._all_nodes()
+        if (
+            before
+            and after
+            and (before.labels, before.status.deleting) == (after.labels, after.status.deleting)
+        ):
+            return
+        for pod in waiting:
+            yield from self._opened_to(pod, move)
+
+    def _may_be_joined(self, key: str) -> bool:
+        claim = self._book.storage.claims.get(key)
+        selected = claim is not None and bool(claim.selected_node) and not claim.bound
+        return selected and self._claims.get(key, 0) > 1
+
+    def _frees_storage(self, pod: Pod) -> bool:
+        """Beyond its own node: a volume that was only picked, or a claim that admits one pod."""
+        claims = (self._book.storage.claims.get(use.claim) for use in pod.shape.claims)
+        return any(
+            it is None or not it.bound or (it.is_exclusive and it.key in self._claims) for it in claims
+        )
+
+    def _opened_to(self, pod: Pod, move: _Move) -> Iterator[str]:
+        residents, topology = self._book.residents, self._book.topology
+        before, after = move.before, move.after
+        if before and not after and before.shape.peers:
+            for term in before.shape.peers.anti_affinity:
+                if residents.is_in(term.pods, pod):
+                    yield from topology.around(move.node, term.topology_key)
+        if (peers := pod.shape.peers) is None:
+            return
+        for term in peers.anti_affinity:
+            was, stays = (it is not None and residents.is_in(term.pods, it) for it in (before, after))
+            if was and not stays:
+                yield from topology.around(move.node, term.topology_key)
+        was, stays, may_start = (
+            it is not None and all(residents.is_in(term.pods, it) for term in peers.affinity)
+            for it in (before, after, pod)
+        )
+        for term in peers.affinity if was != stays else ():
+            if stays:
+                yield from topology.around(move.node, term.topology_key)
+            elif may_start and self._is_last(pod, term.topology_key, move.node):
+                yield from self._all_nodes()
+        for skew in skews(residents, topology, pod, peers.spread):
+            yield from self._evened(skew, move)
+
+    def _is_last(self, pod: Pod, key: str, node: str) -> bool:
+        assert pod.shape.peers
+        company = self._book.residents.where(*(term.pods for term in pod.shape.peers.affinity))
+        domains = self._book.topology.domains(key)
+        return node in domains.of_node and sum(company.by_domain(domains).values()) == 1
+
+    def _evened(self, skew: Skew, move: _Move) -> Iterator[str]:
+        domain, pods = skew.domains.of_node.get(move.node), skew.constraint.pods
+        was, stays = (
+            it is not None and not it.status.deleting and self._book.residents.is_in(pods, it)
+            for it in (move.before, move.after)
+        )
+        if domain is None or was == stays:
+            return
+        if was:
+            yield from skew.domains.nodes[domain]
+            return
+        grown = skew._replace(counts=skew.counts | {domain: skew.counts.get(domain, 0) + 1})
+        if grown.minimum() > skew.minimum():
+            yield from skew.domains.of_node
+
+    def _after_fact(self, fact: f.AnyFact, peers_wait: bool) -> Iterable[str]:
+        match fact:
+            case f.NumaReport():
+                return (fact.key,)
+            case f.Namespace():
+                return self._all_nodes() if peers_wait else ()
+            case _ if not self._claims:
+                return ()
+            case f.Claim() if fact.key in self._claims:
+                return self._all_nodes()
+            case f.Claim():
+                # It may count against another driver's limit from now on.
+                return sorted(node for node, on in self._book.residents.claims_on.items() if fact.key in on)
+            case f.Volume():
+                return self._after_volume(fact)
+            case f.StorageCapacity():
+                return self._labelled(anchors(fact.nodes))
+            case f.AttachLimits():
+                return (fact.key,)
+            case f.Attachment():
+                return (fact.node,)
+            case f.StorageClass() | f.StorageDriver():
+                return self._all_nodes()
+            case _:
+                return ()
+
+    def _after_volume(self, volume: f.Volume) -> Iterable[str]:
+        storage = self._book.storage
+        known = storage.volumes.get(volume.key, volume)
+        # A claim that it was promised to may now have to look elsewhere.
+        promised = (volume.claim, known.claim, *storage.picked_for.get(volume.key, ()))
+        if any(claim in self._claims for claim in promised):
+            return self._all_nodes()
+        return () if volume.claim else self._labelled(node_anchors(volume.affinity))
+
+    def _labelled(self, labels: list[Label]) -> list[str]:
+        if not labels:
+            return self._all_nodes()
+        return [
+            node for key, value in labels for node in self._book.topology.domains(key).nodes.get(value, ())
+        ]
+
+
+def _interest(pod: Pod) -> bytes | None:
+    if not pod.wants_node or (seen := pod.as_selected()) is None:
+        return None
+    return fingerprint((seen, pod.shape.peers, pod.shape.rules))

@@ -1,0 +1,70 @@
+"""Columns that are computed when a rule first asks for them, and then only for rows that have changed."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from berth_model.ledger import Account
+from berth_model.objects import Node
+from berth_placement.arrays import Column, Mask
+
+_MAX_COLUMNS = 256
+
+
+class _Lazy(NamedTuple):
+    values: Column
+    stale: Mask
+
+
+class LabelColumns:
+    def __init__(self, accounts: list[Account]) -> None:
+        self._accounts = accounts
+        self._of_nodes: dict[object, _Lazy] = {}
+        self._of_accounts: dict[object, _Lazy] = {}
+        self._numbers: dict[str, dict[str, int]] = {}  # By label key, a number from 1 for each value.
+
+    def touch(self, row: int, node_changed: bool) -> None:
+        for column in self._of_accounts.values():
+            column.stale[row] = True
+        for column in self._of_nodes.values() if node_changed else ():
+            column.stale[row] = True
+
+    def of_nodes(self, name: object, value: Callable[[Node], int]) -> Column:
+        """Equal names must mean equal functions."""
+        return self._column(self._of_nodes, name, lambda account: value(account.node), True)
+
+    def of_accounts(self, name: object, value: Callable[[Account], int], rows: Mask) -> Column:
+        """For what changes with a node's charges. Only the given rows are up to date."""
+        return self._column(self._of_accounts, name, value, rows)
+
+    def lookup(self, key: str, by_value: Mapping[str, int]) -> Column:
+        """What the mapping has for each node's value of a label, or 0."""
+        numbers = self._numbers.setdefault(key, {})
+
+        def number(node: Node) -> int:
+            return numbers.setdefault(node.labels[key], len(numbers) + 1) if key in node.labels else 0
+
+        column = self.of_nodes(key, number)
+        table = np.zeros(len(numbers) + 2, np.int64)  # The last takes the values that no node has.
+        table[[numbers.get(value, -1) for value in by_value]] = list(by_value.values())
+        return table[column]
+
+    def among(self, key: str, values: Collection[str]) -> Mask:
+        return self.lookup(key, dict.fromkeys(values, 1)) > 0
+
+    def has(self, key: str) -> Mask:
+        return self.of_nodes(("has", key), lambda node: key in node.labels) > 0
+
+    def _column(
+        self, columns: dict[object, _Lazy], name: object, value: Callable[[Account], int], rows: Mask | bool
+    ) -> Column:
+        size = len(self._accounts)
+        column = columns.pop(name, None) or _Lazy(np.zeros(size, np.int64), np.ones(size, np.bool_))
+        if len(columns) >= _MAX_COLUMNS:
+            del columns[next(iter(columns))]
+        columns[name] = column
+        if due := np.flatnonzero(column.stale & rows).tolist():
+            column.values[due] = [value(self._accounts[row]) for row in due]
+            column.stale[due] = False
+        return column.values

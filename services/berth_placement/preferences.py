@@ -1,0 +1,82 @@
+"""Kubernetes' rules as columns: the nodes that they leave, and the order in which they prefer them."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from berth_model.ledger import Account
+from berth_model.objects import Node, Pod
+from berth_model.reasons import Cause, Miss
+from berth_model.rules.affinity import affinity_leanings
+from berth_model.rules.indexes import node_anchors
+from berth_model.rules.scaling import groups_to_fill, priority
+from berth_model.rules.spread import spread_leanings
+from berth_model.rules.topology import Leaning
+from berth_model.selectors import NodeRules
+from berth_model.state import State
+from berth_model.value import fingerprint
+from berth_placement.arrays import Column, Mask
+from berth_placement.label_columns import LabelColumns
+
+_NO_RULES = NodeRules()
+_REJECTED = -1
+
+
+def narrow(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Mask:
+    """Drops only nodes where `fit` would fail."""
+    for fence in state.rules.fences(pod):
+        if fence.cause is Cause.NO_TOPOLOGY_KEY:
+            candidates = candidates & labels.has(fence.key)
+        else:
+            candidates = candidates & (labels.among(fence.key, fence.domains) == fence.inside)
+    for use in pod.shape.claims:
+        volume = state.rules.storage.bound_volume(use.claim)
+        if volume and (anchors := node_anchors(volume.affinity)):
+            candidates = candidates & np.logical_or.reduce([labels.among(key, [it]) for key, it in anchors])
+    if state.rules.numa.has_reports:
+        candidates = candidates & (_extra_numa_nodes(state, labels, pod, candidates) != _REJECTED)
+    return candidates
+
+
+def preference_keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> list[Column]:
+    """Higher is better, and a later key only breaks ties. Keys that are 0 everywhere are left out."""
+    return [key for key in _keys(state, labels, pod, candidates) if key.any()]
+
+
+def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Iterator[Column]:
+    book, rules = state.rules, pod.shape.rules or _NO_RULES
+
+    def soft_taints(node: Node) -> int:
+        return -sum(it.effect == "PreferNoSchedule" and not rules.tolerates(it) for it in node.taints)
+
+    def node_affinity(node: Node) -> int:
+        return sum(it.weight for it in rules.preferred if it.term.matches(node.name, node.labels))
+
+    yield labels.of_nodes(("taints", rules.tolerations), soft_taints)
+    if rules.preferred:
+        yield labels.of_nodes(("affinity", rules.preferred), node_affinity)
+    yield from _points(labels, affinity_leanings(book.residents, book.topology, pod))
+    if spread := list(spread_leanings(book.residents, book.topology, pod)):
+        # A node without the label has no pods in its domain, and must not win for that.
+        yield np.logical_and.reduce([labels.has(each.key) for each in spread]).astype(np.int64)
+        yield from _points(labels, spread)
+    if groups := groups_to_fill(book, state.config.scaling, pod):
+        yield labels.of_nodes(("scaling", fingerprint(groups)), lambda node: priority(groups, node.labels))
+    if book.numa.has_reports:
+        yield -_extra_numa_nodes(state, labels, pod, candidates)
+
+
+def _points(labels: LabelColumns, leanings: Iterable[Leaning]) -> Iterator[Column]:
+    if columns := [each.weight * labels.lookup(each.key, each.counts) for each in leanings]:
+        yield np.add.reduce(columns)
+
+
+def _extra_numa_nodes(state: State, labels: LabelColumns, pod: Pod, rows: Mask) -> Column:
+    """How many more than one the pod would span."""
+
+    def extra(account: Account) -> int:
+        shares = state.rules.numa.predict(pod.shape, account)
+        return _REJECTED if isinstance(shares, Miss) else max(0, len(shares) - 1)
+
+    devices = [item for item in pod.shape.resources.items() if "/" in item[0]]
+    return labels.of_accounts(fingerprint((pod.shape.numa, devices)), extra, rows)

@@ -1,0 +1,104 @@
+"""The two parts of a waiting pod's fact that come from other objects. Pure.
+
+Both move the pod between lines, or out of them: a claim that no node can use becomes the pod's obstacle, and
+its labels begin to matter once another pod's anti-affinity selects it.
+"""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.objects import Pod
+from berth_model.reasons import Reason, Refusal
+from berth_model.rules.indexes import SelectorIndex, anchors, count
+from berth_model.rules.volumes import check_claims
+from berth_model.rules.wants import PodSet
+from berth_model.state import State, pod_of
+from berth_model.value import fingerprint
+
+
+class Circumstances:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        # Of waiting pods too, so that the pods they repel are told apart before they are placed.
+        self._repelled: SelectorIndex[bytes, PodSet] = SelectorIndex()
+        self._repellers: dict[bytes, int] = {}
+        self._waiting: dict[str, None] = {}
+        self._claiming: dict[str, None] = {}
+        self._doubtful: dict[str, None] = {}
+        self._doubt_waiting = self._doubt_claiming = False
+
+    def evolve(self, record: Record) -> None:
+        """Evolves the state too."""
+        state, event = self._state, record.event
+        uid = pod_of(event) or ""
+        before = state.rules.residents.facts.get(uid)
+        state.evolve(record)
+        after = state.rules.residents.facts.get(uid)
+        if isinstance(event, e.FactObserved | e.FactRemoved):
+            self._doubt_claiming = True
+        elif before is after or after is None:
+            # Its charge may have begun or ended, which matters for a ReadWriteOncePod claim.
+            self._doubt_claiming |= before is not None and bool(before.shape.claims)
+        if before is not after:
+            self._count_terms(after, +1)
+            self._count_terms(before, -1)
+        if uid:
+            self._file(uid, state.pods.get(uid))
+
+    def amendments(self) -> Iterator[e.Event]:
+        """For the pods whose recorded fact no longer suits. Append all that you take."""
+        if self._doubt_waiting or self._doubt_claiming:
+            self._doubtful |= self._waiting if self._doubt_waiting else self._claiming
+            self._doubt_waiting = self._doubt_claiming = False
+        for uid in list(self._doubtful):
+            del self._doubtful[uid]
+            if (pod := self._state.pods.get(uid)) and (amended := self.amend(pod)) != pod:
+                yield e.PodObserved(amended)
+
+    def amend(self, pod: Pod) -> Pod:
+        known = self._state.pods.get(pod.uid)
+        repelled_on = known.repelled_on if known else None
+        if pod.wants_node and self._repelled.items:
+            repelled_on = self._repelled_on(pod, repelled_on)
+        obstacle = pod.obstacle
+        if pod.wants_node and pod.shape.claims and (obstacle is None or obstacle.reason is Reason.VOLUME):
+            miss = check_claims(self._state.rules.storage, self._state.rules.residents, pod)
+            obstacle = Refusal(Reason.VOLUME, f"It waits because {miss.detail}.") if miss else None
+        if (repelled_on, obstacle) == (pod.repelled_on, pod.obstacle):
+            return pod
+        return replace(pod, repelled_on=repelled_on, obstacle=obstacle)
+
+    def _repelled_on(self, pod: Pod, so_far: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        """It only grows, so that pods which come and go do not rewrite it. Namespaces are not compared."""
+        sets = [
+            it for it in self._repelled.near(pod.labels) if it.selector and it.selector.matches(pod.labels)
+        ]
+        keys = {key for each in sets for key in each.label_keys()}
+        own = replace(pod, repelled_on=so_far).as_selected()
+        if not sets or (own and keys <= own[1].keys()):
+            return so_far
+        return tuple(sorted(keys.union(so_far or ())))
+
+    def _count_terms(self, pod: Pod | None, sign: int) -> None:
+        for term in pod.shape.peers.anti_affinity if pod and pod.shape.peers else ():
+            name = fingerprint(term.pods.selector)
+            count(self._repellers, name, sign)
+            if name not in self._repellers:
+                self._repelled.remove(name)
+            elif name not in self._repelled.items:
+                self._repelled.put(name, anchors(term.pods.selector), term.pods)
+                self._doubt_waiting = True
+
+    def _file(self, uid: str, pod: Pod | None) -> None:
+        if pod is None or not pod.wants_node:
+            for table in (self._waiting, self._claiming, self._doubtful):
+                table.pop(uid, None)
+            return
+        self._waiting[uid] = None
+        if pod.shape.claims:
+            self._claiming[uid] = None
+        if pod.shape.claims or self._repelled.items:
+            self._doubtful[uid] = None
