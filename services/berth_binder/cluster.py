@@ -7,6 +7,10 @@ import msgspec
 
 from berth_kube.client import Api, ApiError, Patch
 from berth_model.objects import VOID_MARK, read_void_mark
+from berth_model.rules.scaling import DELETION_COST, WRITTEN_COST
+from berth_model.rules.wants import SELECTED_NODE
+
+_BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -16,8 +20,16 @@ class _Metadata(msgspec.Struct, rename="camel"):
     annotations: dict[str, str] = {}
 
 
+class _Reference(msgspec.Struct):
+    namespace: str = ""
+    name: str = ""
+    uid: str = ""
+
+
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
+    volume_name: str = ""
+    claim_ref: _Reference | None = None
 
 
 class _Status(msgspec.Struct):
@@ -25,7 +37,7 @@ class _Status(msgspec.Struct):
 
 
 class LiveObject(msgspec.Struct):
-    """A pod or node as the API server has it now, which may be ahead of the log."""
+    """A pod, node, claim or volume as the API server has it now, which may be ahead of the log."""
 
     metadata: _Metadata
     spec: _Spec = msgspec.field(default_factory=_Spec)
@@ -95,6 +107,36 @@ class Cluster:
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
         await self._api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
 
+    async def set_deletion_cost(self, pod: PodRef, version: str, cost: int) -> None:
+        annotations = dict.fromkeys((DELETION_COST, WRITTEN_COST), str(cost) if cost else None)
+        metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": annotations}
+        await self._api.patch(pod.path, {"metadata": metadata})
+
+    async def read_claim(self, claim: str) -> LiveObject | None:
+        return await self._read(_claim_path(claim))
+
+    async def read_volume(self, name: str) -> LiveObject | None:
+        return await self._read(f"/api/v1/persistentvolumes/{name}")
+
+    async def select_node(self, claim: str, version: str, node: str) -> None:
+        metadata = {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}
+        await self._api.patch(_claim_path(claim), {"metadata": metadata})
+
+    async def reserve_volume(self, volume: str, version: str, claim: str, claim_uid: str) -> None:
+        """The volume controller completes the binding. The annotation lets it undo one that it cannot."""
+        namespace, name = claim.split("/")
+        reference = {
+            "apiVersion": "v1",
+            "kind": "PersistentVolumeClaim",
+            "namespace": namespace,
+            "name": name,
+        }
+        patch = {
+            "metadata": {"resourceVersion": version, "annotations": {_BOUND_BY_CONTROLLER: "yes"}},
+            "spec": {"claimRef": reference | {"uid": claim_uid}},
+        }
+        await self._api.patch(f"/api/v1/persistentvolumes/{volume}", patch)
+
     async def swap_node_annotation(self, node: str, key: str, old: str | None, new: str | None) -> bool:
         """Compare and set, in one request. None stands for no annotation."""
         path = "/metadata/annotations/" + key.replace("~", "~0").replace("/", "~1")
@@ -133,6 +175,11 @@ class Cluster:
             if error.status == 404:
                 return None
             raise
+
+
+def _claim_path(claim: str) -> str:
+    namespace, name = claim.split("/")
+    return f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
 
 
 def timestamp(time_ms: int) -> str:

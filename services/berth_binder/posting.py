@@ -12,7 +12,7 @@ from berth_binder.patience import is_passing, persist
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.objects import Pod
-from berth_model.reasons import Reason
+from berth_model.reasons import Cause, Reason, Refusal
 from berth_model.wording import describe
 
 WRITERS = 8
@@ -24,10 +24,19 @@ _CONDITION_REASONS = {
     Reason.NO_ROOM: "Unschedulable",
     Reason.INVALID: "InvalidRequest",
     Reason.UNSUPPORTED: "UnsupportedFeature",
+    Reason.VOLUME: "VolumeNotReady",
     Reason.BIND_FAILED: "SchedulerError",
 }
+_CLAIM_CAUSES = (Cause.CLAIM_NOT_READY, Cause.CLAIM_IN_USE)
 
 logger = logging.getLogger(__name__)
+
+
+def condition_reason(refusal: Refusal) -> str | None:
+    # Placement can meet a claim's trouble before the watcher has made it the pod's obstacle.
+    nearest = refusal.survey.nearest if refusal.survey else None
+    claim_waits = refusal.reason is Reason.NO_ROOM and nearest and nearest.cause in _CLAIM_CAUSES
+    return _CONDITION_REASONS.get(Reason.VOLUME if claim_waits else refusal.reason)
 
 
 class Posting:
@@ -64,9 +73,9 @@ class Posting:
             return
         pod, (position, refusal) = desk.state.pods[uid], desk.state.waiting[uid]
         # The API server itself keeps the condition of a gated pod.
-        if reason := _CONDITION_REASONS.get(refusal.reason):
+        if reason := condition_reason(refusal):
             message = describe(refusal)
-            await _deliver(
+            await deliver(
                 f"set the condition of pod {pod.key}", partial(self._set_condition, pod, reason, message)
             )
             if uid in desk.state.waiting:
@@ -96,10 +105,10 @@ class Posting:
 
     async def _post_notice(self, notice: Notice) -> None:
         post = partial(self._desk.cluster.post_event, notice, self._desk.term.now_ms())
-        await _deliver(f"post an Event for {notice.name}", post)
+        await deliver(f"post an Event for {notice.name}", post)
 
 
-async def _deliver(what: str, write: Callable[[], Awaitable[None]]) -> None:
+async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> None:
     """Outlasts an outage. Gives up on a refusal, which would otherwise block a writer for ever."""
 
     async def attempt() -> None:

@@ -2,16 +2,18 @@
 
 import asyncio
 
-from berth_binder.agenda import Agenda
 from berth_binder.cluster import Cluster, Notice
+from berth_binder.costs import COST_WRITERS, DeletionCosts
 from berth_binder.desk import Desk
 from berth_binder.handover import NodeHandovers
 from berth_binder.posting import WRITERS, Posting
+from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
 from berth_kube.client import Api
 from berth_model import events as e
 from berth_model.batch import BINDER, Record
 from berth_model.family import Families
 from berth_model.objects import Allocation, Node
+from berth_model.rules.facts import Claim, Volume
 from berth_runtime.term import Term
 
 
@@ -19,7 +21,7 @@ class Binder:
     name = BINDER
 
     def __init__(self, families: Families, api: Api) -> None:
-        self._agenda = Agenda(families)
+        self._agenda = AgendaWithVolumes(families)
         self.state = self._agenda.state
         self._cluster = Cluster(api)
         self._news: list[tuple[e.Event, set[str]]] | None = None  # Collected only while leading.
@@ -34,7 +36,7 @@ class Binder:
         self._news = []
         try:
             async with asyncio.TaskGroup() as tasks:
-                dispatcher = _Dispatcher(desk, tasks)
+                dispatcher = _Dispatcher(self._agenda, desk, tasks)
                 tasks.create_task(_append_reports(desk))
                 while True:
                     news, self._news = self._news, []
@@ -53,15 +55,18 @@ async def _append_reports(desk: Desk) -> None:
 
 
 class _Dispatcher:
-    def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
-        self._desk, self._tasks = desk, tasks
+    def __init__(self, agenda: AgendaWithVolumes, desk: Desk, tasks: asyncio.TaskGroup) -> None:
+        self._agenda, self._desk, self._tasks = agenda, desk, tasks
         self._posting = Posting(desk)
         self._nodes: dict[str, NodeHandovers] = {}
         self._problems_told: dict[str, dict[str, str]] = {}
         for _ in range(WRITERS):
             tasks.create_task(self._posting.write())
+        self._volumes, self._costs = VolumeBinding(desk), DeletionCosts(desk)
+        for _ in range(COST_WRITERS):
+            tasks.create_task(self._costs.write())
         for allocation in desk.agenda.to_bind.values():
-            self._bind_directly(allocation)
+            self._begin(allocation)
         for node in desk.agenda.busy_nodes():
             self._stir(node)
         for account in desk.state.ledger.nodes.values():
@@ -72,10 +77,13 @@ class _Dispatcher:
             self._desk.synced.set()
         else:
             self._desk.synced.clear()
+        self._costs.follow(event for event, _ in news)
         for event, nodes in news:
             match event:
                 case e.AllocationCommitted(allocation=allocation):
-                    self._bind_directly(allocation)
+                    self._begin(allocation)
+                case e.FactObserved(Claim() | Volume()):
+                    self._volumes.stir()
                 case e.PodWaiting(pod):
                     self._posting.explain(pod)
                 case e.NodeObserved(node):
@@ -83,9 +91,20 @@ class _Dispatcher:
             for name in nodes:
                 self._stir(name)
 
-    def _bind_directly(self, allocation: Allocation) -> None:
-        if not allocation.grants:
+    def _begin(self, allocation: Allocation) -> None:
+        if allocation.volumes:
+            self._tasks.create_task(self._bind_after_volumes(allocation))
+        elif not allocation.grants:
             self._tasks.create_task(self._desk.bind(allocation, None))
+
+    async def _bind_after_volumes(self, allocation: Allocation) -> None:
+        if not await self._volumes.prepare(allocation):
+            return
+        if allocation.grants:
+            self._agenda.clear_for_handover(allocation)
+            self._stir(allocation.node)
+        else:
+            await self._desk.bind(allocation, None)
 
     def _stir(self, node: str) -> None:
         if node not in self._nodes:

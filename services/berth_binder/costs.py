@@ -1,0 +1,88 @@
+"""Keeps each ReplicaSet pod's deletion cost at the priority of its node, so that scale-in follows it."""
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+
+from berth_binder.cluster import PodRef
+from berth_binder.desk import Desk
+from berth_binder.posting import deliver
+from berth_kube.client import ApiError
+from berth_model import events as e
+from berth_model.objects import Pod
+from berth_model.rules import facts as f
+from berth_model.rules.scaling import REPLICA_SET, deletion_cost, read_deletion_cost
+
+COST_WRITERS = 4
+
+_POLICY_KINDS = (f.Namespace.kind(), f.Balancer.kind(), f.BalancerTemplate.kind())
+
+
+class DeletionCosts:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._state = desk, desk.state
+        self._due: asyncio.Queue[str] = asyncio.Queue()
+        self._queued: set[str] = set()
+        self._review(self._state.pods)
+
+    def follow(self, events: Iterable[e.Event]) -> None:
+        state, policy_changed = self._state, False
+        for event in events:
+            match event:
+                case e.PodObserved(pod):
+                    self._review((pod.uid,))
+                case e.PodProgressed(uid):
+                    self._review((uid,))
+                case e.NodeObserved(node) if account := state.ledger.nodes.get(node.name):
+                    self._review(account.allocations)
+                case e.ConfigChanged():
+                    policy_changed = True
+                case e.FactObserved(fact):
+                    policy_changed |= self._is_policy(fact.kind())
+                case e.FactRemoved(kind):
+                    policy_changed |= self._is_policy(kind)
+        if policy_changed:
+            self._review(state.pods)
+
+    async def write(self) -> None:
+        while True:
+            uid = await self._due.get()
+            await self._desk.synced.wait()
+            self._queued.remove(uid)
+            await deliver(f"set the deletion cost of pod {uid}", partial(self._write, uid))
+
+    def _is_policy(self, kind: str) -> bool:
+        if kind == f.Namespace.kind():
+            return bool(self._state.config.scaling.policies or self._state.rules.balancers)
+        return kind in _POLICY_KINDS
+
+    def _review(self, uids: Iterable[str]) -> None:
+        for uid in uids:
+            pod = self._state.pods.get(uid)
+            if pod and uid not in self._queued and self._cost(pod) not in (None, pod.deletion_cost):
+                self._queued.add(uid)
+                self._due.put_nowait(uid)
+
+    def _cost(self, pod: Pod) -> int | None:
+        """None if it is not Berth's to set."""
+        state, status = self._state, pod.status
+        if not pod.controller.startswith(REPLICA_SET) or pod.deletion_cost is None:
+            return None
+        if status.deleting or status.finished or not (account := state.ledger.nodes.get(status.node)):
+            return None
+        return deletion_cost(state.rules, state.config.scaling, pod, account.node.labels)
+
+    async def _write(self, uid: str) -> None:
+        """Under the version just read, so never over a cost that the user has set meanwhile."""
+        cluster = self._desk.cluster
+        while pod := self._state.pods.get(uid):
+            reference = PodRef(pod.namespace, pod.name, uid)
+            live, cost = await cluster.read_pod(reference), self._cost(pod)
+            if live is None or cost is None or read_deletion_cost(live.metadata.annotations) in (None, cost):
+                return
+            try:
+                await cluster.set_deletion_cost(reference, live.metadata.resource_version, cost)
+                return
+            except ApiError as error:
+                if error.status != 409:
+                    raise
