@@ -1,6 +1,9 @@
 """Device families: what each vendor's stock plugin publishes and expects. Pure."""
 
+from berth_devices.ascend_vnpu.family import AscendVnpu
 from berth_devices.nvidia.family import Nvidia
-from berth_model.family import Families
+from berth_devices.volcano_vgpu.family import VolcanoVgpu
+from berth_model.family import Families, Family
 
-FAMILIES: Families = {family.name: family for family in (Nvidia(),)}
+_ALL: tuple[Family, ...] = (Nvidia(), AscendVnpu(), VolcanoVgpu())
+FAMILIES: Families = {family.name: family for family in _ALL}

@@ -4,20 +4,32 @@ from typing import Annotated, Literal, get_args
 
 import msgspec
 
+from berth_model.card_policy import policy_words
+from berth_model.device_settings import DeviceConfig, OvercommitSettings, VolcanoVgpuSettings, WebhookSettings
+from berth_model.errors import BadInput
 from berth_model.fairness_settings import EvictionSettings, GangSettings
 from berth_model.scaling_settings import ScalingSettings
 from berth_model.settings import Name, Seconds, Section
 
 NodePolicy = Literal["binpack", "spread"]
-CardPolicy = Literal["binpack", "spread"]
 NODE_POLICIES: tuple[NodePolicy, ...] = get_args(NodePolicy)
 
 
 class Config(Section, frozen=True):
     scheduler_names: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)] = ("berth",)
     node_scheduler_policy: NodePolicy = "binpack"
-    gpu_scheduler_policy: CardPolicy = "spread"
+    gpu_scheduler_policy: str = "spread"
     handover_timeout_seconds: Seconds = 60
+    device_config: DeviceConfig = DeviceConfig()
+    overcommit: OvercommitSettings = OvercommitSettings()
+    volcano_vgpu: VolcanoVgpuSettings = VolcanoVgpuSettings()
+    webhook: WebhookSettings = WebhookSettings()
     gangs: GangSettings = GangSettings()
     eviction: EvictionSettings = EvictionSettings()
     scaling: ScalingSettings = ScalingSettings()
+
+    def __post_init__(self) -> None:
+        try:
+            policy_words(self.gpu_scheduler_policy)
+        except BadInput as error:
+            raise ValueError(f"gpuSchedulerPolicy: {error}") from None

@@ -2,9 +2,20 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from berth_model.value import Value
+
+WHOLE = 100
+
+
+class Profile(Value, frozen=True):
+    """A size of instance that a device can be carved into."""
+
+    name: str
+    memory_mib: int
+    cores: int
+    placements: tuple[tuple[int, int], ...]  # First slice and number of slices, in the order to try.
 
 
 class Device(Value, frozen=True):
@@ -13,11 +24,25 @@ class Device(Value, frozen=True):
     index: int
     model: str
     slots: int
-    memory_mib: int
+    memory_mib: int  # What may be given out in all. Like `cores`, it includes overcommit.
     cores: int
-    numa: int = 0
+    numa: int = 0  # Or another group of devices that are close to each other.
     healthy: bool = True
     mode: str = ""
+    cordoned: bool = False
+    resource: str = ""  # The name under which its plugin counts it.
+    # These three are 0 where they do not differ from `memory_mib` and `cores`.
+    physical_mib: int = 0
+    registered_mib: int = 0  # With the plugin's overcommit, and without Berth's.
+    registered_cores: int = 0
+    unit_mib: int = 1  # The plugin counts memory in multiples of this.
+    links: tuple[int, ...] = ()  # How well it reaches each of the family's devices on the node.
+    profiles: tuple[Profile, ...] = ()  # Smallest first. With any, it serves only whole instances.
+
+    @property
+    def largest_share_mib(self) -> int:
+        """Overcommit lets more containers in. It never makes one larger than the device."""
+        return min(self.physical_mib or self.memory_mib, self.memory_mib)
 
 
 class Stage(StrEnum):
@@ -37,10 +62,38 @@ class Ask(Value, frozen=True):
     memory_percent: int = 0
     cores: int = 0
     stage: Stage = Stage.APP
+    profile: str = ""  # The template that its size was rounded up to.
 
     def memory_on(self, device: Device) -> int:
+        if self.memory_mib:
+            return self.memory_mib
+        share = (device.registered_mib or device.memory_mib) * self.memory_percent // 100
         # A plugin reads a limit of 0 as no limit.
-        return self.memory_mib or max(1, device.memory_mib * self.memory_percent // 100)
+        return max(1, min(share, device.largest_share_mib) // device.unit_mib) * device.unit_mib
+
+
+class DeviceFilter(Value, frozen=True):
+    """Keeps a pod to, or off, the devices that match any of the values."""
+
+    key: str  # The annotation that asked for it.
+    by: Literal["id", "model", "mode"]
+    values: tuple[str, ...]
+    exclude: bool = False
+
+    def allows(self, device: Device) -> bool:
+        if self.by == "model":
+            model = device.model.lower()
+            return any(value.lower() in model for value in self.values) != self.exclude
+        return ((device.id if self.by == "id" else device.mode) in self.values) != self.exclude
+
+
+class Layout(StrEnum):
+    """How the devices of one container are to lie."""
+
+    ANY = "any"
+    ONE_GROUP = "one-group"
+    LARGEST_GROUP = "largest-group"  # A preference: what does not fit spills into the next.
+    PAIRS = "pairs"  # Several come only as 0 and 1, 2 and 3, and so on.
 
 
 class DeviceRequest(Value, frozen=True):
@@ -50,6 +103,18 @@ class DeviceRequest(Value, frozen=True):
     policy: str = ""  # Empty for the configured one.
     # A bare count can also be served by a plugin that hands out whole devices and registers none.
     count_only: bool = False
+    resource: str = ""  # The name of the count.
+    model: str = ""  # Where the plugin's annotations are named after it.
+    unit_mib: int = 1
+    filters: tuple[DeviceFilter, ...] = ()
+    layout: Layout = Layout.ANY
+    idle_only: bool = False
+    apart: str = ""  # It shares no device with a pod that has the same word here.
+    one_size_per_device: bool = False  # The plugin cannot tell its containers on one device apart.
+    weights: tuple[int, int, int] = (1, 1, 1)  # Of slots, cores and memory in a device's load.
+    spread_by_pods: bool = False  # Node policy spread counts pods before it looks at devices.
+    unsized: tuple[int, ...] = ()  # Containers that get all memory because they name none.
+    init_containers: int = 0  # Where the plugin has no entries for them.
 
 
 class Grant(Value, frozen=True):
@@ -61,6 +126,10 @@ class Grant(Value, frozen=True):
     container: int = 0
     stage: Stage = Stage.APP
     exclusive: bool = False
+    profile: str = ""
+    placement: tuple[int, int] | None = None
+    apart: str = ""
+    unsized: bool = False
 
 
 class Use(NamedTuple):

@@ -33,6 +33,20 @@ class Handover(NamedTuple):
 
     annotations: dict[str, str]
     labels: dict[str, str]
+    # The plugin finds this pod by searching the node's Pending ones, so there must be no other.
+    alone: bool = False
+
+
+# Lists the limits that the webhook added, which the pod's author therefore did not ask for.
+ADDED_LIMITS = "berth.dev/added-limits"
+
+
+class Amendment(NamedTuple):
+    """What the webhook sets for one container."""
+
+    limits: Mapping[str, str]
+    env: Mapping[str, str]
+    runtime_class: str = ""
 
 
 class LockHolder(NamedTuple):
@@ -63,6 +77,9 @@ class Family(Protocol):
 
     def read_devices(self, node: NodeView, config: Config) -> tuple[Device, ...]: ...
 
+    def lint_node(self, node: NodeView, config: Config) -> dict[str, str]:
+        """What cannot be read though the devices still work, by what the node lacks for it."""
+
     def read_request(self, pod: PodView, config: Config) -> DeviceRequest | None: ...
 
     def unsupported(self, pod: PodView, config: Config) -> list[str]:
@@ -70,6 +87,12 @@ class Family(Protocol):
 
     def lint(self, pod: PodView, config: Config) -> list[str]:
         """Likely mistakes that do not keep the pod from running, as sentences."""
+
+    def amend(self, container: ContainerView, pod: PodView, config: Config) -> Amendment:
+        """For a pod that is being created. BadInput refuses the pod."""
+
+    def is_handover_key(self, key: str, config: Config) -> bool:
+        """Whether only a scheduler or a plugin may write this annotation or label."""
 
     def read_grants(self, pod: PodView, config: Config) -> tuple[Grant, ...]:
         """What a bound pod's annotations say that it holds."""

@@ -1,5 +1,6 @@
 """Reads the configuration file."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import msgspec.inspect as types
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.text import advise, printable, quoted
+from berth_runtime.device_config import read_device_config
 from berth_runtime.yaml_files import read_documents
 
 
@@ -18,12 +20,16 @@ def read_config(path: Path | None) -> Config:
     if len(documents) > 1:
         raise BadInput(f"{path}: expected one YAML document, found {len(documents)}")
     try:
-        settings = _tidy(documents[0] if documents else {}, types.type_info(Config), "")
+        written = documents[0] if documents else {}
+        if path and isinstance(written, dict) and written.get("deviceConfig") is not None:
+            written["deviceConfig"] = read_device_config(written["deviceConfig"], path.parent)
+        settings = _tidy(written, types.type_info(Config), "")
         return msgspec.convert(settings, Config, strict=False)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")
         problem = re.sub(r"`str` matching regex .*", "a name of letters, digits, dashes and dots", problem)
-        raise BadInput(f"{path}: {key.rstrip('`') or 'the file'}: {printable(problem)}") from None
+        where = f"{key.rstrip('`')}: " if key else ""
+        raise BadInput(f"{path}: {where}{printable(problem)}") from None
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
@@ -46,6 +52,9 @@ def _tidy(value: Any, expected: types.Type, key: str) -> Any:
             }
         case types.VarTupleType(item_type=item_type), list():
             return [_tidy(item, item_type, f"{key}[{index}]") for index, item in enumerate(value)]
+        case types.DictType(value_type=types.StrType()), dict():
+            # Label values are text, whatever YAML makes of `true` or `80`.
+            return {name: json.dumps(it) if isinstance(it, int) else it for name, it in value.items()}
         case types.LiteralType(values=valid), str() if value not in valid:
             raise BadInput(
                 f"{key}: {quoted(value)} is unknown; {advise(value, [str(word) for word in valid])}"

@@ -9,10 +9,10 @@ from berth_binder.desk import Desk
 from berth_binder.patience import persist
 from berth_model import events as e
 from berth_model.family import Family
-from berth_model.objects import Allocation
+from berth_model.objects import Allocation, Phase
 
-# Nothing in the log says when another scheduler's lock goes, so it is asked for again.
-_LOCK_RETRY_SECONDS = 0.5
+# No news comes when another scheduler's lock goes or a served pod starts, so both are looked at again.
+_RETRY_SECONDS = 0.5
 
 
 class NodeHandovers:
@@ -66,6 +66,9 @@ class NodeHandovers:
             self._tried[allocation.pod] = allocation
             await desk.bind(allocation, handover)
             return
+        if handover.alone and (starting := self._still_starting()):
+            await self._await_start(allocation, starting)
+            return
         lock = await persist(
             f"lock node {self._node}",
             lambda: locks.take(desk.cluster, desk.state, family, allocation, desk.term.now_ms()),
@@ -79,6 +82,24 @@ class NodeHandovers:
             if self._was_served(allocation.pod):
                 return  # The plugin frees the lock.
         await self._free(family, lock)
+
+    def _still_starting(self) -> str | None:
+        """A pod here that has its devices and is still Pending, as while it pulls an image."""
+        state = self._desk.state
+        account = state.ledger.account(self._node)
+        pods = (state.pods.get(uid) for uid in (account.allocations if account else ()))
+        return min(
+            (pod.key for pod in pods if pod and pod.status.grants and pod.status.phase is Phase.PENDING),
+            default=None,
+        )
+
+    async def _await_start(self, allocation: Allocation, starting: str) -> None:
+        if self._patience_left(allocation.pod) > 0:
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            self._blocked = None
+            why = f"the device plugin of node {self._node} could mistake it for {starting}, which is Pending"
+            await self._void([allocation], why, refused=True)
 
     async def _see_through(self, allocation: Allocation) -> None:
         """Until the log shows the pod bound, and then served or ended."""
@@ -129,7 +150,7 @@ class NodeHandovers:
         if busy.first and busy.first != self._first:
             self._first = busy.first
         elif self._patience_left("the lock") > 0:
-            await asyncio.sleep(_LOCK_RETRY_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
         else:
             self._blocked = None
             await self._void(self._queue(), f"node {self._node} cannot be locked: {busy.why}", refused=True)

@@ -2,51 +2,114 @@
 
 import numpy as np
 
-from berth_model.devices import Ask, DeviceRequest
+from berth_model.devices import WHOLE, Ask, Device, DeviceRequest, Use
 from berth_model.ledger import Account
-from berth_placement.arrays import Mask, share
+from berth_model.objects import Node
+from berth_placement.arrays import Column, Mask, share
 
 
 class DeviceColumns:
     """One family's devices, indexed by position on the node and then by row."""
 
     def __init__(self, devices: int, rows: int) -> None:
-        self.memory_mib = np.zeros((devices, rows), np.int64)
-        self.free_memory_mib = np.full((devices, rows), -1, np.int64)  # -1 where it takes no more.
-        self.free_cores = np.zeros((devices, rows), np.int64)
+        def zeros() -> Column:
+            return np.zeros((devices, rows), np.int64)
+
+        self.memory_mib = zeros()  # What a percentage is taken of.
+        self.free_memory_mib = zeros() - 1  # -1 where it takes no more.
+        self.free_cores = zeros()
         self.registered = np.zeros(rows, np.bool_)
         self.load = np.zeros(rows, np.int64)
+        self._idle = np.zeros((devices, rows), np.bool_)
+        self._largest_share_mib, self._unit_mib = zeros(), zeros() + 1
+        self._carved = np.zeros(rows, np.bool_)  # One device may give a container several instances.
+        # Text is held as numbers: a group by its rank on the node, the rest by first appearance.
+        self._group, self._id, self._kind = zeros(), zeros(), zeros()
+        self._ids: dict[str, int] = {}
+        self._kinds: dict[tuple[str, str], tuple[int, Device]] = {}
+        self._nodes: list[Node | None] = [None] * rows
 
     def fill(self, row: int, family: str, account: Account) -> None:
         devices = [device for device in account.node.devices if device.family == family]
+        if account.node is not self._nodes[row]:
+            self._nodes[row] = account.node
+            self._describe(row, devices)
+        if not devices:
+            return
         uses = [account.use(device.id) for device in devices]
         count = len(devices)
-        self.registered[row] = count > 0
-        self.free_memory_mib[count:, row] = -1
-        self.memory_mib[:count, row] = [device.memory_mib for device in devices]
+        self._idle[:count, row] = [not use.slots for use in uses]
         self.free_cores[:count, row] = [
-            device.cores - use.cores for device, use in zip(devices, uses, strict=True)
-        ]
-        self.free_memory_mib[:count, row] = [
-            device.memory_mib - use.memory_mib if device.healthy and use.slots < device.slots else -1
+            WHOLE if device.profiles else device.cores - use.cores
             for device, use in zip(devices, uses, strict=True)
         ]
+        self.free_memory_mib[:count, row] = list(map(_free_memory_mib, devices, uses))
         # HAMi's node score.
+        slots, memory_mib, cores, _ = map(sum, zip(*uses, strict=True))
         self.load[row] = (
-            share(sum(use.slots for use in uses), sum(device.slots for device in devices))
-            + share(sum(use.cores for use in uses), sum(device.cores for device in devices))
-            + share(sum(use.memory_mib for use in uses), sum(device.memory_mib for device in devices))
+            share(slots, sum(device.slots for device in devices))
+            + share(cores, sum(device.cores for device in devices))
+            + share(memory_mib, sum(device.memory_mib for device in devices))
         )
 
-    def could_serve(self, ask: Ask) -> Mask:
-        memory_mib = ask.memory_mib or self.memory_mib * ask.memory_percent // 100
-        fitting = (self.free_memory_mib >= memory_mib) & (self.free_cores >= ask.cores)
-        enough: Mask = fitting.sum(axis=0) >= ask.count
-        return enough
+    def could_serve(self, request: DeviceRequest, ask: Ask) -> Mask:
+        found = self._fitting(request, ask).sum(axis=0)
+        enough: Mask = found >= ask.count
+        return enough if ask.count == 1 else enough | (self._carved & (found > 0))
+
+    def groups_needed(self, request: DeviceRequest, ask: Ask) -> Column:
+        """Over how many NUMA nodes, or the like, the container's devices would have to lie."""
+        fitting = self._fitting(request, ask)
+        sizes = [(fitting & (self._group == group)).sum(axis=0) for group in range(self._group.max() + 1)]
+        needed: Column = 1 + (np.sort(sizes, axis=0)[::-1].cumsum(axis=0) < ask.count).sum(axis=0)
+        return needed
+
+    def _fitting(self, request: DeviceRequest, ask: Ask) -> Mask:
+        if ask.memory_mib:
+            fitting = (self.free_memory_mib >= ask.memory_mib) & (self._largest_share_mib >= ask.memory_mib)
+        else:
+            wanted = np.minimum(self.memory_mib * ask.memory_percent // 100, self._largest_share_mib)
+            if request.unit_mib > 1:
+                wanted -= wanted % self._unit_mib
+            fitting = self.free_memory_mib >= wanted
+        if ask.cores:
+            fitting &= self.free_cores >= ask.cores
+        if ask.cores == WHOLE or request.idle_only:
+            fitting &= self._idle
+        for rule in request.filters:
+            if rule.by == "id":
+                listed = [self._ids[each] for each in rule.values if each in self._ids]
+                fitting &= np.isin(self._id, listed, invert=rule.exclude)
+            else:
+                fitting &= np.isin(
+                    self._kind, [kind for kind, one in self._kinds.values() if rule.allows(one)]
+                )
+        return fitting
+
+    def _describe(self, row: int, devices: list[Device]) -> None:
+        """What only a change to the node can change."""
+        count, groups = len(devices), sorted({device.numa for device in devices})
+        self.registered[row], self.load[row] = count > 0, 0
+        self._carved[row] = any(device.profiles for device in devices)
+        self.free_memory_mib[count:, row] = -1
+        self.memory_mib[:count, row] = [device.registered_mib or device.memory_mib for device in devices]
+        self._largest_share_mib[:count, row] = [device.largest_share_mib for device in devices]
+        self._unit_mib[:count, row] = [device.unit_mib for device in devices]
+        self._group[:count, row] = [groups.index(device.numa) for device in devices]
+        self._id[:count, row] = [self._ids.setdefault(device.id, len(self._ids)) for device in devices]
+        self._kind[:count, row] = [
+            self._kinds.setdefault((device.model, device.mode), (len(self._kinds), device))[0]
+            for device in devices
+        ]
+
+
+def _free_memory_mib(device: Device, use: Use) -> int:
+    usable = device.healthy and not device.cordoned and use.slots < device.slots and not use.exclusive
+    return device.memory_mib - use.memory_mib if usable else -1
 
 
 def could_serve(devices: DeviceColumns | None, request: DeviceRequest) -> Mask | bool:
     if devices is None:
         return request.count_only
-    mask: Mask = np.logical_and.reduce([devices.could_serve(ask) for ask in request.asks])
+    mask: Mask = np.logical_and.reduce([devices.could_serve(request, ask) for ask in request.asks])
     return mask | ~devices.registered if request.count_only else mask

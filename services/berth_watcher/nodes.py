@@ -28,6 +28,7 @@ def read_node(manifest: NodeManifest, config: Config, families: Families) -> Nod
             devices += family.read_devices(view, config)
         except BadInput as error:
             problems[family.name] = str(error)
+        problems |= family.lint_node(view, config)
     return Node(
         name=metadata.name,
         allocatable=allocatable,

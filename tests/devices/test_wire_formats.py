@@ -20,7 +20,8 @@ def vectors(*formats, rejected=False):
 @vectors("node-json", "node-text")
 def test_registers(vector):
     for card, expected in zip(decode_register(vector["wire"]), vector["decoded"], strict=True):
-        assert msgspec.to_builtins(card).items() <= expected.items()
+        fields = json.loads(msgspec.json.encode(card))
+        assert {key: value for key, value in fields.items() if value is not None} == expected
 
 
 @vectors("pod-devices")

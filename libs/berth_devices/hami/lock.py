@@ -23,3 +23,12 @@ class HamiLock:
         if since.tzinfo is None or len(pod) not in (0, 2):
             raise BadInput(f"{quoted(value)} is not a time with a zone, a namespace and a name")
         return LockHolder(int(since.timestamp()) * 1000, *pod)
+
+
+class VolcanoLock(HamiLock):
+    """A bare time. Volcano's plugin removes it when it has served a pod, whoever set it."""
+
+    annotation = "hamivgpu"
+
+    def encode(self, holder: LockHolder) -> str:
+        return super().encode(holder).partition(",")[0]

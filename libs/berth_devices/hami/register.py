@@ -1,23 +1,45 @@
 """The node annotation in which a plugin lists its cards: JSON from v2.8, delimited text before."""
 
 import re
+from collections.abc import Callable, Mapping
 from typing import Annotated
 
 import msgspec
 
+from berth_model.devices import Device
 from berth_model.errors import BadInput
 from berth_model.text import printable, quoted
+
+CORDON = "hami.io/device-cordon"
 
 MAX_CARDS = 256
 MAX_INT32 = 2**31 - 1
 
 _Number = Annotated[int, msgspec.Meta(ge=0, le=MAX_INT32)]
+_Slices = Annotated[int, msgspec.Meta(ge=0, le=64)]
 _BOOLEANS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True) | dict.fromkeys(
     ("0", "f", "F", "false", "FALSE", "False"), False
 )
 # An id goes into device strings, which have no escaping.
 _ID = re.compile(r"[^\s,:;]{1,128}")
 _INTEGER = re.compile(r"[+-]?\d{1,10}", re.ASCII)
+
+
+class Placement(msgspec.Struct, frozen=True):
+    start: _Slices
+    size: Annotated[int, msgspec.Meta(ge=1, le=64)]
+
+
+class MigProfile(msgspec.Struct, frozen=True):
+    name: Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,64}\Z")]
+    memory_mib: _Number = msgspec.field(name="memoryMB")
+    core: _Number = 0
+    slices: _Slices = msgspec.field(default=0, name="sliceCount")
+    placements: Annotated[tuple[Placement, ...], msgspec.Meta(max_length=64)] | None = None
+
+
+class CustomInfo(msgspec.Struct, frozen=True):
+    network: _Number = msgspec.field(default=0, name="NetworkID")
 
 
 class Card(msgspec.Struct, frozen=True):
@@ -32,6 +54,10 @@ class Card(msgspec.Struct, frozen=True):
     numa: Annotated[int, msgspec.Meta(ge=-1, le=MAX_INT32)] = 0
     mode: str = ""
     health: bool = False
+    profiles: Annotated[tuple[MigProfile, ...], msgspec.Meta(max_length=64)] | None = msgspec.field(
+        default=None, name="migProfiles"
+    )
+    custominfo: CustomInfo | None = None
 
 
 def parse_boolean(text: str) -> bool:
@@ -58,6 +84,10 @@ def decode_register(value: str) -> list[Card]:
             raise BadInput(f"{quoted(value)} is neither a JSON array nor cards that end in a colon")
     except (msgspec.DecodeError, RecursionError) as error:
         raise BadInput(printable(str(error), 200)) from None
+    return checked(cards)
+
+
+def checked(cards: list[Card]) -> list[Card]:
     if not 0 < len(cards) <= MAX_CARDS:
         raise BadInput(f"it lists {len(cards)} cards; expected 1 to {MAX_CARDS}")
     seen: set[str] = set()
@@ -80,3 +110,30 @@ def _decode_text_card(piece: str) -> Card:
     numbers = {"count": count, "devmem": memory, "devcore": cores, "numa": numa, "index": index}
     card = {"id": card_id, "type": model, "health": parse_boolean(health), "mode": mode}
     return msgspec.convert(card | {key: parse_integer(text) for key, text in numbers.items()}, Card)
+
+
+def read_cards(
+    annotations: Mapping[str, str], key: str, decode: Callable[[str], list[Card]] = decode_register
+) -> list[Card]:
+    """In order of index: a plugin lists them in a different order each time."""
+    try:
+        return sorted(decode(annotations[key]), key=lambda card: (card.index, card.id))
+    except BadInput as error:
+        raise BadInput(f"annotation {key}: {error}") from None
+
+
+def as_device(card: Card, family: str, resource: str, annotations: Mapping[str, str]) -> Device:
+    return Device(
+        family=family,
+        id=card.id,
+        index=card.index,
+        model=printable(card.type, 128),
+        slots=card.count,
+        memory_mib=card.devmem,
+        cores=card.devcore,
+        numa=card.numa,
+        healthy=card.health,
+        mode=printable(card.mode, 32) or "hami-core",
+        cordoned=card.id in map(str.strip, annotations.get(CORDON, "").split(",")),
+        resource=resource,
+    )

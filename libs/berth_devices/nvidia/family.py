@@ -1,130 +1,114 @@
 """The NVIDIA family: what HAMi's plugin registers on a node and needs on a pod."""
 
+import re
 from collections.abc import Mapping, Sequence
 
-from berth_devices.hami.device_string import Share, decode_device_string, encode_device_string, is_drained
+from msgspec.structs import replace
+
+from berth_devices.hami import amounts, record
+from berth_devices.hami.device_string import is_drained
 from berth_devices.hami.lock import HamiLock
-from berth_devices.hami.register import decode_register
-from berth_devices.nvidia import cards
+from berth_devices.hami.register import parse_boolean
+from berth_devices.lint import misplaced_keys
+from berth_devices.nvidia import mig
+from berth_devices.nvidia import node as nodes
 from berth_devices.nvidia import request as requests
+from berth_devices.sharing.family import SharingFamily, quota_use
 from berth_model.config import Config
-from berth_model.devices import Device, DeviceRequest, Grant, Stage, charge_of
+from berth_model.devices import WHOLE, Device, DeviceRequest, Grant
 from berth_model.errors import BadInput
-from berth_model.family import Handover, NodeLock, NodeView, PodView
-from berth_model.ledger import Account
+from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
 from berth_model.objects import Allocation
-from berth_model.reasons import Miss
-from berth_model.text import printable
 
-REGISTER = "hami.io/node-nvidia-register"
-HANDSHAKE = "hami.io/node-handshake"
-TO_ALLOCATE = "hami.io/vgpu-devices-to-allocate"
-ALLOCATED = "hami.io/vgpu-devices-allocated"
-NODE = "hami.io/vgpu-node"
-BIND_PHASE = "hami.io/bind-phase"
+_WORD = "vgpu"
+TO_ALLOCATE = record.to_allocate_key(_WORD)
+ALLOCATED = record.allocated_key(_WORD)
+
+# Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
+_OTHER_BACKENDS = re.compile(
+    r"cambricon\.com/(vmlu|mlu\.smlu)|hygon\.com/[dh]cu(num|mem|cores)|mthreads\.com/[vs]gpu"
+    r"|metax-tech\.com/(sgpu|vcore|vmemory)|iluvatar\.ai/.*(vgpu|vMem|vCore|vcuda)"
+    r"|kunlunxin\.com/vxpu|enflame\.com/(vgcu|drs-gcu)"
+)
 
 
-class Nvidia:
+class Nvidia(SharingFamily):
     name = requests.FAMILY
     lock: NodeLock = HamiLock()
 
     def virtual_resources(self, config: Config) -> frozenset[str]:
-        return frozenset((*requests.SIZES, requests.PRIORITY))
+        settings = config.device_config.nvidia
+        return frozenset((*requests.size_names(settings), settings.resource_priority_name))
 
     def read_devices(self, node: NodeView, config: Config) -> tuple[Device, ...]:
-        if REGISTER not in node.annotations:
-            if HANDSHAKE in node.annotations and node.allocatable.get(requests.COUNT):
-                # Its count is one of slots. Taking it for whole cards would fail pods at the kubelet.
-                raise BadInput(f"annotation {REGISTER} is missing; restart HAMi's device plugin")
-            return ()
-        try:
-            registered = decode_register(node.annotations[REGISTER])
-        except BadInput as error:
-            raise BadInput(f"annotation {REGISTER}: {error}") from None
-        # The plugin lists its cards in a different order each time.
-        return tuple(
-            Device(
-                family=self.name,
-                id=card.id,
-                index=card.index,
-                model=printable(card.type, 128),
-                slots=card.count,
-                memory_mib=card.devmem,
-                cores=card.devcore,
-                numa=card.numa,
-                healthy=card.health,
-                mode=printable(card.mode, 32),
-            )
-            for card in sorted(registered, key=lambda card: (card.index, card.id))
-        )
+        return nodes.read_devices(node, config)
+
+    def lint_node(self, node: NodeView, config: Config) -> dict[str, str]:
+        return nodes.lint(node)
 
     def read_request(self, pod: PodView, config: Config) -> DeviceRequest | None:
-        return requests.read_request(pod)
+        return requests.read_request(pod, config)
 
     def guess_request(self, pod: PodView, config: Config) -> DeviceRequest | None:
-        return requests.guess_request(pod)
+        return requests.guess_request(pod, config.device_config.nvidia)
 
     def unsupported(self, pod: PodView, config: Config) -> list[str]:
-        return requests.unsupported(pod)
+        resources = (resource for container in pod.containers for resource in container.resources)
+        return [f"the resource {resource}" for resource in resources if _OTHER_BACKENDS.match(resource)]
 
     def lint(self, pod: PodView, config: Config) -> list[str]:
-        return [
-            f"{size} is an annotation here, where it does nothing; put it under the container's limits."
-            for size in requests.SIZES
-            if size in pod.annotations
-        ]
+        warnings = list(misplaced_keys(pod, config.device_config))
+        try:
+            parse_boolean(pod.annotations.get(requests.NUMA_BIND, "").strip() or "false")
+        except BadInput as error:
+            warnings.append(f"The annotation {requests.NUMA_BIND} counts as false: {error}.")
+        return warnings
+
+    def amend(self, container: ContainerView, pod: PodView, config: Config) -> Amendment:
+        settings = config.device_config.nvidia
+        amounts.read_number(container, settings.resource_memory_percentage_name, WHOLE)
+        count = next(iter(requests.counts_in(pod, settings)), settings.resource_count_name)
+        limits, env = {}, {}
+        if (priority := container.resources.get(settings.resource_priority_name)) is not None:
+            env["CUDA_TASK_PRIORITY"] = priority
+        if settings.gpu_core_policy != "default":
+            env["GPU_CORE_UTILIZATION_POLICY"] = settings.gpu_core_policy
+        sized = amounts.first_size(container, requests.size_names(settings))
+        if sized and settings.default_count and count not in container.resources:
+            limits[count] = str(settings.default_count)
+        if not (limits or amounts.first_size(container, requests.count_names(settings))):
+            # Another plugin's container needs to see the cards that it is given.
+            others = (requests.PLAIN_COUNT, "volcano.sh/vgpu-", "nvidia.com/mig-")
+            if settings.overwrite_env and not any(name.startswith(others) for name in container.resources):
+                env["NVIDIA_VISIBLE_DEVICES"] = "none"
+            return Amendment(limits, env)
+        if requests.is_exclusive_by_default(container, settings):
+            limits[settings.resource_core_name] = str(WHOLE)
+        return Amendment(limits, env, settings.runtime_class_name)
+
+    def is_handover_key(self, key: str, config: Config) -> bool:
+        return key in (TO_ALLOCATE, ALLOCATED, mig.ALLOCATIONS, *record.COMMON_KEYS)
 
     def read_grants(self, pod: PodView, config: Config) -> tuple[Grant, ...]:
-        try:
-            entries = decode_device_string(pod.annotations.get(ALLOCATED, ""))
-        except BadInput as error:
-            raise BadInput(f"annotation {ALLOCATED}: {error}") from None
-        # Some schedulers leave entries out. Then positions mean nothing, and all may run together.
-        positional = len(entries) == len(pod.containers)
-        return tuple(
-            Grant(
-                device=share.uuid.partition("[")[0],  # Old MIG records add the instance in brackets.
-                memory_mib=share.memory,
-                cores=share.cores,
-                container=position,
-                stage=pod.containers[position].stage if positional else Stage.APP,
-                exclusive=share.cores >= requests.WHOLE,
-            )
-            for position, shares in enumerate(entries)
-            for share in shares
-            if share.uuid
-        )
+        settings, stages = config.device_config.nvidia, [container.stage for container in pod.containers]
+        grants = record.as_grants(record.read_entries(pod.annotations, ALLOCATED), stages)
+        if mig.ALLOCATIONS in pod.annotations:
+            return tuple(mig.with_instances(grants, pod.annotations[mig.ALLOCATIONS]))
+        unsized = requests.unsized(pod, settings, next(iter(requests.counts_in(pod, settings)), ""))
+        return tuple(replace(grant, unsized=grant.container in unsized) for grant in grants)
 
     def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        return annotations.get(BIND_PHASE) != "failed" and not is_drained(annotations.get(TO_ALLOCATE, ""))
-
-    def choose(self, request: DeviceRequest, account: Account, config: Config) -> tuple[Grant, ...] | Miss:
-        return cards.choose(request, account, request.policy or config.gpu_scheduler_policy)
-
-    def recheck(self, request: DeviceRequest, grants: Sequence[Grant], account: Account) -> Miss | None:
-        return cards.recheck(request, grants, account)
-
-    def assume_worst(self, request: DeviceRequest, account: Account) -> tuple[Grant, ...]:
-        return tuple(cards.grant_for(ask, card) for ask in request.asks for card in cards.cards_of(account))
+        failed = annotations.get(record.BIND_PHASE) == "failed"
+        return not (failed or is_drained(annotations.get(TO_ALLOCATE, "")))
 
     def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
-        uses = charge_of(grants).values()
-        return {
-            requests.MEMORY: sum(use.memory_mib for use in uses),
-            requests.CORES: sum(use.cores for use in uses),
-        }
+        settings = config.device_config.nvidia
+        return quota_use(
+            grants, settings.resource_memory_name, settings.resource_core_name, settings.memory_factor
+        )
 
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover:
-        containers: list[list[Share]] = [[] for _ in range(request.containers)]
-        for grant in allocation.grants:
-            containers[grant.container].append(Share(grant.device, "NVIDIA", grant.memory_mib, grant.cores))
-        devices, now = encode_device_string(containers), str(now_ms // 1000)
-        annotations = {
-            TO_ALLOCATE: devices,
-            ALLOCATED: devices,
-            NODE: allocation.node,
-            "hami.io/vgpu-time": now,
-            "hami.io/bind-time": now,
-            BIND_PHASE: "allocating",
-        }
-        return Handover(annotations, labels={NODE: allocation.node})
+        handover = record.handover(request, allocation, _WORD, "NVIDIA", now_ms)
+        if any(grant.placement for grant in allocation.grants):
+            handover.annotations[mig.ALLOCATIONS] = mig.encode_instances(allocation.grants)
+        return handover

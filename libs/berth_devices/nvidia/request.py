@@ -1,111 +1,130 @@
 """Reads what a pod asks of NVIDIA cards."""
 
-from typing import get_args
+from collections.abc import Mapping
+from contextlib import suppress
 
-from berth_devices.hami.register import MAX_CARDS, MAX_INT32
-from berth_model.config import CardPolicy
-from berth_model.devices import Ask, DeviceRequest
+from berth_devices.hami import amounts, selection
+from berth_devices.hami.register import MAX_CARDS, parse_boolean
+from berth_model.config import Config
+from berth_model.device_settings import NvidiaSettings
+from berth_model.devices import WHOLE, Ask, DeviceRequest, Layout
 from berth_model.errors import BadInput
-from berth_model.family import ContainerView, PodView
-from berth_model.quantity import parse_quantity
-from berth_model.text import advise, quoted
+from berth_model.family import ADDED_LIMITS, ContainerView, PodView
 
 FAMILY = "nvidia"
-WHOLE = 100
 
-COUNT = "nvidia.com/gpu"
-MEMORY = "nvidia.com/gpumem"
-MEMORY_PERCENT = "nvidia.com/gpumem-percentage"
-CORES = "nvidia.com/gpucores"
-PRIORITY = "nvidia.com/priority"
-SIZES = (MEMORY, MEMORY_PERCENT, CORES)
+PLAIN_COUNT = "nvidia.com/gpu"
+ALAUDA_COUNT = "nvidia.com/gpualloc"
 
-POLICY = "hami.io/gpu-scheduler-policy"
-
-_UNSUPPORTED_KEYS = (
-    "nvidia.com/use-gpuuuid",
-    "nvidia.com/nouse-gpuuuid",
-    "nvidia.com/use-gputype",
-    "nvidia.com/nouse-gputype",
-    "nvidia.com/numa-bind",
-    "nvidia.com/vgpu-mode",
-    "hami.io/device-scoring-weights",
-)
-# Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
-_UNSUPPORTED_RESOURCES = ("huawei.com/Ascend", "huawei.com/npu", "volcano.sh/vgpu-", "nvidia.com/gpualloc")
+USE_UUID = "nvidia.com/use-gpuuuid"
+NO_USE_UUID = "nvidia.com/nouse-gpuuuid"
+NUMA_BIND = "nvidia.com/numa-bind"
+MODE = "nvidia.com/vgpu-mode"
 
 
-def unsupported(pod: PodView) -> list[str]:
-    resources = (resource for container in pod.containers for resource in container.resources)
-    return [key for key in _UNSUPPORTED_KEYS if pod.annotations.get(key, "").strip()] + [
-        f"the resource {resource}" for resource in resources if resource.startswith(_UNSUPPORTED_RESOURCES)
+def count_names(settings: NvidiaSettings) -> tuple[str, ...]:
+    """They mean the same and are no aliases: a pod goes where the one that it names is advertised."""
+    configured = settings.resource_count_name
+    return (configured, ALAUDA_COUNT) if configured == PLAIN_COUNT else (configured,)
+
+
+def size_names(settings: NvidiaSettings) -> tuple[str, ...]:
+    return (
+        settings.resource_memory_name,
+        settings.resource_memory_percentage_name,
+        settings.resource_core_name,
+    )
+
+
+def counts_in(pod: PodView, settings: NvidiaSettings) -> list[str]:
+    return [
+        name
+        for name in count_names(settings)
+        if any(container.resources.get(name, "0") != "0" for container in pod.containers)
     ]
 
 
-def read_request(pod: PodView) -> DeviceRequest | None:
-    asks = []
-    for position, container in enumerate(pod.containers):
-        try:
-            if ask := _read_ask(position, container):
-                asks.append(ask)
-        except BadInput as error:
-            raise BadInput(f"container {container.name}: {error}") from None
+def read_request(pod: PodView, config: Config) -> DeviceRequest | None:
+    settings, annotations = config.device_config.nvidia, pod.annotations
+    count, *others = counts_in(pod, settings) or [settings.resource_count_name]
+    if others:
+        raise BadInput(f"it asks for both {count} and {others[0]}, which no node serves together; use one")
+    asks = amounts.read_asks(pod, lambda position, container: _read_ask(position, container, count, settings))
     if not asks:
         return None
-    policy = pod.annotations.get(POLICY, "").strip()
-    if policy and policy not in get_args(CardPolicy):
-        raise BadInput(
-            f"annotation {POLICY}: {quoted(policy)} is unknown; {advise(policy, get_args(CardPolicy))}"
-        )
-    count_only = not any(size in container.resources for container in pod.containers for size in SIZES)
-    return DeviceRequest(FAMILY, len(pod.containers), tuple(asks), policy, count_only)
+    filters = (
+        *selection.list_filters(annotations, "id", USE_UUID, NO_USE_UUID),
+        *selection.list_filters(annotations, "model", selection.USE_TYPE, selection.NO_USE_TYPE),
+        *selection.mode_filter(annotations, MODE),
+    )
+    layout = Layout.ONE_GROUP if binds_numa(annotations) else Layout.ANY
+    request = DeviceRequest(
+        FAMILY,
+        len(pod.containers),
+        asks,
+        count_only=count == PLAIN_COUNT and not filters and layout is Layout.ANY and _is_bare(pod, settings),
+        resource=count,
+        filters=filters,
+        layout=layout,
+        unsized=unsized(pod, settings, count),
+    )
+    return selection.with_policy(request, annotations, config)
 
 
-def guess_request(pod: PodView) -> DeviceRequest | None:
-    asks = tuple(
-        Ask(position, 1, memory_percent=WHOLE, cores=WHOLE, stage=container.stage)
+def guess_request(pod: PodView, settings: NvidiaSettings) -> DeviceRequest | None:
+    asks = amounts.guess_asks(pod, count_names(settings))
+    if not asks:
+        return None
+    return DeviceRequest(FAMILY, len(pod.containers), asks, resource=counts_in(pod, settings)[0])
+
+
+def binds_numa(annotations: Mapping[str, str]) -> bool:
+    if NUMA_BIND in annotations:
+        with suppress(BadInput):
+            return parse_boolean(annotations[NUMA_BIND].strip())
+    return False
+
+
+def unsized(pod: PodView, settings: NvidiaSettings, count: str) -> tuple[int, ...]:
+    return tuple(
+        position
         for position, container in enumerate(pod.containers)
-        if container.resources.get(COUNT, "0") != "0"
+        if count in container.resources
+        and not (settings.default_memory or amounts.first_size(container, size_names(settings)[:2]))
     )
-    return DeviceRequest(FAMILY, len(pod.containers), asks) if asks else None
 
 
-def _read_ask(position: int, container: ContainerView) -> Ask | None:
-    count = _read_number(container, COUNT, MAX_CARDS)
+def is_exclusive_by_default(container: ContainerView, settings: NvidiaSettings) -> bool:
+    """Whoever names no cores, and all the memory or none, has the card alone."""
+    memory, percentage, cores = size_names(settings)
+    return cores not in container.resources and (
+        container.resources.get(percentage) == str(WHOLE)
+        or not amounts.first_size(container, (memory, percentage))
+    )
+
+
+def _is_bare(pod: PodView, settings: NvidiaSettings) -> bool:
+    """Whether its author wrote nothing but the count."""
+    cores = settings.resource_core_name
+    added = (cores, str(WHOLE)) if cores in pod.annotations.get(ADDED_LIMITS, "").split(",") else None
+    return all(
+        (size, container.resources[size]) == added
+        for container in pod.containers
+        for size in size_names(settings)
+        if size in container.resources
+    )
+
+
+def _read_ask(position: int, container: ContainerView, name: str, settings: NvidiaSettings) -> Ask | None:
+    count = amounts.read_number(container, name, MAX_CARDS)
     if not count:
-        if count is None and (sized := [size for size in SIZES if _read_number(container, size, MAX_INT32)]):
-            # The kubelet calls the plugin only for the count, so the pod would start with no card.
-            raise BadInput(f"{sized[0]} needs a number of cards; add {COUNT}: 1")
+        amounts.require_count(container, name, size_names(settings))
         return None
-    memory_mib = _read_memory(container)
-    percent = _read_number(container, MEMORY_PERCENT, WHOLE)
-    cores = _read_number(container, CORES, MAX_INT32)
-    if not (memory_mib or percent):
-        percent = WHOLE
+    memory_mib = amounts.read_memory_mib(container, settings.resource_memory_name, settings.memory_factor)
+    percent = amounts.read_number(container, settings.resource_memory_percentage_name, WHOLE) or 0
+    cores = amounts.read_number(container, settings.resource_core_name)
     if cores is None:
-        # HAMi's default: whoever takes all the memory and names no cores has the card alone.
-        cores = WHOLE if percent == WHOLE else 0
-    return Ask(
-        position, count, memory_mib, 0 if memory_mib else percent or 0, min(cores, WHOLE), container.stage
-    )
-
-
-def _read_memory(container: ContainerView) -> int:
-    text = container.resources.get(MEMORY, "")
-    if text.endswith(("Mi", "Gi", "Ti", "M", "G")):
-        meant = parse_quantity(text.rstrip("i") + "i") // 2**20
-        raise BadInput(f"{MEMORY} is a plain number of MiB, so {text} is far too much; write {meant}")
-    return _read_number(container, MEMORY, MAX_INT32) or 0
-
-
-def _read_number(container: ContainerView, resource: str, most: int) -> int | None:
-    text = container.resources.get(resource)
-    if text is None:
-        return None
-    try:
-        number = parse_quantity(text)
-    except BadInput as error:
-        raise BadInput(f"{resource}: {error}") from None
-    if number.denominator != 1 or not 0 <= number <= most:
-        raise BadInput(f"{resource}: {quoted(text)} is not a whole number from 0 to {most}")
-    return int(number)
+        cores = WHOLE if is_exclusive_by_default(container, settings) else settings.default_cores
+    if not (memory_mib or percent):
+        memory_mib, percent = settings.default_memory, WHOLE
+    return Ask(position, count, memory_mib, 0 if memory_mib else percent, min(cores, WHOLE), container.stage)

@@ -1,0 +1,168 @@
+"""Cards for all containers of a pod.
+
+Each container takes the cards that its policy likes best. If a later one then finds no room, the search goes
+back and tries the next best, so a pod is not refused for the order in which it lists its containers.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from berth_devices.sharing import layout
+from berth_devices.sharing.order import Weights, sort_key
+from berth_devices.sharing.rules import Fitting, share_of
+from berth_model.card_policy import policy_words
+from berth_model.devices import Ask, Device, DeviceRequest, Grant, Layout, Stage
+from berth_model.ledger import Account
+from berth_model.reasons import Cause, Miss
+
+# Choices taken back on one node. Cards that are alike count once. Past this, the pod does not fit.
+MAX_RETRIES = 1000
+
+_Option = tuple[Device, Grant]
+
+
+def choose(
+    request: DeviceRequest, account: Account, policy: str, weights: Weights
+) -> tuple[Grant, ...] | Miss:
+    return _Search(Fitting(request, account), policy, weights).run()
+
+
+def recheck(request: DeviceRequest, grants: Sequence[Grant], account: Account) -> Miss | None:
+    fitting = Fitting(request, account)
+    cards = {card.id: card for card in fitting.cards}
+    for ask in fitting.asks():
+        own = [grant for grant in grants if grant.container == ask.container]
+        if len(own) != ask.count or len({(grant.device, grant.placement) for grant in own}) != ask.count:
+            return Miss(Cause.CHANGED)
+        for grant in own:
+            if (card := cards.get(grant.device)) is None:
+                return Miss(Cause.CHANGED)
+            use = fitting.use(ask, card)
+            if miss := fitting.check(ask, card, use):
+                return fitting.explain(ask, card, miss)
+            if grant not in fitting.options(ask, card, use):
+                return Miss(Cause.CHANGED)
+            fitting.grants.append(grant)
+        if not layout.holds(request.layout, [cards[grant.device] for grant in own]):
+            return Miss(Cause.CHANGED)
+    return None if len(fitting.grants) == len(grants) else Miss(Cause.CHANGED)
+
+
+class _Search:
+    def __init__(self, fitting: Fitting, policy: str, weights: Weights) -> None:
+        self._fitting, self._layout = fitting, fitting.request.layout
+        self._words, self._key = policy_words(policy), sort_key(policy, self._layout, weights)
+        self._retries = 0
+        self._first_miss: Miss | None = None
+
+    def run(self) -> tuple[Grant, ...] | Miss:
+        fitting = self._fitting
+        request, asks = fitting.request, fitting.asks()
+        if not fitting.cards:
+            if request.resource in fitting.account.node.allocatable:
+                return Miss(Cause.DEVICE_EXCLUDED, detail=f"it is not shared as {request.resource}")
+            return Miss(Cause.NO_RESOURCE, request.resource)
+        # No search can help a container that has no room even alone.
+        for ask in asks:
+            if isinstance(cards := self._cards_with_room(ask), Miss):
+                return cards
+        if len(asks) == 1 and isinstance(cards, list) and not any(card.profiles for card in cards):
+            return self._best_shares(asks[0], cards)
+        if self._place(asks):
+            return tuple(sorted(fitting.grants, key=lambda grant: grant.container))
+        return self._first_miss or Miss(Cause.DEVICE_LAYOUT, detail="its containers do not fit together")
+
+    def _best_shares(self, ask: Ask, cards: list[Device]) -> tuple[Grant, ...] | Miss:
+        """The common case, with nothing to go back on."""
+        for pool in self._pools(ask, cards):
+            if len(pool) >= ask.count:
+                return tuple(share_of(self._fitting.request, ask, card) for card in pool[: ask.count])
+        return layout.layout_miss(self._layout, cards, ask.count)
+
+    def _cards_with_room(self, ask: Ask) -> list[Device] | Miss:
+        """In the order of the policy."""
+        fitting = self._fitting
+        if ask.count > len(fitting.cards):
+            most = sum(card.slots if card.profiles else 1 for card in fitting.cards)
+            if ask.count > most:
+                return Miss(Cause.TOO_FEW_DEVICES, wanted=ask.count, free=most)
+        # An init container costs nothing extra on a card that the pod holds anyway.
+        held = {grant.device for grant in fitting.grants} if ask.stage is Stage.INIT else ()
+        ranked, misses, found = [], [], 0
+        for card in fitting.cards:
+            use = fitting.use(ask, card)
+            if miss := fitting.check(ask, card, use):
+                misses.append((miss, card))
+            else:
+                ranked.append((card.id not in held, self._key(card, use), card.id, card))
+                found += card.slots - use.slots if card.profiles else 1
+        if found >= ask.count:
+            return [entry[-1] for entry in sorted(ranked)]
+        if not misses:
+            return layout.layout_miss(self._layout, fitting.cards, ask.count)
+        miss, card = max(misses, key=lambda pair: pair[0].nearness())
+        return replace(fitting.explain(ask, card, miss), devices_wanted=ask.count, devices_found=found)
+
+    def _pools(self, ask: Ask, cards: list[Device]) -> Iterator[list[Device]]:
+        return layout.pools(cards, ask.count, self._layout, self._words, self._fitting.cards)
+
+    def _place(self, asks: list[Ask]) -> bool:
+        """Depth first, on a stack of its own: a pod may have more containers than Python has frames."""
+        stack = [self._choices(asks[0])]
+        while stack and self._retries <= MAX_RETRIES:
+            if not next(stack[-1], False):
+                stack.pop()
+            elif len(stack) == len(asks):
+                return True
+            else:
+                stack.append(self._choices(asks[len(stack)]))
+        return False
+
+    def _choices(self, ask: Ask) -> Iterator[bool]:
+        """Stops at each way to serve the container, with its grants added to the fitting."""
+        fitting = self._fitting
+        if isinstance(cards := self._cards_with_room(ask), Miss):
+            self._first_miss = self._first_miss or cards
+            return
+        for pool in self._pools(ask, cards):
+            options = [
+                (card, grant) for card in pool for grant in fitting.options(ask, card, fitting.use(ask, card))
+            ]
+            yield from self._pick(ask, options, ask.count)
+        self._first_miss = self._first_miss or layout.layout_miss(self._layout, cards, ask.count)
+
+    def _pick(self, ask: Ask, options: list[_Option], needed: int) -> Iterator[bool]:
+        if not needed:
+            yield True
+            return
+        fitting, tried = self._fitting, set()
+        for position, (card, grant) in enumerate(options[: max(0, len(options) - needed + 1)]):
+            if (likeness := self._likeness(card, grant)) in tried:
+                continue
+            tried.add(likeness)
+            fitting.grants.append(grant)
+            yield from self._pick(ask, self._still_open(ask, card, options[position + 1 :]), needed - 1)
+            fitting.grants.pop()
+            self._retries += 1
+            if self._retries > MAX_RETRIES:
+                return
+
+    def _still_open(self, ask: Ask, carved: Device, options: list[_Option]) -> list[_Option]:
+        if not carved.profiles:
+            return options
+        fitting = self._fitting
+        use = fitting.use(ask, carved)
+        left = [] if fitting.check(ask, carved, use) else fitting.options(ask, carved, use)
+        return [(card, grant) for card, grant in options if card is not carved or grant in left]
+
+    def _likeness(self, card: Device, grant: Grant) -> object:
+        """Equal for options that leave the containers to come the same room."""
+        fitting = self._fitting
+        use = fitting.account.use(card.id)
+        held = any(each.device == card.id for each in fitting.grants)
+        if held or self._layout is Layout.PAIRS or (card.profiles and use.slots):
+            return grant
+        group = card.numa if self._layout is Layout.ONE_GROUP else 0
+        alike = replace(card, id="", index=0, numa=group, links=())
+        return alike, use, grant.profile, grant.placement

@@ -1,0 +1,1 @@
+"""NVIDIA cards shared through Volcano's vGPU plugin."""
