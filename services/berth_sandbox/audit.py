@@ -8,7 +8,8 @@ import msgspec
 
 from berth_kube.client import Api
 from berth_kube.watch import list_all
-from berth_sandbox import cards, hami, rules, waiting
+from berth_sandbox import cards, hami, mig, rules, waiting
+from berth_sandbox.flavours import Flavour, flavour_of
 from berth_sandbox.hami import Grant
 from berth_sandbox.objects import NODES, PODS, Node, Pod
 from berth_sandbox.pod_status import RECEIVED, Received
@@ -103,40 +104,52 @@ def _book(pod: Pod, account: NodeAccount) -> list[Finding]:
     requests = rules.pod_requests(pod)
     if not pod.finished:
         account.used.update(requests)
-    if not account.shares_cards or not (requests[hami.COUNT] or hami.ALLOCATED in pod.metadata.annotations):
+    flavour = account.flavour
+    if not flavour or not (requests[flavour.count] or flavour.allocated in pod.metadata.annotations):
         return []
     try:
-        entries = cards.allocation_of(pod)
+        entries = cards.allocation_of(pod, flavour)
+        if carved := {uuid: each.card for uuid, each in account.cards.items() if each.card.profiles}:
+            for position, entry in enumerate(entries):
+                mig.check_entry(pod, position, entry, carved)
     except ValueError as error:
-        return [Finding(Kind.WRONG_ALLOCATION, pod.key, f"{hami.ALLOCATED}: {error}")]
+        return [Finding(Kind.WRONG_ALLOCATION, pod.key, f"{flavour.allocated}: {error}")]
     findings = [Finding(Kind.SWAPPED, pod.key, message) for message in _swaps(pod, entries)]
     if not pod.finished:
+        if any(grant.uuid in carved for entry in entries for grant in entry):
+            account.carving.append(pod)
         for uuid, use in cards.charges(pod, entries).items():
             if card := account.cards.get(uuid):
                 card.use += use
                 card.holders.append(pod.key)
-        mistakes = _allocation_mistakes(pod, entries, account)
+        mistakes = _allocation_mistakes(pod, entries, account, flavour)
         findings += [Finding(Kind.WRONG_ALLOCATION, pod.key, message) for message in mistakes]
     return findings
 
 
-def _allocation_mistakes(pod: Pod, entries: list[list[Grant]], account: NodeAccount) -> Iterator[str]:
+def _allocation_mistakes(
+    pod: Pod, entries: list[list[Grant]], account: NodeAccount, flavour: Flavour
+) -> Iterator[str]:
     if len(entries) != len(pod.all_containers):
-        yield f"{hami.ALLOCATED} has {len(entries)} entries for {len(pod.all_containers)} containers"
+        yield f"{flavour.allocated} has {len(entries)} entries for {len(pod.all_containers)} containers"
         return
+    carved = {uuid for uuid, each in account.cards.items() if each.card.mode == "mig"}
     for container, entry in zip(pod.all_containers, entries, strict=True):
-        ask, who = cards.ask_of(container), f"container {container.name}"
-        if not ask.count == len(entry) == len({grant.uuid for grant in entry}):
+        ask, who = cards.ask_of(pod, container, flavour), f"container {container.name}"
+        shared = [grant.uuid for grant in entry if grant.uuid not in carved]
+        if ask.count != len(entry) or len(shared) != len(set(shared)):
             yield f"{who} asked for {ask.count} distinct cards and has {_describe(entry)}"
             continue
         for grant in entry:
             card = account.cards.get(grant.uuid)
             if not card:
                 yield f"{who} has {grant.uuid}, which {pod.spec.node_name} does not register"
-            elif not cards.allows(pod.metadata.annotations, card.card):
+            elif not cards.allows(pod.metadata.annotations, card.card, flavour):
                 yield f"{who} has {grant.uuid}, which the pod's annotations exclude"
-            elif grant != (wanted := ask.grant_on(card.card)) and card.card.mode != "mig":
-                yield f"{who} should have {_describe([wanted])}, not {_describe([grant])}"
+            elif card.physical_mib < grant.memory_mib <= card.memory_mib:
+                yield f"{who} has {_describe([grant])}, more than the card's {card.physical_mib} MiB"
+            elif grant.memory_mib < ask.memory_mib if grant.uuid in carved else grant != ask.grant_on(card):
+                yield f"{who} should have {_describe([ask.grant_on(card)])}, not {_describe([grant])}"
 
 
 def _swaps(pod: Pod, entries: list[list[Grant]]) -> Iterator[str]:
@@ -168,6 +181,8 @@ def _overbooking(account: NodeAccount) -> Iterator[Finding]:
         if excesses := card.excesses():
             message = f"{', '.join(excesses)}; held by {', '.join(card.holders)}"
             yield Finding(Kind.CARD_OVERBOOKED, f"{name}/{uuid}", message)
+    for uuid, message in mig.overlaps(account.carving):
+        yield Finding(Kind.CARD_OVERBOOKED, f"{name}/{uuid}", message)
 
 
 def _leftover_lock(node: Node, pods_by_key: Mapping[str, Pod]) -> Iterator[Finding]:
@@ -175,11 +190,13 @@ def _leftover_lock(node: Node, pods_by_key: Mapping[str, Pod]) -> Iterator[Findi
     if lock is None:
         return
     holder = pods_by_key.get("/".join(lock.split(",")[1:]))
+    flavour = flavour_of(node)
     if not (
         holder
+        and flavour
         and holder.spec.node_name == node.metadata.name
         and holder.status.phase == "Pending"
-        and not hami.is_drained(holder.metadata.annotations.get(hami.TO_ALLOCATE, ""))
+        and not hami.is_drained(holder.metadata.annotations.get(flavour.to_allocate, ""))
     ):
         message = f"the lock {lock!r} names no pod that awaits its devices here"
         yield Finding(Kind.LEFTOVER_LOCK, node.metadata.name, message)
@@ -198,7 +215,7 @@ def _needless_waits(pods: list[Pod], accounts: Collection[NodeAccount]) -> Itera
 def _gpu_totals(accounts: Collection[NodeAccount]) -> tuple[int, float]:
     gpus, allocated = 0, 0.0
     for account in accounts:
-        if account.shares_cards:
+        if account.flavour:
             gpus += len(account.cards)
             allocated += sum(card.share() for card in account.cards.values())
         else:

@@ -1,9 +1,10 @@
-"""The audit's own account of shared NVIDIA cards: what is asked of them, what they hold, what still fits."""
+"""The audit's own account of shared cards: what is asked of them, what they hold, what still fits."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from berth_sandbox import hami, rules
+from berth_sandbox.flavours import NVIDIA, VOLCANO, Flavour
 from berth_sandbox.hami import Card, Grant
 from berth_sandbox.objects import Container, Pod
 
@@ -20,9 +21,10 @@ class Ask:
     percentage: int
     cores: int
 
-    def grant_on(self, card: Card) -> Grant:
+    def grant_on(self, account: "CardAccount") -> Grant:
+        share = min(account.card.devmem * self.percentage // 100, account.physical_mib)
         # The plugin reads 0 MiB as unlimited.
-        return Grant(card.id, self.memory_mib or max(1, card.devmem * self.percentage // 100), self.cores)
+        return Grant(account.card.id, self.memory_mib or max(1, share), self.cores)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +60,20 @@ class Use:
 @dataclass(slots=True)
 class CardAccount:
     card: Card
+    physical_mib: int
+    memory_mib: int
+    """Like `cores`, with the scheduler's own overcommit."""
+    cores: int
     use: Use = Use()
     holders: list[str] = field(default_factory=list)
 
     def excesses(self) -> list[str]:
-        card, use = self.card, self.use
-        measures = (
-            (use.slots, card.count, "slots"),
-            (use.memory_mib, card.devmem, "MiB"),
-            (use.cores, card.devcore, "cores"),
-        )
+        use = self.use
+        measures = [(use.slots, self.card.count, "slots"), (use.memory_mib, self.memory_mib, "MiB")]
+        if not self.card.profiles:  # There, slices are what must not overlap.
+            measures.append((use.cores, self.cores, "cores"))
         found = [f"{used} of {total} {unit}" for used, total, unit in measures if used > total]
-        if use.exclusive and use.slots > 1 and card.devcore == 100:
+        if use.exclusive and use.slots > 1:
             found.append(f"{use.slots} containers although one has it exclusively")
         return found
 
@@ -82,18 +86,27 @@ class CardAccount:
         return min(1.0, max(memory, cores))
 
 
-def ask_of(container: Container) -> Ask:
+def ask_of(pod: Pod, container: Container, flavour: Flavour) -> Ask:
     wanted = rules.amounts(container.resources.requests | container.resources.limits)
-    memory_mib = wanted[hami.MEMORY]
-    percentage = wanted[hami.MEMORY_PERCENTAGE] or (0 if memory_mib else 100)
-    cores = wanted.get(hami.CORES, 100 if percentage == 100 else 0)
-    return Ask(wanted[hami.COUNT], memory_mib, percentage, min(cores, 100))
+    count, memory_mib, cores = wanted[flavour.count], wanted[flavour.memory], min(wanted[flavour.cores], 100)
+    if chip := flavour.chip:
+        if pod.metadata.annotations.get(hami.VNPU_MODE) != "hami-core":
+            memory_mib = min((size for size in chip.templates.values() if 0 < memory_mib <= size), default=0)
+        return Ask(count, memory_mib or chip.memory_mib, 0, cores)
+    percentage = wanted[flavour.percentage] or (0 if memory_mib else 100)
+    if flavour is VOLCANO:
+        return Ask(count, 0 if percentage else memory_mib, percentage, cores)
+    return Ask(
+        count, memory_mib, percentage, 100 if percentage == 100 and flavour.cores not in wanted else cores
+    )
 
 
-def allocation_of(pod: Pod) -> list[list[Grant]]:
+def allocation_of(pod: Pod, flavour: Flavour = NVIDIA) -> list[list[Grant]]:
     """The scheduler's record, one entry per container if it is well formed. Raises ValueError."""
-    entries = hami.decode_devices(pod.metadata.annotations.get(hami.ALLOCATED, ""))
-    if not entries[-1]:
+    entries = hami.decode_devices(pod.metadata.annotations.get(flavour.allocated, ""), flavour.kind)
+    if flavour is VOLCANO:  # It has no entries for init containers, and no closing semicolon.
+        entries[:0] = ([] for _ in pod.spec.init_containers)
+    elif not entries[-1]:
         entries.pop()
     return [[grant for grant in entry if grant.uuid] for entry in entries]
 
@@ -123,38 +136,39 @@ def _initialized(pod: Pod) -> bool:
     return all(c.name in exited for c in pod.spec.init_containers if pod.runs_to_completion(c))
 
 
-def allows(annotations: Mapping[str, str], card: Card) -> bool:
+def allows(annotations: Mapping[str, str], card: Card, flavour: Flavour) -> bool:
     """Whether a pod's choice of type, UUID and mode lets it use this card."""
 
     def listed(key: str) -> list[str]:
-        return [item.strip() for item in annotations.get(f"nvidia.com/{key}", "").split(",") if item.strip()]
+        return [item.strip() for item in annotations.get(key, "").split(",") if item.strip()]
 
     def has_type(names: list[str]) -> bool:
         return any(name.lower() in card.type.lower() for name in names)
 
-    types, uuids = listed("use-gputype"), listed("use-gpuuuid")
-    return (
+    uuids, excluded = map(listed, flavour.uuid_lists)
+    if (uuids and card.id not in uuids) or card.id in excluded:
+        return False
+    types = listed("nvidia.com/use-gputype")
+    return bool(flavour.chip) or (
         (not types or has_type(types))
-        and not has_type(listed("nouse-gputype"))
-        and (not uuids or card.id in uuids)
-        and card.id not in listed("nouse-gpuuuid")
-        and card.mode in annotations.get("nvidia.com/vgpu-mode", card.mode)
+        and not has_type(listed("nvidia.com/nouse-gputype"))
+        and card.mode in annotations.get(flavour.mode, card.mode)
     )
 
 
-def fits_cards(pod: Pod, accounts: Iterable[CardAccount]) -> bool:
+def fits_cards(pod: Pod, accounts: Iterable[CardAccount], flavour: Flavour) -> bool:
     """Containers take cards greedily, so the order matters: say yes only if both policies find room."""
-    usable = [account for account in accounts if allows(pod.metadata.annotations, account.card)]
-    return all(_fits_greedily(pod, usable, fullest_first=order) for order in (True, False))
+    usable = [account for account in accounts if allows(pod.metadata.annotations, account.card, flavour)]
+    return all(_fits_greedily(pod, usable, flavour, fullest_first=order) for order in (True, False))
 
 
-def _fits_greedily(pod: Pod, usable: list[CardAccount], *, fullest_first: bool) -> bool:
+def _fits_greedily(pod: Pod, usable: list[CardAccount], flavour: Flavour, *, fullest_first: bool) -> bool:
     accounts = [replace(account) for account in usable]
     annotations = pod.metadata.annotations
     same_numa = annotations.get("nvidia.com/numa-bind") in hami.TRUE
     idle_only = "mutex" in annotations.get(GPU_POLICY, "")
     for container in pod.all_containers:
-        ask = ask_of(container)
+        ask = ask_of(pod, container, flavour)
         if not ask.count:
             continue
         groups: dict[int, list[CardAccount]] = {}
@@ -166,16 +180,16 @@ def _fits_greedily(pod: Pod, usable: list[CardAccount], *, fullest_first: bool) 
             return False
         if not pod.runs_to_completion(container):
             for account in chosen:
-                account.use += Use.of(ask.grant_on(account.card))
+                account.use += Use.of(ask.grant_on(account))
     return True
 
 
 def _has_room(account: CardAccount, ask: Ask) -> bool:
-    card, use = account.card, account.use
+    use, memory_mib = account.use, ask.grant_on(account).memory_mib
     return (
-        use.slots < card.count
-        and use.memory_mib + ask.grant_on(card).memory_mib <= card.devmem
-        and use.cores + ask.cores <= card.devcore
-        and not (ask.cores == 100 and card.devcore == 100 and use.slots)
-        and not (ask.cores == 0 and card.devcore and use.cores == card.devcore)
+        use.slots < account.card.count
+        and memory_mib <= min(account.physical_mib, account.memory_mib - use.memory_mib)
+        and use.cores + ask.cores <= account.cores
+        and not (use.exclusive or (ask.cores == 100 and use.slots))
+        and not (ask.cores == 0 and account.cores and use.cores == account.cores)
     )

@@ -1,19 +1,19 @@
 """Registers simulated nodes, as a kubelet and its device plugin would on a real machine."""
 
 import asyncio
-import uuid
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
 from berth_kube.client import Api, ApiError
 from berth_model.errors import BadInput
-from berth_sandbox import hami, rules
+from berth_sandbox import rules
 from berth_sandbox.objects import NODES, SIMULATED, Node
-from berth_sandbox.plugins import PLUGIN_VERSION
+from berth_sandbox.registration import PluginName, register
+from berth_sandbox.registration import card_uuid as card_uuid
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class NodeSpec:
     model: str = "A100"
     gpu_memory_mib: int | None = None
     slots: int = 10
-    plugin: Literal["hami", "hami-text", "plain"] = "hami"
+    plugin: PluginName = "hami"
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
     taints: Sequence[Mapping[str, str]] = ()
@@ -60,21 +60,16 @@ _DEFAULT_FLEET = (
 )
 
 
-def card_uuid(node_name: str, index: int) -> str:
-    return f"GPU-{uuid.uuid5(uuid.NAMESPACE_DNS, f'{index}.{node_name}')}"
-
-
 def node_manifest(spec: NodeSpec) -> dict[str, Any]:
     labels = {SIMULATED: "true", "kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux"}
-    annotations = {}
+    annotations: dict[str, str] = {}
     resources = {"cpu": f"{spec.cpu_milli}m", "memory": f"{spec.memory_mib}Mi", "pods": str(spec.pods)}
     if spec.gpus:
         labels[MODEL_LABEL] = spec.model
-        resources[hami.COUNT] = str(spec.gpus * (1 if spec.plugin == "plain" else spec.slots))
-    if spec.gpus and spec.plugin != "plain":
-        annotations[hami.REGISTER] = hami.encode_register(_cards(spec), text=spec.plugin == "hami-text")
-        if spec.plugin == "hami-text":  # Every plugin that registers in text also drains in the old way.
-            annotations[PLUGIN_VERSION] = "2.8"
+        memory_mib = spec.gpu_memory_mib or GPU_MEMORY_MIB.get(spec.model, UNKNOWN_MODEL_MEMORY_MIB)
+        registration = register(spec.plugin, spec.name, spec.gpus, spec.model, memory_mib, spec.slots)
+        resources |= {name: str(amount) for name, amount in registration.resources.items()}
+        annotations = registration.annotations
     resources |= {name: str(quantity) for name, quantity in spec.allocatable.items()}
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastTransitionTime": now}
@@ -89,23 +84,6 @@ def node_manifest(spec: NodeSpec) -> dict[str, Any]:
         "spec": {"taints": [dict(taint) for taint in spec.taints]},
         "status": {"capacity": resources, "allocatable": resources, "conditions": [ready]},
     }
-
-
-def _cards(spec: NodeSpec) -> list[hami.Card]:
-    return [
-        hami.Card(
-            id=card_uuid(spec.name, index),
-            index=index,
-            count=spec.slots,
-            devmem=spec.gpu_memory_mib or GPU_MEMORY_MIB.get(spec.model, UNKNOWN_MODEL_MEMORY_MIB),
-            devcore=100,
-            type=f"NVIDIA {spec.model}",
-            numa=2 * index // spec.gpus,
-            mode="hami-core",
-            health=True,
-        )
-        for index in range(spec.gpus)
-    ]
 
 
 async def create_nodes(

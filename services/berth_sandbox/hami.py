@@ -1,6 +1,7 @@
-"""HAMi's annotations as its NVIDIA device plugin reads and writes them. Bad text raises ValueError."""
+"""HAMi's annotations as its device plugins read and write them. Bad text raises ValueError."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 import msgspec
@@ -18,12 +19,30 @@ ALLOCATED = "hami.io/vgpu-devices-allocated"
 ASSIGNED_NODE = "hami.io/vgpu-node"
 BIND_TIME = "hami.io/bind-time"
 BIND_PHASE = "hami.io/bind-phase"
+VNPU_MODE = "huawei.com/vnpu-mode"
 
 TRUE = ("1", "t", "T", "true", "TRUE", "True")
 FALSE = ("0", "f", "F", "false", "FALSE", "False")
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII)
 _INTEGER = re.compile(r"[+-]?\d{1,10}", re.ASCII)
+
+
+class AllocateFailed(Exception):
+    """The kubelet fails the pod that it was admitting, for good."""
+
+
+class Placement(msgspec.Struct, frozen=True):
+    start: int
+    size: int
+
+
+class MigProfile(msgspec.Struct, frozen=True):
+    name: str
+    memory_mib: int = msgspec.field(name="memoryMB")
+    core: int
+    slices: int = msgspec.field(name="sliceCount")
+    placements: tuple[Placement, ...]
 
 
 class Card(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -36,6 +55,8 @@ class Card(msgspec.Struct, frozen=True, omit_defaults=True):
     numa: int = 0
     mode: str = ""
     health: bool = False
+    profiles: tuple[MigProfile, ...] = msgspec.field(default=(), name="migProfiles")
+    custominfo: dict[str, int] | None = None
 
 
 class Grant(msgspec.Struct, frozen=True):
@@ -77,37 +98,60 @@ def decode_register(value: str) -> list[Card]:
     return cards
 
 
-def decode_devices(value: str) -> list[list[Grant]]:
+def decode_volcano_register(value: str) -> list[Card]:
+    cards = []
+    for index, piece in enumerate(filter(None, value.split(":"))):
+        uuid, count, memory, model, health, mode = piece.split(",")
+        cards.append(Card(uuid, index, int(count), int(memory), 100, model, 0, mode, health in TRUE))
+    return cards
+
+
+def decode_devices(value: str, kind: str = "NVIDIA") -> list[list[Grant]]:
     """One entry per container, and like the plugin one more for the empty text after the last `;`."""
     return [
-        [_decode_grant(piece) for piece in entry.split(":") if "," in piece] for entry in value.split(";")
+        [_decode_grant(piece, kind) for piece in entry.split(":") if "," in piece]
+        for entry in value.split(";")
     ]
 
 
-def _decode_grant(piece: str) -> Grant:
+def _decode_grant(piece: str, kind: str) -> Grant:
     fields = piece.split(",")
     if len(fields) < 4 or not all(_INTEGER.fullmatch(number) for number in fields[2:4]):
-        raise ValueError(f"{piece!r} is not UUID,NVIDIA,MiB,cores")
-    if fields[0] and fields[1] != "NVIDIA":
-        raise ValueError(f"{piece!r} does not have the type NVIDIA")
+        raise ValueError(f"{piece!r} is not UUID,{kind},MiB,cores")
+    if fields[0] and fields[1] != kind:
+        raise ValueError(f"{piece!r} does not have the type {kind}")
     return Grant(fields[0], int(fields[2]), int(fields[3]))
 
 
-def encode_devices(entries: list[list[Grant]]) -> str:
+def encode_devices(entries: list[list[Grant]], kind: str = "NVIDIA") -> str:
     return "".join(
-        "".join(f"{grant.uuid},NVIDIA,{grant.memory_mib},{grant.cores}:" for grant in entry) + ";"
+        "".join(f"{grant.uuid},{kind},{grant.memory_mib},{grant.cores}:" for grant in entry) + ";"
         for entry in entries
     )
 
 
-def take_entry(value: str, *, compacting: bool) -> tuple[list[Grant], str]:
-    """The first entry that holds cards, and the string as the plugin writes it back without that entry."""
-    entries = [entry for entry in decode_devices(value) if entry or not compacting]
+def take_entry(value: str, kind: str = "NVIDIA", *, compacting: bool) -> tuple[int, list[Grant], str]:
+    """The first entry that holds cards, after its position, and the string as it is written back."""
+    entries = [entry for entry in decode_devices(value, kind) if entry or not compacting]
     for position, entry in enumerate(entries):
         if entry:
             entries[position] = []
-            return entry, encode_devices(entries)
+            return position, entry, encode_devices(entries, kind)
     raise ValueError("device request not found")
+
+
+def served_entries(
+    annotations: Mapping[str, str], allocated: str, to_allocate: str, kind: str = "NVIDIA"
+) -> list[list[Grant]]:
+    """The entries of the record that the plugin has emptied in the other string."""
+    try:
+        given, left = (
+            [entry for entry in decode_devices(annotations[key], kind) if entry]
+            for key in (allocated, to_allocate)
+        )
+    except (KeyError, ValueError):
+        return []
+    return given[: max(0, len(given) - len(left))]
 
 
 def is_drained(value: str) -> bool:

@@ -13,9 +13,10 @@ from contextlib import suppress
 
 from berth_kube.client import Patch
 from berth_sandbox import pod_status, rules
+from berth_sandbox.hami import AllocateFailed
 from berth_sandbox.objects import Metadata, Node, Pod
 from berth_sandbox.patient import PatientApi
-from berth_sandbox.plugins import AllocateFailed, Plugin
+from berth_sandbox.plugins import Plugin
 
 logger = logging.getLogger(__name__)
 

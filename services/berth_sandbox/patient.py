@@ -29,7 +29,12 @@ class PatientApi:
         return None if body is None else msgspec.json.decode(body, type=shape)
 
     async def pods_on(self, node_name: str) -> list[Pod]:
-        selector = f"spec.nodeName={node_name}"
+        return await self._pods(f"spec.nodeName={node_name}")
+
+    async def pending_pods(self) -> list[Pod]:
+        return await self._pods("status.phase=Pending")
+
+    async def _pods(self, selector: str) -> list[Pod]:
         return await _insist(lambda: list_all(self._api, PODS, Pod, fieldSelector=selector)) or []
 
     async def patch(self, path: str, body: object, kind: Patch = Patch.MERGE) -> bool:

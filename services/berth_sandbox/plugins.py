@@ -3,18 +3,18 @@
 import re
 from typing import Protocol
 
-from berth_sandbox import hami
-from berth_sandbox.hami import Grant
+import msgspec
+
+from berth_sandbox import hami, mig
+from berth_sandbox.flavours import ALAUDA, ASCEND, NVIDIA, VOLCANO, Flavour, flavour_of
+from berth_sandbox.hami import AllocateFailed, Grant
 from berth_sandbox.objects import Node, Pod, pods_path
 from berth_sandbox.patient import PatientApi
+from berth_sandbox.volcano_plugin import VolcanoPlugin
 
 PLUGIN_VERSION = "sandbox.berth.dev/plugin-version"
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
-
-
-class AllocateFailed(Exception):
-    """The kubelet fails the pod that it was admitting, for good."""
 
 
 class Plugin(Protocol):
@@ -32,47 +32,62 @@ class Plugin(Protocol):
 
 
 def plugins_by_resource(api: PatientApi) -> dict[str, Plugin]:
-    return {hami.COUNT: HamiNvidiaPlugin(api)}
+    plugins: dict[str, Plugin] = {each.count: HamiPlugin(api, each) for each in (NVIDIA, ALAUDA)}
+    plugins |= {each.count: HamiAscendPlugin(api, each) for each in ASCEND.values()}
+    return plugins | {VOLCANO.count: VolcanoPlugin(api)}
 
 
-class HamiNvidiaPlugin:
+class HamiPlugin:
     """Gives the caller the next entry of whichever pod the node lock names, and never checks capacity."""
 
-    def __init__(self, api: PatientApi) -> None:
-        self._api = api
+    def __init__(self, api: PatientApi, flavour: Flavour) -> None:
+        self._api, self._flavour = api, flavour
 
     def runs_on(self, node: Node) -> bool:
-        return hami.REGISTER in node.metadata.annotations
+        return flavour_of(node) is self._flavour
 
     async def allocate(self, node: Node, count: int) -> list[Grant]:
-        old = node.metadata.annotations.get(PLUGIN_VERSION) == "2.8"
+        old, key = node.metadata.annotations.get(PLUGIN_VERSION) == "2.8", self._flavour.to_allocate
         pod = await self._find_pod(node, ("allocating",) if old else ("allocating", "success"))
         try:
-            grants, rest = hami.take_entry(pod.metadata.annotations.get(hami.TO_ALLOCATE, ""), compacting=old)
+            position, grants, rest = hami.take_entry(
+                pod.metadata.annotations.get(key, ""), self._flavour.kind, compacting=old
+            )
             if len(grants) != count:
                 raise ValueError(f"device number not matched: {count} wanted, {len(grants)} in the entry")
+            grants = await self._prepare(node, pod, position, grants)
         except ValueError as error:
             await self._annotate(pod, {hami.BIND_PHASE: "failed"})
             await self._release_lock(node, pod)
             raise AllocateFailed(f"{error} (pod {pod.key})") from None
-        if hami.is_drained(rest):
-            await self._annotate(pod, {hami.TO_ALLOCATE: rest, hami.BIND_PHASE: "success"})
+        if self._is_done(rest):
+            await self._annotate(pod, {key: rest, hami.BIND_PHASE: "success"})
             await self._release_lock(node, pod)
         else:
-            await self._annotate(pod, {hami.TO_ALLOCATE: rest})
+            await self._annotate(pod, {key: rest})
         return grants
 
     async def recover(self, node: Node, pod: Pod) -> list[list[Grant]]:
-        try:
-            allocated, left = (
-                [entry for entry in hami.decode_devices(pod.metadata.annotations[key]) if entry]
-                for key in (hami.ALLOCATED, hami.TO_ALLOCATE)
-            )
-        except (KeyError, ValueError):
-            return []
-        if allocated and not left:
+        flavour, annotations = self._flavour, pod.metadata.annotations
+        served = hami.served_entries(annotations, flavour.allocated, flavour.to_allocate, flavour.kind)
+        if served and self._is_done(annotations[flavour.to_allocate]):
             await self._release_lock(node, pod)
-        return allocated[: max(0, len(allocated) - len(left))]
+        return served
+
+    def _is_done(self, rest: str) -> bool:
+        return hami.is_drained(rest)
+
+    async def _prepare(self, node: Node, pod: Pod, position: int, entry: list[Grant]) -> list[Grant]:
+        """What the container really gets. Raises ValueError."""
+        if "migProfiles" in node.metadata.annotations[hami.REGISTER]:
+            mig.check_entry(pod, position, entry, {card.id: card for card in self._flavour.cards_of(node)})
+            # It destroys the instances of pods that have finished or are terminating.
+            pods = await self._api.pods_on(node.metadata.name)
+            for _, overlap in mig.overlaps(
+                it for it in pods if not (it.finished or it.metadata.deletion_timestamp)
+            ):
+                raise ValueError(overlap)
+        return entry
 
     async def _find_pod(self, node: Node, phases: tuple[str, ...]) -> Pod:
         lock = node.metadata.annotations.get(hami.LOCK)
@@ -109,3 +124,32 @@ class HamiNvidiaPlugin:
             if await self._api.patch(node.path, {"metadata": removal}):
                 return
             current = await self._api.read(node.path, Node)
+
+
+class _Vnpu(msgspec.Struct):
+    uuid: str = msgspec.field(name="UUID")
+    temp: str = ""
+    memory: int = 0
+    core: int = 0
+
+
+class HamiAscendPlugin(HamiPlugin):
+    """Has both quirks of the real one: it is done after one container, and knows one size for each chip."""
+
+    def _is_done(self, rest: str) -> bool:
+        return True
+
+    async def _prepare(self, node: Node, pod: Pod, position: int, entry: list[Grant]) -> list[Grant]:
+        key, chip = f"huawei.com/{self._flavour.kind}", self._flavour.chip
+        assert chip
+        listed = msgspec.json.decode(pod.metadata.annotations.get(key, "[]"), type=list[_Vnpu])
+        by_uuid, received = {vnpu.uuid: vnpu for vnpu in listed}, []
+        for grant in entry:
+            vnpu = by_uuid.get(grant.uuid)
+            if vnpu is None or vnpu.temp not in ("", *chip.templates):
+                raise ValueError(f"{key} has no usable entry for {grant.uuid}")
+            if pod.metadata.annotations.get(hami.VNPU_MODE) == "hami-core":
+                received.append(Grant(grant.uuid, vnpu.memory, vnpu.core))
+            else:
+                received.append(Grant(grant.uuid, chip.templates.get(vnpu.temp, chip.memory_mib), 0))
+        return received

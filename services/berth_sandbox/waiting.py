@@ -3,12 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from fractions import Fraction
 
 import msgspec
 
 from berth_sandbox import cards, hami, rules
 from berth_sandbox.cards import CardAccount
+from berth_sandbox.flavours import ALAUDA, flavour_of
 from berth_sandbox.objects import Container, Node, Pod
+
+# A scheduler's own overcommit shows nowhere in the cluster, so the audit has to be told.
+CORE_RATIO = "sandbox.berth.dev/core-ratio"
+MEMORY_RATIO = "sandbox.berth.dev/memory-ratio"
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _GROUP_KEYS = ("scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group", "scheduling.volcano.sh/")
@@ -18,6 +24,7 @@ _PLAIN_POLICIES = {
     "hami.io/node-scheduler-policy": ("binpack", "spread"),
     cards.GPU_POLICY: ("binpack", "spread", "mutex"),
     "hami.io/device-scoring-weights": (),
+    "nvidia.com/vgpu-mode": ("hami-core", "mig"),
 }
 
 
@@ -28,11 +35,19 @@ class NodeAccount:
         self.node = node
         self.capacity = rules.amounts(node.status.allocatable)
         self.used: Counter[str] = Counter()
-        self.shares_cards = hami.REGISTER in node.metadata.annotations
+        self.flavour = flavour_of(node)
+        self.carving: list[Pod] = []  # Those that hold MIG instances.
         self.cards: dict[str, CardAccount] = {}
         with suppress(ValueError):  # A garbled register offers no card.
-            registered = hami.decode_register(node.metadata.annotations.get(hami.REGISTER, ""))
-            self.cards = {card.id: CardAccount(card) for card in registered}
+            registered = self.flavour.cards_of(node) if self.flavour else []
+            self.cards = {card.id: self._account_for(card) for card in registered}
+
+    def _account_for(self, card: hami.Card) -> CardAccount:
+        labels, annotations = self.node.metadata.labels, self.node.metadata.annotations
+        memory, cores = (Fraction(annotations.get(key, "1")) for key in (MEMORY_RATIO, CORE_RATIO))
+        label = labels.get("nvidia.com/gpu.memory", "")
+        physical_mib = int(label) if label.isdecimal() and not card.profiles else card.devmem
+        return CardAccount(card, physical_mib, int(card.devmem * memory), int(card.devcore * cores))
 
     def takes_pods(self) -> bool:
         conditions = self.node.status.conditions
@@ -77,7 +92,9 @@ def can_judge(pod: Pod) -> bool:
 def _is_malformed(container: Container) -> bool:
     wanted = rules.container_requests(container)
     shares = any(resource in wanted for resource in cards.SHARING_RESOURCES)
-    return (shares and not wanted[hami.COUNT]) or wanted[hami.MEMORY_PERCENTAGE] > 100
+    return (shares and not (wanted[hami.COUNT] or wanted[ALAUDA.count])) or wanted[
+        hami.MEMORY_PERCENTAGE
+    ] > 100
 
 
 def shape_of(pod: Pod) -> bytes:
@@ -107,10 +124,9 @@ def find_room(pod: Pod, accounts: Iterable[NodeAccount]) -> str | None:
             and rules.matches_node(pod, node)
             and rules.tolerates(pod, (t for t in node.spec.taints if t.effect != "PreferNoSchedule"))
             and (
-                not requests[hami.COUNT]
-                or (
-                    cards.fits_cards(pod, account.usable_cards()) if account.shares_cards else not wants_share
-                )
+                cards.fits_cards(pod, account.usable_cards(), account.flavour)
+                if account.flavour and requests[account.flavour.count]
+                else not (requests[hami.COUNT] and (wants_share or account.flavour))
             )
         ):
             return node.metadata.name

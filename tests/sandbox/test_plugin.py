@@ -19,8 +19,8 @@ def phase_of(pod):
     ("compacting", "rewrites"), [(False, [f";;{B};;", ";;;;;"]), (True, [f";{B};", ";"])], ids=["2.9", "2.8"]
 )
 def test_each_call_erases_one_entry(compacting, rewrites):
-    first, after_first = hami.take_entry(f";{A};{B};", compacting=compacting)
-    second, after_second = hami.take_entry(after_first, compacting=compacting)
+    _, first, after_first = hami.take_entry(f";{A};{B};", compacting=compacting)
+    _, second, after_second = hami.take_entry(after_first, compacting=compacting)
     assert [first, second] == [[hami.Grant("GPU-a", 2000, 20)], [hami.Grant("GPU-b", 3000, 25)]]
     assert [after_first, after_second] == rewrites
 
