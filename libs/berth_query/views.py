@@ -1,7 +1,10 @@
 """Nodes, devices and allocations as `berth get` lists them."""
 
+from collections.abc import Iterator
+
 from msgspec import Struct
 
+from berth_model.devices import WHOLE, Device, charge_of
 from berth_model.ledger import Account
 from berth_model.objects import Allocation
 from berth_model.quantity import Resources
@@ -18,7 +21,15 @@ class NodeRow(Struct):
     problems: list[str]
 
 
+class CoreShare(Struct):
+    pod: str
+    cores: int  # As asked for. 0 is no limit.
+    under_contention: float  # Percent of the physical device, while every pod on it is busy.
+
+
 class DeviceRow(Struct):
+    """`memory_mib` and `cores` are logical: they include overcommit."""
+
     node: str
     id: str
     index: int
@@ -33,6 +44,12 @@ class DeviceRow(Struct):
     cores: int
     cores_used: int
     pods: list[str]
+    mode: str
+    cordoned: bool
+    physical_memory_mib: int
+    memory_at_risk_mib: int  # Given out beyond what the device has.
+    core_shares: list[CoreShare]
+    notes: list[str]
 
 
 class ShareRow(Struct):
@@ -72,25 +89,75 @@ def node_rows(state: State) -> list[NodeRow]:
 
 def device_rows(state: State) -> list[DeviceRow]:
     return [
-        DeviceRow(
-            node=name,
-            id=device.id,
-            index=device.index,
-            family=device.family,
-            model=device.model,
-            numa=device.numa,
-            healthy=device.healthy,
-            slots=device.slots,
-            slots_used=account.use(device.id).slots,
-            memory_mib=device.memory_mib,
-            memory_used_mib=account.use(device.id).memory_mib,
-            cores=device.cores,
-            cores_used=account.use(device.id).cores,
-            pods=[holder.key for holder in account.holders(device.id)],
-        )
-        for name, account in sorted(state.ledger.nodes.items())
+        _device_row(account, device)
+        for _, account in sorted(state.ledger.nodes.items())
         for device in account.node.devices
     ]
+
+
+def _device_row(account: Account, device: Device) -> DeviceRow:
+    use, holders = account.use(device.id), account.holders(device.id)
+    physical_mib = device.memory_mib if device.profiles else device.physical_mib or device.memory_mib
+    row = DeviceRow(
+        node=account.node.name,
+        id=device.id,
+        index=device.index,
+        family=device.family,
+        model=device.model,
+        numa=device.numa,
+        healthy=device.healthy,
+        slots=device.slots,
+        slots_used=use.slots,
+        memory_mib=device.memory_mib,
+        memory_used_mib=use.memory_mib,
+        cores=device.cores,
+        cores_used=use.cores,
+        pods=[holder.key for holder in holders],
+        mode=device.mode,
+        cordoned=device.cordoned,
+        physical_memory_mib=physical_mib,
+        memory_at_risk_mib=max(0, use.memory_mib - physical_mib),
+        core_shares=_core_shares(device, holders),
+        notes=[],
+    )
+    row.notes += _device_notes(device, row)
+    return row
+
+
+def _core_shares(device: Device, holders: list[Allocation]) -> list[CoreShare]:
+    """Busy pods get equal parts, none more than it asked for. What one leaves goes to the others."""
+    if any(grant.profile for each in holders for grant in each.grants if grant.device == device.id):
+        return []  # Instances have cores of their own.
+    asked = {each.key: charge_of(each.grants)[device.id].cores for each in holders}
+    left, given = float(WHOLE), dict[str, float]()
+    for pod in sorted(asked, key=lambda pod: asked[pod] or WHOLE):
+        given[pod] = min(asked[pod] or WHOLE, left / (len(asked) - len(given)))
+        left -= given[pod]
+    return [CoreShare(pod, cores, round(float(given[pod]), 1)) for pod, cores in asked.items()]
+
+
+def _device_notes(device: Device, row: DeviceRow) -> Iterator[str]:
+    if device.cordoned:
+        yield "cordoned"
+    if device.profiles:
+        yield "MIG"
+    registered_mib, registered_cores = (
+        device.registered_mib or device.memory_mib,
+        device.registered_cores or device.cores,
+    )
+    for who, what, logical, base in (
+        ("the plugin", "memory", registered_mib, row.physical_memory_mib),
+        ("Berth", "memory", device.memory_mib, registered_mib),
+        ("the plugin", "cores", registered_cores, WHOLE),
+        ("Berth", "cores", device.cores, registered_cores),
+    ):
+        if base and (ratio := round(logical / base, 2)) > 1:
+            yield f"{who} overcommits {what} x{ratio:g}"
+    if row.memory_at_risk_mib:
+        yield f"WARNING: {row.memory_at_risk_mib} MiB at risk, so pods may run out of memory"
+    if row.cores_used > WHOLE and row.core_shares:
+        shares = (f"{each.pod} {each.under_contention:g}%" for each in row.core_shares)
+        yield f"under full contention: {', '.join(shares)}"
 
 
 def allocation_rows(state: State) -> list[AllocationRow]:

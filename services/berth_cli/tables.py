@@ -34,9 +34,11 @@ def _device_cells(device: views.DeviceRow) -> Sequence[object]:
         device.index,
         device.model + ("" if device.healthy else " (unhealthy)"),
         f"{device.memory_used_mib}/{device.memory_mib}",
+        f"{device.memory_used_mib}/{device.physical_memory_mib}",
         f"{device.cores_used}/{device.cores}",
         f"{device.slots_used}/{device.slots}",
         some_of(device.pods),
+        "; ".join(device.notes),
     )
 
 
@@ -55,6 +57,8 @@ def _allocation_cells(allocation: views.AllocationRow) -> Sequence[object]:
 
 TABLES = {
     "nodes": Table("NODE CPU MEMORY PODS DEVICES NOTES", views.node_rows, _node_cells),
-    "devices": Table("NODE INDEX MODEL MEMORY-MIB CORES SLOTS PODS", views.device_rows, _device_cells),
+    "devices": Table(
+        "NODE INDEX MODEL MEMORY-MIB PHYSICAL-MIB CORES SLOTS PODS NOTES", views.device_rows, _device_cells
+    ),
     "allocations": Table("POD NODE STATE CPU MEMORY DEVICES", views.allocation_rows, _allocation_cells),
 }
