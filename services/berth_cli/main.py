@@ -7,14 +7,16 @@ import sys
 
 import typer
 
-from berth_cli import events, get, replay, run, sandbox, status, up, why
+from berth_cli import check, events, get, replay, run, sandbox, status, up, why
 from berth_model.errors import BerthError, first_error
 from berth_model.text import printable
 
 app = typer.Typer(
     help="A Kubernetes scheduler for AI accelerators.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for command in (up.up, run.run, run.migrate, status.status, get.get, why.why, events.events, replay.replay):
+_RUNNING = (up.up, run.run, run.migrate, status.status)
+_ASKING = (get.get, why.why, check.check, events.events, replay.replay)
+for command in (*_RUNNING, *_ASKING):
     app.command()(command)
 app.add_typer(sandbox.app, name="sandbox")
 

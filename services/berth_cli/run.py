@@ -15,6 +15,7 @@ class ServiceName(StrEnum):
     PLACEMENT = "placement"
     INVENTORY = "inventory"
     BINDER = "binder"
+    WEBHOOK = "webhook"
 
 
 Kubeconfig = Annotated[
@@ -23,6 +24,16 @@ Kubeconfig = Annotated[
         envvar="BERTH_KUBECONFIG", help="For the watcher and the binder. Default: the pod's own account."
     ),
 ]
+Listen = Annotated[
+    str,
+    typer.Option(
+        envvar="BERTH_LISTEN", metavar="HOST:PORT", help="For the webhook. Port 0 takes a free one."
+    ),
+]
+TlsCert = Annotated[
+    Path | None, typer.Option(envvar="BERTH_TLS_CERT", help="The webhook's certificate (PEM).")
+]
+TlsKey = Annotated[Path | None, typer.Option(envvar="BERTH_TLS_KEY", help="The webhook's private key (PEM).")]
 
 
 def run(
@@ -32,12 +43,20 @@ def run(
     nats_url: options.NatsUrl = None,
     kubeconfig: Kubeconfig = None,
     config: options.ConfigFile = None,
+    listen: Listen = "127.0.0.1:8443",
+    tls_cert: TlsCert = None,
+    tls_key: TlsKey = None,
 ) -> None:
     """Run one service. A second copy stands by, and takes over when the first one stops."""
     from berth_cli.installation import find_endpoints
-    from berth_cli.services import run_service
+    from berth_cli.services import run_service, run_webhook
     from berth_model.errors import BadInput
 
+    if service is ServiceName.WEBHOOK:
+        if not (tls_cert and tls_key):
+            raise BadInput("the webhook needs --tls-cert and --tls-key")
+        run_webhook(listen, tls_cert, tls_key, config)
+        return
     if state_dir:
         found = find_endpoints(state_dir)
         database_url, nats_url = database_url or found.database_url, nats_url or found.nats_url

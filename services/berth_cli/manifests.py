@@ -1,0 +1,167 @@
+"""Finds the pods in users' manifests: bare ones, those of any workload, and those in lists."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from berth_model.errors import BadInput
+from berth_model.text import quoted
+from berth_runtime.yaml_files import MAX_BYTES, parse_documents, read_documents
+
+Json = dict[str, Any]
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_WITH_PODS = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
+
+
+class Object(NamedTuple):
+    source: str
+    manifest: Json
+
+    @property
+    def label(self) -> str:
+        metadata = self.manifest.get("metadata")
+        name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
+        return f"{self.manifest['kind']}/{name or '?'}"
+
+
+class Template(NamedTuple):
+    path: str  # Within its object. Empty for a bare pod.
+    pod: Json  # As the API server would hand it on: no nulls, and quantities as text.
+
+
+def read_objects(paths: Iterable[Path]) -> Iterator[Object]:
+    """As kubectl does it: `-` is standard input, and a folder stands for the manifests in it."""
+    for path in paths:
+        if str(path) == "-":
+            sources = {"stdin": parse_documents(sys.stdin.buffer.read(MAX_BYTES + 1), "stdin")}
+        else:
+            sources = {str(file): read_documents(file) for file in _files(path)}
+        if not any(sources.values()):
+            raise BadInput(f"{path}: no manifests found")
+        for source, documents in sources.items():
+            for number, document in enumerate(documents, start=1):
+                yield from _objects(_without_nulls(document), source, f"document {number}")
+
+
+def templates_of(manifest: Json) -> list[Template]:
+    """Raises BadInput for what the API server would not take."""
+    found = list(_find_templates(manifest, ""))
+    if not found and manifest["kind"] in _WITH_PODS:
+        raise BadInput("it has no list of containers where one belongs; check the indentation")
+    spec, metadata = _mapping(manifest, "spec"), _mapping(manifest, "metadata")
+    # A Volcano Job names the scheduler for all its tasks.
+    is_volcano = str(manifest.get("apiVersion")).startswith("batch.volcano.sh/")
+    inherited = {"schedulerName": spec.get("schedulerName", "volcano")} if is_volcano else {}
+    templates = []
+    for path, template in found:
+        names = {
+            "name": str(metadata.get("name", "")),
+            "namespace": str(metadata.get("namespace", "default")),
+        }
+        own = {key: _texts(_mapping(template, "metadata"), key) for key in ("labels", "annotations")}
+        templates.append(
+            Template(path, {"metadata": names | own, "spec": inherited | _spec(template["spec"])})
+        )
+    return templates
+
+
+def _files(path: Path) -> list[Path]:
+    try:
+        return (
+            sorted(each for each in path.iterdir() if each.suffix in _SUFFIXES) if path.is_dir() else [path]
+        )
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+
+
+def _objects(document: Any, source: str, where: str) -> Iterator[Object]:
+    kind = document.get("kind") if isinstance(document, dict) else None
+    if isinstance(kind, str) and not (kind.endswith("List") and "items" in document):
+        yield Object(source, document)
+        return
+    items = document["items"] if isinstance(kind, str) else document
+    if not isinstance(items, list):
+        raise BadInput(f"{source}: {where} is not a Kubernetes object, or has no kind")
+    for number, item in enumerate(items, start=1):
+        # The API server leaves the kind out of the items of a PodList.
+        implied = {"kind": kind.removesuffix("List")} if kind and kind != "List" else {}
+        yield from _objects(
+            implied | item if isinstance(item, dict) else item, source, f"{where}, item {number}"
+        )
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
+
+
+def _find_templates(value: Any, path: str) -> Iterator[tuple[str, Json]]:
+    """By their form, so that any operator's workload is understood."""
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _find_templates(item, f"{path}[{index}]")
+    elif isinstance(value, dict):
+        if isinstance(value.get("spec"), dict) and isinstance(value["spec"].get("containers"), list):
+            yield path, value
+        else:
+            for key, item in value.items():
+                yield from _find_templates(item, f"{path}.{key}".lstrip("."))
+
+
+def _mapping(parent: Json, key: str) -> Json:
+    value = parent.get(key, {})
+    if not isinstance(value, dict):
+        raise BadInput(f"{key} must be a mapping; check the indentation")
+    return value
+
+
+def _texts(parent: Json, key: str) -> Json:
+    values = _mapping(parent, key)
+    for name, value in values.items():
+        _require_text(value, f"{key}: the value of {quoted(name)}")
+    return values
+
+
+def _require_text(value: Any, what: str) -> None:
+    if not isinstance(value, str):
+        raise BadInput(f"{what} must be text; put it in quotes")
+
+
+def _spec(spec: Json) -> Json:
+    spec = _with_quantities(spec) | {"overhead": _quantities(spec, "overhead")}
+    _texts(spec, "nodeSelector")
+    for key in ("initContainers", "containers"):
+        spec[key] = [_with_quantities(container) for container in _mappings(spec, key)]
+        for container in spec[key]:
+            _mapping(container, "securityContext")
+            for variable in _mappings(container, "env"):
+                _require_text(
+                    variable.get("value", ""), f"env: the value of {quoted(str(variable.get('name')))}"
+                )
+    return spec
+
+
+def _mappings(parent: Json, key: str) -> list[Json]:
+    items = parent.get(key, [])
+    if not (isinstance(items, list) and all(isinstance(item, dict) for item in items)):
+        raise BadInput(f"{key} must be a list of mappings; check the dashes and the indentation")
+    return items
+
+
+def _with_quantities(owner: Json) -> Json:
+    resources = _mapping(owner, "resources")
+    if unknown := sorted(resources.keys() - {"requests", "limits", "claims"}):
+        raise BadInput(
+            f"resources: {quoted(unknown[0])} is unknown there; amounts go under limits or requests"
+        )
+    return owner | {"resources": {key: _quantities(resources, key) for key in ("requests", "limits")}}
+
+
+def _quantities(parent: Json, key: str) -> dict[str, str]:
+    return {
+        name: str(int(amount) if isinstance(amount, float) and amount.is_integer() else amount).strip()
+        for name, amount in _mapping(parent, key).items()
+    }

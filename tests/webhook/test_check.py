@@ -1,0 +1,97 @@
+import json
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from berth_cli.main import app
+from berth_model.errors import BadInput
+from berth_sandbox.workload import pod_manifest, workload_manifest
+
+POD = """\
+apiVersion: v1
+kind: Pod
+metadata:
+  name: p
+  annotations:
+spec:
+  schedulerName: berth
+  containers:
+    - name: main
+      resources:
+        limits: {nvidia.com/gpu: 1, nvidia.com/gpumem: 4Gi, cpu: 0.5}
+"""
+GOOD = POD.replace("4Gi", "4k")
+WRONG = pod_manifest("p", gpus=1, gpumem="4Gi")
+JOB = workload_manifest("Job", WRONG, 2)[1]
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(content):
+        (tmp_path / "m.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        result = CliRunner().invoke(app, ["check", "-f", str(tmp_path), "-o", "json"], catch_exceptions=False)
+        return result.exit_code, json.loads(result.stdout)
+
+    return run
+
+
+FORMS = {
+    "a pod": (POD, ""),
+    "a BOM, CRLF, comments and empty documents": (
+        f"\ufeff# x\n---\n---\n{POD}---\n".replace("\n", "\r\n"),
+        "",
+    ),
+    "beside other objects": (f"kind: Service\nspec: {{ports: []}}\n---\n{POD}", ""),
+    "JSON with tabs": (json.dumps(WRONG, indent="\t"), ""),
+    "a list": (json.dumps({"kind": "List", "items": [JOB]}), "spec.template"),
+    "a PodList": (json.dumps({"kind": "PodList", "items": [{"spec": WRONG["spec"]}]}), ""),
+    "a CronJob": (
+        yaml.dump({"kind": "CronJob", "spec": {"jobTemplate": JOB}}),
+        "spec.jobTemplate.spec.template",
+    ),
+    "an operator's kind": (
+        yaml.dump({"kind": "Fit", "spec": {"tasks": [JOB["spec"]]}}),
+        "spec.tasks[0].template",
+    ),
+}
+
+
+@pytest.mark.parametrize(("content", "template"), FORMS.values(), ids=FORMS.keys())
+def test_a_mistake_is_found_wherever_the_pod_is(check, content, template):
+    code, [result] = check(content)
+    assert (code, result["template"], result["warnings"]) == (1, template, [])
+    assert "write 4096" in result["errors"][0]
+
+
+FINDINGS = {
+    "none": (GOOD, 0, '"errors": [], "warnings": []'),
+    "no scheduler": (GOOD.replace("schedulerName: berth", ""), 0, "needs the webhook"),
+    "another scheduler": (GOOD.replace("berth", "hami-scheduler"), 0, "add that to schedulerNames"),
+    "no count": (GOOD.replace("nvidia.com/gpu: 1,", ""), 0, "only through the webhook"),
+    "privilege": (GOOD + "      securityContext: {privileged: true}", 0, "webhook would refuse"),
+    "a value that is no text": (
+        GOOD.replace("annotations:", "annotations: {a: true}"),
+        1,
+        "put it in quotes",
+    ),
+    "a slip of indentation": (GOOD.replace("  containers", "containers"), 1, "check the indentation"),
+    "amounts outside limits": (GOOD.replace("limits", "limit"), 1, "under limits or requests"),
+    "a wrong type": (GOOD + "  tolerations: 3", 1, "spec.tolerations: Expected"),
+}
+
+
+@pytest.mark.parametrize(("content", "code", "words"), FINDINGS.values(), ids=FINDINGS.keys())
+def test_findings(check, content, code, words):
+    found, results = check(content)
+    assert found == code
+    assert words in json.dumps(results)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(POD + "  - x: [", r"m\.yaml, line 12: "), ("a: b", "has no kind"), ("# empty", "no manifests found")],
+)
+def test_a_file_that_is_no_manifest_is_bad_input(check, content, words):
+    with pytest.raises(BadInput, match=words):
+        check(content)
