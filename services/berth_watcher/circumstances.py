@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.batch import Record
-from berth_model.objects import Pod
+from berth_model.objects import AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.rules.indexes import SelectorIndex, anchors, count
 from berth_model.rules.volumes import check_claims
@@ -65,11 +65,17 @@ class Circumstances:
             repelled_on = self._repelled_on(pod, repelled_on)
         obstacle = pod.obstacle
         if pod.wants_node and pod.shape.claims and (obstacle is None or obstacle.reason is Reason.VOLUME):
-            miss = check_claims(self._state.rules.storage, self._state.rules.residents, pod)
-            obstacle = Refusal(Reason.VOLUME, f"It waits because {miss.detail}.") if miss else None
+            obstacle = self._claim_obstacle(pod)
         if (repelled_on, obstacle) == (pod.repelled_on, pod.obstacle):
             return pod
         return replace(pod, repelled_on=repelled_on, obstacle=obstacle)
+
+    def _claim_obstacle(self, pod: Pod) -> Refusal | None:
+        rules, charged = self._state.rules, self._state.ledger.allocations.get(pod.uid)
+        if charged and charged.state is AllocationState.COMMITTED:
+            return None  # Its claims are the binder's concern now.
+        miss = check_claims(rules.storage, rules.residents, pod)
+        return Refusal(Reason.VOLUME, f"It waits because {miss.detail}.") if miss else None
 
     def _repelled_on(self, pod: Pod, so_far: tuple[str, ...] | None) -> tuple[str, ...] | None:
         """It only grows, so that pods which come and go do not rewrite it. Namespaces are not compared."""

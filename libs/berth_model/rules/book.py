@@ -103,7 +103,7 @@ class RuleBook:
                 self.residents.facts.pop(uid, None)
             case e.AllocationCommitted(allocation=allocation) if allocation.numa:
                 self.numa.note_commit(allocation)
-            case e.NodeObserved(node) if self.moves_domains(node):
+            case e.NodeObserved(node) if self._moves_domains(node):
                 self._forget_domains()
             case e.NodeRemoved():
                 self._forget_domains()
@@ -124,7 +124,7 @@ class RuleBook:
         if self.numa.has_reports:
             self.numa.note_end(uid, former_node)
 
-    def moves_domains(self, node: Node) -> bool:
+    def _moves_domains(self, node: Node) -> bool:
         known = self._ledger.nodes.get(node.name)
         return known is None or (known.node.labels, known.node.taints) != (node.labels, node.taints)
 

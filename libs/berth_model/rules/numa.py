@@ -69,18 +69,18 @@ class Numa:
                 self._shown.setdefault(node, {})[uid] = allocation.numa
 
     def _accounted_for(self, report: NumaReport, account: Account) -> list[str]:
-        """For a report that names no pods: the running ones, if it shows as much in use as they all hold."""
+        """For a report that names no pods: the running ones, if it shows as much in use as all should hold."""
         pods = (self._residents.pod_of(each) for each in account.allocations.values())
         newer = self._newer_than_report.get(report.key, ())
-        running = [pod for pod in pods if pod and pod.status.phase is Phase.RUNNING and pod.uid not in newer]
+        older = [pod for pod in pods if pod and pod.status.node and pod.uid not in newer]
         unexplained: Counter[str] = Counter()
-        for pod in running:
+        for pod in older:
             for need in needs_of(pod.shape, report):
                 unexplained.update({} if need.init else need.resources)
         for zone in report.zones:
             unexplained.subtract(zone.allocatable)
             unexplained.update(zone.free)
-        return [] if +unexplained else [pod.uid for pod in running]
+        return [] if +unexplained else [pod.uid for pod in older if pod.status.phase is Phase.RUNNING]
 
     def _free(self, report: NumaReport, account: Account) -> Amounts:
         free = _amounts(NumaShare(zone.id, zone.free) for zone in report.zones)

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.ledger import Ledger
-from berth_model.objects import Pod
+from berth_model.objects import Node, Pod
 from berth_model.rules import facts as f
 from berth_model.rules.book import RuleBook
-from berth_model.rules.indexes import Label, anchors, count, node_anchors
+from berth_model.rules.indexes import Label, anchors, count_in, node_anchors
 from berth_model.rules.spread import Skew, skews
 from berth_model.value import fingerprint
 
@@ -42,12 +42,13 @@ class RuleWaking:
         self._interests: dict[bytes, _Interest] = {}
         self._refused: dict[bytes, _Interest] = {}
         self._interest_of: dict[str, bytes] = {}
-        self._claims: dict[str, int] = {}  # Those of unbound pods.
+        self._claims: dict[str, dict[str, int]] = {}  # By claim, its unbound pods that have no obstacle.
 
     def note_pod(self, old: Pod | None, new: Pod | None) -> None:
         for pod, sign in ((old, -1), (new, +1)):
-            for use in pod.shape.claims if pod and pod.wants_node else ():
-                count(self._claims, use.claim, sign)
+            if pod and pod.wants_node and not pod.obstacle:
+                for use in pod.shape.claims:
+                    count_in(self._claims, use.claim, pod.uid, sign)
         name = _interest(new) if new else None
         if old and self._interest_of.get(old.uid, name) != name:
             former = self._interest_of.pop(old.uid)
@@ -72,7 +73,7 @@ class RuleWaking:
                 yield from self._after_fact(fact, bool(waiting))
             case e.FactRemoved(kind, key) if key in self._book.tables[kind]:
                 yield from self._after_fact(self._book.tables[kind][key], bool(waiting))
-            case e.NodeObserved(node) if waiting and self._book.moves_domains(node):
+            case e.NodeObserved(node) if waiting and self._matters_elsewhere(node, waiting):
                 yield from self._all_nodes()
             case e.NodeRemoved() if waiting:
                 yield from self._all_nodes()
@@ -86,6 +87,18 @@ class RuleWaking:
 
     def _all_nodes(self) -> list[str]:
         return sorted(self._ledger.nodes)
+
+    def _is_awaited(self, claim: str) -> bool:
+        return any(uid not in self._ledger.allocations for uid in self._claims.get(claim, ()))
+
+    def _matters_elsewhere(self, node: Node, waiting: list[Pod]) -> bool:
+        spread = [each for pod in waiting if pod.shape.peers for each in pod.shape.peers.spread]
+        known = self._ledger.nodes.get(node.name)
+        if known is None:
+            has_pods = self._ledger.account(node.name) is not None
+            return has_pods or any(each.min_domains > 1 for each in spread)
+        tainted = known.node.taints != node.taints and any(each.honours_taints for each in spread)
+        return tainted or known.node.labels != node.labels
 
     def _leaves_line(self, pod: Pod) -> bool:
         """Its line may have been parked for what turns out to concern this pod alone."""
@@ -132,7 +145,7 @@ class RuleWaking:
     def _may_be_joined(self, key: str) -> bool:
         claim = self._book.storage.claims.get(key)
         selected = claim is not None and bool(claim.selected_node) and not claim.bound
-        return selected and self._claims.get(key, 0) > 1
+        return selected and len(self._claims.get(key, ())) > 1
 
     def _frees_storage(self, pod: Pod) -> bool:
         """Beyond its own node: a volume that was only picked, or a claim that admits one pod."""
@@ -195,7 +208,7 @@ class RuleWaking:
                 return self._all_nodes() if peers_wait else ()
             case _ if not self._claims:
                 return ()
-            case f.Claim() if fact.key in self._claims:
+            case f.Claim() if self._is_awaited(fact.key):
                 return self._all_nodes()
             case f.Claim():
                 # It may count against another driver's limit from now on.
@@ -218,7 +231,7 @@ class RuleWaking:
         known = storage.volumes.get(volume.key, volume)
         # A claim that it was promised to may now have to look elsewhere.
         promised = (volume.claim, known.claim, *storage.picked_for.get(volume.key, ()))
-        if any(claim in self._claims for claim in promised):
+        if any(map(self._is_awaited, promised)):
             return self._all_nodes()
         return () if volume.claim else self._labelled(node_anchors(volume.affinity))
 
