@@ -29,6 +29,11 @@ def narrow(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ma
             candidates = candidates & labels.has(fence.key)
         else:
             candidates = candidates & (labels.among(fence.key, fence.domains) == fence.inside)
+    if pod.shape.ports:
+        clashes = labels.of_accounts(
+            pod.shape.ports, lambda it: bool(state.rules.check_ports(pod, it.node.name)), candidates
+        )
+        candidates = candidates & (clashes == 0)
     for use in pod.shape.claims:
         volume = state.rules.storage.bound_volume(use.claim)
         if volume and (anchors := node_anchors(volume.affinity)):

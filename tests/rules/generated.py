@@ -70,7 +70,8 @@ class Generator:
         return m.volume(
             self.name(),
             f"{self.prefix}-local",
-            self.pick(1, 2, 3),
+            # No two are equal, since kube-scheduler leaves ties to chance.
+            self.pick(1, 2, 3) + self._names / 1024,
             self.pick(*MODES),
             on=m.is_in(m.HOST, self.pick(*self.node_names)),
             labels={"speed": self.pick("fast", "slow")},

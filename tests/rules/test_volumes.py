@@ -108,3 +108,13 @@ def test_what_berth_cannot_check_waits_and_says_so(world, spec, words):
     world.settle()
     assert words in world.reason("p")
     assert condition(world, "p") == "UnsupportedFeature"
+
+
+def test_of_equal_volumes_a_claim_leaves_the_one_that_the_next_needs(world):
+    world.put(
+        m.storage_class("local"), m.volume("1", "local", labels={"speed": "fast"}), m.volume("2", "local")
+    )
+    world.put(m.claim("any", "local"), m.claim("picky", "local", selector={"matchLabels": {"speed": "fast"}}))
+    world.pod("p", **m.mounting("any", "picky"))
+    world.settle()
+    assert [pick.volume for pick in picks(world, "p")] == ["2", "1"]

@@ -72,7 +72,7 @@ class RuleBook:
         if isinstance(volumes, Miss):
             return volumes
         answers = [fence.check(node.labels) for fence in fences]
-        answers.append(self._check_ports(pod, node.name))
+        answers.append(self.check_ports(pod, node.name))
         if shape.claims:
             answers.append(check_attach_limits(self.storage, self.residents, pod, node.name))
         numa = self.numa.predict(shape, account)
@@ -128,7 +128,7 @@ class RuleBook:
         known = self._ledger.nodes.get(node.name)
         return known is None or (known.node.labels, known.node.taints) != (node.labels, node.taints)
 
-    def _check_ports(self, pod: Pod, node: str) -> Miss | None:
+    def check_ports(self, pod: Pod, node: str) -> Miss | None:
         in_use = self.residents.ports_on.get(node, ())
         clash = next((port for port in pod.shape.ports if any(map(port.clashes_with, in_use))), None)
         return Miss(Cause.HOST_PORT, detail=str(clash)) if clash else None

@@ -69,7 +69,7 @@ class Numa:
                 self._shown.setdefault(node, {})[uid] = allocation.numa
 
     def _accounted_for(self, report: NumaReport, account: Account) -> list[str]:
-        """For a report that names no pods: the running ones, if it shows as much in use as all should hold."""
+        """For a report that names no pods: the running ones, if it shows all the use that is expected."""
         pods = (self._residents.pod_of(each) for each in account.allocations.values())
         newer = self._newer_than_report.get(report.key, ())
         older = [pod for pod in pods if pod and pod.status.node and pod.uid not in newer]

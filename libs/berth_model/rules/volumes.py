@@ -1,7 +1,5 @@
 """Whether a pod's claims can be used at all, and whether on one node."""
 
-from collections.abc import Iterable
-
 from berth_model.objects import Node, Pod
 from berth_model.reasons import Cause, Miss
 from berth_model.rules.facts import Claim, Volume
@@ -55,13 +53,13 @@ def _problem(storage: Storage, use: ClaimUse, pod: Pod) -> str:
 def pick_volumes(storage: Storage, pod: Pod, node: Node) -> tuple[VolumePick, ...] | Miss:
     """For a pod that has passed `check_claims`."""
     picks: list[VolumePick] = []
-    claims = (storage.claims[use.claim] for use in pod.shape.claims)
     # Smallest first, so that a small claim does not take the only volume that holds a large one.
-    for claim in sorted(claims, key=lambda claim: claim.size):
+    claims = sorted((storage.claims[use.claim] for use in pod.shape.claims), key=lambda claim: claim.size)
+    for done, claim in enumerate(claims, start=1):
         if claim.bound:
             if not reaches(storage.volumes[claim.volume], node):
                 return Miss(Cause.VOLUME_ELSEWHERE, detail=claim.key)
-        elif pick := _pick(storage, claim, node, {each.volume for each in picks}):
+        elif pick := _pick(storage, claim, node, {each.volume for each in picks}, claims[done:]):
             picks.append(pick)
         else:
             return Miss(Cause.NO_VOLUME, detail=claim.key)
@@ -84,34 +82,42 @@ def _allows(terms: tuple[NodeTerm, ...], node: Node) -> bool:
     return not terms or any(term.matches(node.name, node.labels) for term in terms)
 
 
-def _pick(storage: Storage, claim: Claim, node: Node, taken: set[str]) -> VolumePick | None:
+def _pick(
+    storage: Storage, claim: Claim, node: Node, taken: set[str], later: list[Claim]
+) -> VolumePick | None:
     picked, picked_on = min(storage.picks_of.get(claim.key, ()), default=("", ""))
     if selected := claim.selected_node or (picked_on if not picked else ""):
         # A gang that shares the claim has to fit before the volume exists. The binder checks what is made.
         may_join = selected == node.name or (bool(picked_on) and claim.spans_nodes)
         return VolumePick(claim.key) if may_join and _can_provision(storage, claim, node) else None
     promised = [picked] if picked else sorted(storage.reserved_for.get(claim.key, ()))
-    for volume in _suiting(claim, (storage.volumes[name] for name in promised if name in storage.volumes)):
-        return VolumePick(claim.key, volume.key) if reaches(volume, node) else None
+    for name in promised:
+        if (volume := storage.volumes.get(name)) and _suits(claim, volume):
+            return VolumePick(claim.key, name) if reaches(volume, node) else None
     free = [
         volume
-        for volume in _suiting(claim, storage.unclaimed[claim.storage_class].near(node.labels))
+        for volume in storage.unclaimed[claim.storage_class].near(node.labels)
         if volume.key not in taken
         and volume.key not in storage.picked_for
-        and set(claim.access_modes) <= set(volume.access_modes)
-        and (claim.selector is None or claim.selector.matches(volume.labels))
+        and _may_take(claim, volume)
         and reaches(volume, node)
     ]
     if free:
-        return VolumePick(claim.key, min(free, key=lambda volume: volume.size).key)
+        # Kubernetes leaves ties to chance, and tries again if a later claim is left without.
+        best = min(free, key=lambda volume: (volume.size, sum(_may_take(each, volume) for each in later)))
+        return VolumePick(claim.key, best.key)
     return VolumePick(claim.key) if _can_provision(storage, claim, node) else None
 
 
-def _suiting(claim: Claim, volumes: Iterable[Volume]) -> Iterable[Volume]:
+def _may_take(claim: Claim, volume: Volume) -> bool:
+    selected = claim.selector is None or claim.selector.matches(volume.labels)
+    return selected and set(claim.access_modes) <= set(volume.access_modes) and _suits(claim, volume)
+
+
+def _suits(claim: Claim, volume: Volume) -> bool:
+    """All that is asked of a volume that is promised to the claim."""
     return (
-        volume
-        for volume in volumes
-        if volume.size >= claim.size
+        volume.size >= claim.size
         and volume.claim in ("", claim.key)
         and volume.claim_uid in ("", claim.uid)
         and (volume.storage_class, volume.attributes_class) == (claim.storage_class, claim.attributes_class)
