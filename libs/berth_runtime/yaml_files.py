@@ -1,6 +1,8 @@
 """Reads YAML and JSON files as people save them, with errors that name the file and the line."""
 
 import codecs
+import json
+import re
 from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,13 @@ from berth_model.text import printable, quoted
 MAX_BYTES = 16 * 2**20
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000  # With aliases expanded.
+
+_HINTS = {
+    "```": "remove the Markdown fence",
+    "\n\t": "indent with spaces, not tabs",
+    "\xa0": "the file has no-break spaces; replace them with plain ones",
+}
+_ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
 class _Loader(yaml.CSafeLoader):
@@ -43,12 +52,15 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
     text = _decode(data)
+    if text.lstrip().startswith(("{", "[")):
+        # JSON escapes an emoji as two halves, which is the one thing in it that is not YAML.
+        text = _ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
     try:
         _check_size(text)
         return [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " (indent with spaces, not tabs)" if "\n\t" in text else ""
+        hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in text), "")
         raise BadInput(f"{source}{line}: {printable(error.problem or 'not YAML')}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise BadInput(f"{source}: {printable(str(error).splitlines()[0])}") from None

@@ -3,6 +3,7 @@
 Commands import what they need when they run, which keeps `berth --help` quick.
 """
 
+import io
 import sys
 
 import typer
@@ -22,6 +23,8 @@ app.add_typer(sandbox.app, name="sandbox")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale: names and JSON are UTF-8.
     try:
         app(prog_name="berth")
     except (BerthError, ExceptionGroup) as raised:

@@ -44,6 +44,7 @@ FORMS = {
     ),
     "beside other objects": (f"kind: Service\nspec: {{ports: []}}\n---\n{POD}", ""),
     "JSON with tabs": (json.dumps(WRONG, indent="\t"), ""),
+    "JSON with an escaped emoji": (json.dumps(WRONG | {"note": "\N{ROCKET}"}), ""),
     "a list": (json.dumps({"kind": "List", "items": [JOB]}), "spec.template"),
     "a PodList": (json.dumps({"kind": "PodList", "items": [{"spec": WRONG["spec"]}]}), ""),
     "a CronJob": (
