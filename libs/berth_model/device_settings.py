@@ -83,7 +83,7 @@ class VnpuSettings(Section, frozen=True):
     )
 
 
-class DeviceConfig(Section, frozen=True):
+class DeviceConfig(Section, frozen=True, cache_hash=True):
     nvidia: NvidiaSettings = NvidiaSettings()
     vnpus: VnpuSettings = VnpuSettings()
 

@@ -53,9 +53,9 @@ class DeviceColumns:
         )
 
     def could_serve(self, request: DeviceRequest, ask: Ask) -> Mask:
-        found = self._fitting(request, ask).sum(axis=0)
-        enough: Mask = found >= ask.count
-        return enough if ask.count == 1 else enough | (self._carved & (found > 0))
+        fitting = self._fitting(request, ask)
+        some: Mask = np.logical_or.reduce(fitting)
+        return some if ask.count == 1 else some & (self._carved | (fitting.sum(axis=0) >= ask.count))
 
     def groups_needed(self, request: DeviceRequest, ask: Ask) -> Column:
         """Over how many NUMA nodes, or the like, the container's devices would have to lie."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from berth_devices.hami.lock import HamiLock
 from berth_devices.hami.register import as_device, read_cards
 from berth_devices.sharing.family import SharingFamily, quota_use
 from berth_model.config import Config
+from berth_model.device_settings import DeviceConfig
 from berth_model.devices import Device, DeviceRequest, Grant
 from berth_model.errors import BadInput
 from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
@@ -36,10 +38,7 @@ class AscendVnpu(SharingFamily):
     lock: NodeLock = HamiLock()
 
     def virtual_resources(self, config: Config) -> frozenset[str]:
-        chips = config.device_config.vnpus.configs
-        return frozenset(
-            [chip.resource_memory_name for chip in chips] + [c.resource_core_name for c in chips]
-        )
+        return _sizes(config.device_config)
 
     def read_devices(self, node: NodeView, config: Config) -> tuple[Device, ...]:
         settings, annotations = config.device_config.vnpus, node.annotations
@@ -64,13 +63,10 @@ class AscendVnpu(SharingFamily):
         return DeviceRequest(self.name, len(pod.containers), asks, resource=counts[0]) if asks else None
 
     def unsupported(self, pod: PodView, config: Config) -> list[str]:
-        chips = config.device_config.vnpus.configs
+        known = requests.chips_by_resource(config.device_config)
+        resources = (resource for container in pod.containers for resource in container.resources)
         return [
-            f"the resource {resource}"
-            for container in pod.containers
-            for resource in container.resources
-            if resource.startswith(_HUAWEI)
-            and not any(resource in (chip.resource_name, *requests.size_names(chip)) for chip in chips)
+            f"the resource {each}" for each in resources if each.startswith(_HUAWEI) and each not in known
         ]
 
     def lint(self, pod: PodView, config: Config) -> list[str]:
@@ -116,12 +112,10 @@ class AscendVnpu(SharingFamily):
         )
 
     def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
-        for chip in config.device_config.vnpus.configs:
-            if chip.resource_name == request.resource:
-                return quota_use(
-                    grants, chip.resource_memory_name, chip.resource_core_name, chip.memory_factor
-                )
-        return {}
+        chip = requests.chips_by_resource(config.device_config).get(request.resource)
+        if chip is None:
+            return {}
+        return quota_use(grants, chip.resource_memory_name, chip.resource_core_name, chip.memory_factor)
 
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover:
         handover = record.handover(request, allocation, request.model, request.model, now_ms)
@@ -131,6 +125,11 @@ class AscendVnpu(SharingFamily):
         handover.annotations[_runtime_key(request.model)] = msgspec.json.encode(runtime).decode()
         # It also frees the lock after the first container, and has to search for the rest.
         return handover._replace(alone=len(request.asks) > 1)
+
+
+@lru_cache(maxsize=8)
+def _sizes(settings: DeviceConfig) -> frozenset[str]:
+    return frozenset(size for chip in settings.vnpus.configs for size in requests.size_names(chip))
 
 
 def _runtime_key(word: str) -> str:

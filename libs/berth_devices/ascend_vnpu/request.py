@@ -1,9 +1,11 @@
 """Reads what a pod asks of Ascend chips, and rounds it to what the plugin can cut."""
 
+from functools import lru_cache
+
 from berth_devices.hami import amounts, selection
 from berth_devices.hami.register import MAX_CARDS
 from berth_model.config import Config
-from berth_model.device_settings import Chip
+from berth_model.device_settings import Chip, DeviceConfig
 from berth_model.devices import WHOLE, Ask, DeviceFilter, DeviceRequest, Layout
 from berth_model.errors import BadInput
 from berth_model.family import ContainerView, PodView
@@ -24,17 +26,15 @@ def uuid_keys(chip: Chip) -> tuple[str, str]:
     return f"hami.io/use-{chip.common_word}-uuid", f"hami.io/no-use-{chip.common_word}-uuid"
 
 
+@lru_cache(maxsize=8)
+def chips_by_resource(settings: DeviceConfig) -> dict[str, Chip]:
+    return {name: chip for chip in settings.vnpus.configs for name in (chip.resource_name, *size_names(chip))}
+
+
 def chips_in(pod: PodView, config: Config) -> list[Chip]:
-    named = {
-        name for container in pod.containers for name, text in container.resources.items() if text != "0"
-    }
-    return [
-        chip
-        for chip in config.device_config.vnpus.configs
-        if chip.resource_name in named
-        or chip.resource_memory_name in named
-        or chip.resource_core_name in named
-    ]
+    known = chips_by_resource(config.device_config)
+    named = (item for container in pod.containers for item in container.resources.items())
+    return list(dict.fromkeys(known[name] for name, amount in named if name in known and amount != "0"))
 
 
 def is_soft(pod: PodView) -> bool:

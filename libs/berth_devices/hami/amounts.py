@@ -38,9 +38,9 @@ def read_number(container: ContainerView, resource: str, most: int = MAX_INT32) 
         number = parse_quantity(text)
     except BadInput as error:
         raise BadInput(f"{resource}: {error}") from None
-    if number.denominator != 1 or not 0 <= number <= most:
+    if number.denominator != 1 or not 0 <= number.numerator <= most:
         raise BadInput(f"{resource}: {quoted(text)} is not a whole number from 0 to {most}")
-    return int(number)
+    return number.numerator
 
 
 def read_memory_mib(container: ContainerView, resource: str, unit_mib: int) -> int:

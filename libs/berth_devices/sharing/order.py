@@ -16,10 +16,11 @@ def load(card: Device, use: Use, weights: Weights) -> int:
     """HAMi's card score, in millionths where HAMi counts tens."""
     if not (use.slots and card.slots and card.cores and card.memory_mib):
         return 0
+    slot, core, memory = weights
     return (
-        weights[0] * _MILLION * use.slots // card.slots
-        + weights[1] * _MILLION * use.cores // card.cores
-        + weights[2] * _MILLION * use.memory_mib // card.memory_mib
+        slot * _MILLION * use.slots // card.slots
+        + core * _MILLION * use.cores // card.cores
+        + memory * _MILLION * use.memory_mib // card.memory_mib
     )
 
 

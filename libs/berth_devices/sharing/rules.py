@@ -40,13 +40,14 @@ class Fitting:
             if card.family == request.family and card.resource == request.resource
         ]
 
-    def asks(self) -> list[Ask]:
+    def asks(self) -> Sequence[Ask]:
         """Init containers come last: they can have what the app containers will use later."""
-        return sorted(self.request.asks, key=lambda ask: ask.stage is Stage.INIT)
+        asks = self.request.asks
+        return asks if len(asks) == 1 else sorted(asks, key=lambda ask: ask.stage is Stage.INIT)
 
     def use(self, ask: Ask, card: Device) -> Use:
         """What others use, and the pod's own containers while this one runs."""
-        use = self.account.use(card.id)
+        use = self.account.device_use.get(card.id, IDLE)
         if not self.grants:
             return use
         beside = (
@@ -69,9 +70,10 @@ class Fitting:
         if card.mode == "mig" and not card.profiles:
             return Miss(Cause.DEVICE_MODE, detail="fixed-geometry MIG")
         memory_mib = ask.memory_on(card)
-        largest_mib = card.profiles[-1].memory_mib if card.profiles else card.largest_share_mib
-        if memory_mib > largest_mib:
-            return Miss(Cause.DEVICE_TOO_SMALL, wanted=memory_mib, free=largest_mib)
+        if memory_mib > card.memory_mib or card.physical_mib or card.profiles:
+            largest_mib = card.profiles[-1].memory_mib if card.profiles else card.largest_share_mib
+            if memory_mib > largest_mib:
+                return Miss(Cause.DEVICE_TOO_SMALL, wanted=memory_mib, free=largest_mib)
         if memory_mib > card.memory_mib - use.memory_mib:
             return Miss(Cause.DEVICE_MEMORY, wanted=memory_mib, free=max(0, card.memory_mib - use.memory_mib))
         if use.slots >= card.slots:
@@ -80,7 +82,8 @@ class Fitting:
         # An instance's cores come with its slices.
         if not card.profiles and (ask.cores > free_cores or (card.cores and free_cores <= 0)):
             return Miss(Cause.DEVICE_CORES, wanted=max(1, ask.cores), free=max(0, free_cores))
-        if use.slots and (miss := self._check_company(ask, card, use)):
+        choosy = use.exclusive or ask.cores == WHOLE or request.idle_only or request.apart
+        if choosy and use.slots and (miss := self._check_company(ask, card, use)):
             return miss
         if request.one_size_per_device and any(
             grant.device == card.id and (grant.memory_mib, grant.cores) != (memory_mib, ask.cores)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from berth_devices.sharing import layout
 from berth_devices.sharing.order import Weights, sort_key
 from berth_devices.sharing.rules import Fitting, share_of
-from berth_model.card_policy import policy_words
+from berth_model.card_policy import TOPOLOGY_AWARE, policy_words
 from berth_model.devices import Ask, Device, DeviceRequest, Grant, Layout, Stage
 from berth_model.ledger import Account
 from berth_model.reasons import Cause, Miss
@@ -67,14 +67,16 @@ class _Search:
         for ask in asks:
             if isinstance(cards := self._cards_with_room(ask), Miss):
                 return cards
-        if len(asks) == 1 and isinstance(cards, list) and not any(card.profiles for card in cards):
-            return self._best_shares(asks[0], cards)
+            if len(asks) == 1 and not any(card.profiles for card in cards):
+                return self._best_shares(ask, cards)
         if self._place(asks):
             return tuple(sorted(fitting.grants, key=lambda grant: grant.container))
         return self._first_miss or Miss(Cause.DEVICE_LAYOUT, detail="its containers do not fit together")
 
     def _best_shares(self, ask: Ask, cards: list[Device]) -> tuple[Grant, ...] | Miss:
         """The common case, with nothing to go back on."""
+        if ask.count == 1 and TOPOLOGY_AWARE not in self._words and self._layout is Layout.ANY:
+            return (share_of(self._fitting.request, ask, cards[0]),)
         for pool in self._pools(ask, cards):
             if len(pool) >= ask.count:
                 return tuple(share_of(self._fitting.request, ask, card) for card in pool[: ask.count])
@@ -87,18 +89,16 @@ class _Search:
             most = sum(card.slots if card.profiles else 1 for card in fitting.cards)
             if ask.count > most:
                 return Miss(Cause.TOO_FEW_DEVICES, wanted=ask.count, free=most)
-        # An init container costs nothing extra on a card that the pod holds anyway.
-        held = {grant.device for grant in fitting.grants} if ask.stage is Stage.INIT else ()
         ranked, misses, found = [], [], 0
         for card in fitting.cards:
             use = fitting.use(ask, card)
             if miss := fitting.check(ask, card, use):
                 misses.append((miss, card))
             else:
-                ranked.append((card.id not in held, self._key(card, use), card.id, card))
+                ranked.append((self._key(card, use), card.id, card))
                 found += card.slots - use.slots if card.profiles else 1
         if found >= ask.count:
-            return [entry[-1] for entry in sorted(ranked)]
+            return [card for _, _, card in sorted(ranked)]
         if not misses:
             return layout.layout_miss(self._layout, fitting.cards, ask.count)
         miss, card = max(misses, key=lambda pair: pair[0].nearness())
@@ -107,7 +107,7 @@ class _Search:
     def _pools(self, ask: Ask, cards: list[Device]) -> Iterator[list[Device]]:
         return layout.pools(cards, ask.count, self._layout, self._words, self._fitting.cards)
 
-    def _place(self, asks: list[Ask]) -> bool:
+    def _place(self, asks: Sequence[Ask]) -> bool:
         """Depth first, on a stack of its own: a pod may have more containers than Python has frames."""
         stack = [self._choices(asks[0])]
         while stack and self._retries <= MAX_RETRIES:
@@ -125,6 +125,10 @@ class _Search:
         if isinstance(cards := self._cards_with_room(ask), Miss):
             self._first_miss = self._first_miss or cards
             return
+        if ask.stage is Stage.INIT:
+            # It costs nothing extra on a card that the pod holds anyway.
+            held = {grant.device for grant in fitting.grants}
+            cards.sort(key=lambda card: card.id not in held)
         for pool in self._pools(ask, cards):
             options = [
                 (card, grant) for card in pool for grant in fitting.options(ask, card, fitting.use(ask, card))
