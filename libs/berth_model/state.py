@@ -32,6 +32,9 @@ class Waiting(NamedTuple):
     refusal: Refusal
 
 
+_RULE_EVENTS = RuleBook.EVENTS | {e.PodRemoved, e.OfferRefused, e.PodWaiting}
+
+
 class State:
     """Writers decide on a log that has since grown, so any event may name something that is gone."""
 
@@ -61,7 +64,8 @@ class State:
 
     def evolve(self, record: Record) -> None:
         self.position, event, header = record
-        self._evolve_rules(event)
+        if type(event) in _RULE_EVENTS:
+            self._evolve_rules(event)
         match event:
             case e.PodObserved(pod):
                 self._put_pod(pod)

@@ -45,7 +45,7 @@ def narrow(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ma
 
 def preference_keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> list[Column]:
     """Higher is better, and a later key only breaks ties. Keys that are 0 everywhere are left out."""
-    return [key for key in _keys(state, labels, pod, candidates) if key.any()]
+    return [key for key in _keys(state, labels, pod, candidates) if np.count_nonzero(key)]
 
 
 def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Iterator[Column]:
@@ -66,7 +66,7 @@ def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ite
         yield np.logical_and.reduce([labels.has(each.key) for each in spread]).astype(np.int64)
         yield from _points(labels, spread)
     if groups := groups_to_fill(book, state.config.scaling, pod):
-        yield labels.of_nodes(("scaling", fingerprint(groups)), lambda node: priority(groups, node.labels))
+        yield labels.of_nodes(fingerprint(groups), lambda node: priority(groups, node.labels))
     if book.numa.has_reports:
         yield -_extra_numa_nodes(state, labels, pod, candidates)
 

@@ -32,6 +32,11 @@ _UNCONDITIONAL = Admission()
 
 
 class RuleBook:
+    # Those that `evolve` reads. Most of the log can pass it by.
+    EVENTS = frozenset(
+        (e.PodRemoved, e.AllocationCommitted, e.NodeObserved, e.NodeRemoved, e.FactObserved, e.FactRemoved)
+    )
+
     def __init__(self, ledger: Ledger, pods: Mapping[str, Pod]) -> None:
         self._ledger, self._pods = ledger, pods
         self.namespaces: dict[str, f.Namespace] = {}

@@ -95,8 +95,13 @@ class Residents:
         return not leaving and all(self.is_in(each, pod) for each in tally.sets)
 
     def _charge(self, allocation: Allocation, sign: int) -> None:
-        pod, node = self.pod_of(allocation), allocation.node
+        pod, node = allocation.stands_for or self.facts.get(allocation.pod), allocation.node
         if pod is None:
+            return
+        shape = pod.shape
+        if not (
+            shape.peers or shape.ports or shape.claims or self._tallies.items or self._labelled is not None
+        ):
             return
         self.changes += 1
         if self._labelled is not None:
@@ -105,12 +110,12 @@ class Residents:
         for tally in self._tallies.near(pod.labels):
             if self._counts(tally, pod):
                 tally.members.add(node, sign)
-        if peers := pod.shape.peers:
+        if peers := shape.peers:
             _hold(self.repelling, peers.anti_affinity, node, sign)
             _hold(self.preferring, peers.preferred, node, sign)
-        for port in pod.shape.ports:
+        for port in shape.ports:
             count_in(self.ports_on, node, port, sign)
-        for use in pod.shape.claims:
+        for use in shape.claims:
             count_in(self.claims_on, node, use.claim, sign)
             count_in(self.users_of, use.claim, pod.key, sign)
 

@@ -45,6 +45,8 @@ class RuleWaking:
         self._claims: dict[str, dict[str, int]] = {}  # By claim, its unbound pods that have no obstacle.
 
     def note_pod(self, old: Pod | None, new: Pod | None) -> None:
+        if not (_has_rules(old) or _has_rules(new)):
+            return
         for pod, sign in ((old, -1), (new, +1)):
             if pod and pod.wants_node and not pod.obstacle:
                 for use in pod.shape.claims:
@@ -241,6 +243,10 @@ class RuleWaking:
         return [
             node for key, value in labels for node in self._book.topology.domains(key).nodes.get(value, ())
         ]
+
+
+def _has_rules(pod: Pod | None) -> bool:
+    return pod is not None and bool(pod.shape.peers or pod.shape.claims or pod.repelled_on is not None)
 
 
 def _interest(pod: Pod) -> bytes | None:
