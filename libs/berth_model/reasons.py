@@ -64,7 +64,6 @@ CROWDING = frozenset(
         Cause.DEVICE_EXCLUSIVE,
         Cause.DEVICE_LAYOUT,
         Cause.RESOURCE,
-        Cause.CLAIM_IN_USE,
         *_LAST_HURDLES,
     )
 )

@@ -141,6 +141,9 @@ def test_shared_cards_go_beside_the_cpus_and_must_if_the_pod_says_so():
     world.settle()
     assert (world.cards_of("near"), world.cards_of("far")) == ([0, 1], [2])
     assert "no room for its cards on the NUMA node" in world.reason("strict")
+    world.pod("fills the first side", **pinned(12))
+    world.settle()
+    assert world.cards_of("strict") == [3]
 
 
 def test_a_policy_that_is_mistyped_or_cannot_apply_is_reported():

@@ -124,13 +124,9 @@ class RuleWaking:
 
     def _after_move(self, move: _Move, waiting: list[Pod]) -> Iterator[str]:
         before, after = move.before, move.after
-        if (
-            before
-            and after
-            and before.status.phase != after.status.phase
-            and self._book.numa.report(move.node)
-        ):
-            yield move.node  # A deduction may end.
+        # A deduction may end. And when one NUMA node fills, the kubelet turns to another, which may suit.
+        if after and self._book.numa.report(move.node) and (not before or before.status != after.status):
+            yield move.node
         if before and not after and self._claims and self._frees_storage(before):
             yield from self._all_nodes()
         if after and not before and any(self._may_be_joined(use.claim) for use in after.shape.claims):
