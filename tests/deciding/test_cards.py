@@ -307,6 +307,12 @@ def test_mig_takes_the_smallest_profile_and_never_overlaps():
     assert instances(world, "p") == [("1g.10gb", (1, 1))]
 
 
+def test_small_mig_instances_make_way_for_a_large_one_of_the_same_pod():
+    world, sizes = mig_world(), [100, 100, 100, 100, 30000]
+    outcome(world, containers=[container(f"c{at}", gpu=1, gpumem=size) for at, size in enumerate(sizes)])
+    assert [start for _, (start, _) in instances(world, "p")] == [3, 2, 1, 0, 4]
+
+
 def test_a_bare_count_gets_the_whole_mig_card():
     world = mig_world()
     outcome(world, gpus=1)

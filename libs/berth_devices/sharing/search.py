@@ -4,6 +4,7 @@ Each container takes the cards that its policy likes best. If a later one then f
 back and tries the next best, so a pod is not refused for the order in which it lists its containers.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
@@ -54,6 +55,7 @@ class _Search:
         self._fitting, self._layout = fitting, fitting.request.layout
         self._words, self._key = policy_words(policy), sort_key(policy, self._layout, weights)
         self._retries = 0
+        self._visited: set[object] = set()
         self._first_miss: Miss | None = None
 
     def run(self) -> tuple[Grant, ...] | Miss:
@@ -122,6 +124,11 @@ class _Search:
     def _choices(self, ask: Ask) -> Iterator[bool]:
         """Stops at each way to serve the container, with its grants added to the fitting."""
         fitting = self._fitting
+        # Equal containers that swap places leave the same room, which has been tried in vain.
+        room = (ask.container, frozenset(Counter(replace(it, container=0) for it in fitting.grants).items()))
+        if room in self._visited:
+            return
+        self._visited.add(room)
         if isinstance(cards := self._cards_with_room(ask), Miss):
             self._first_miss = self._first_miss or cards
             return
