@@ -15,7 +15,7 @@ from berth_simulator.simulation import Simulation
 from berth_watcher.manifests import NodeManifest, PodManifest
 from berth_watcher.nodes import read_node
 from berth_watcher.pods import read_pod
-from berth_watcher.sources import RULE_SOURCES
+from berth_watcher.sources import FACT_SOURCES
 
 
 def pod_fact(manifest, config=None):
@@ -52,9 +52,9 @@ class World(Simulation):
         self.observe(e.NodeObserved(node_fact(manifest, self.state.config)))
 
     def put(self, *manifests):
-        """Namespaces, storage objects, NUMA reports and Balancers."""
+        """Objects of any kind but pods and nodes."""
         for manifest in manifests:
-            source = RULE_SOURCES[manifest["kind"]]
+            source = FACT_SOURCES[manifest["kind"]]
             item = msgspec.convert(manifest, source.manifest)
             fact = source.read(item, self.state.config, FAMILIES)
             if event := source.news(self.state, source.key(item.metadata), fact):

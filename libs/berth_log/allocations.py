@@ -17,7 +17,11 @@ def allocation_changes(events: Sequence[e.Event]) -> str | None:
                 closed[pod] = why
             case e.AllocationConfirmed(pod):
                 bound.append(pod)
-            case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+            case (
+                e.AllocationCommitted(allocation=allocation)
+                | e.AllocationHeld(allocation=allocation)
+                | e.AllocationAdopted(allocation)
+            ):
                 if isinstance(event, e.AllocationAdopted):
                     closed.setdefault(allocation.pod, "corrected")
                 opened.append(
@@ -26,6 +30,8 @@ def allocation_changes(events: Sequence[e.Event]) -> str | None:
                         "pod_uid": allocation.pod,
                         "namespace": allocation.namespace,
                         "pod": allocation.name,
+                        "pod_group": allocation.group or None,
+                        "queue": allocation.queue or None,
                         "node": allocation.node,
                         "state": allocation.state,
                         "resources": allocation.resources,

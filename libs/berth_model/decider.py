@@ -22,3 +22,7 @@ class Decider(Folder, Protocol):
 
     def decide(self, now_ms: int) -> Decision:
         """May fill caches, and may change nothing that affects a later decision."""
+
+
+def earliest(*times_ms: int | None) -> int | None:
+    return min((time_ms for time_ms in times_ms if time_ms is not None), default=None)

@@ -6,6 +6,7 @@ from berth_model.config import Config
 from berth_model.objects import Allocation, Node, Pod, PodStatus, Seat
 from berth_model.reasons import Refusal
 from berth_model.rules.facts import AnyFact
+from berth_model.sharing.facts import SharingFact
 from berth_model.value import Value
 
 
@@ -71,9 +72,9 @@ class PodRemoved(Event, frozen=True, tag="pod.removed"):
 
 
 class FactObserved(Event, frozen=True, tag="fact.observed"):
-    """A namespace, storage object, NUMA report or Balancer is new or has changed."""
+    """Any other object, such as a queue, a PodGroup or a volume, is new or has changed."""
 
-    fact: AnyFact
+    fact: AnyFact | SharingFact
 
 
 class FactRemoved(Event, frozen=True, tag="fact.removed"):
@@ -86,11 +87,33 @@ class FactRemoved(Event, frozen=True, tag="fact.removed"):
 # Queue manager
 
 
+class GroupAdmitted(Event, frozen=True, tag="group.admitted"):
+    """A PodGroup may bring its pods."""
+
+    group: str
+
+
+class AdmissionLapsed(Event, frozen=True, tag="admission.lapsed"):
+    """An admitted PodGroup has not brought its pods in time, and no longer keeps others from being admitted."""
+
+    group: str
+
+
+class GroupWaiting(Event, frozen=True, tag="group.waiting"):
+    """A PodGroup is not admitted, for another kind of reason than before."""
+
+    group: str
+    refusal: Refusal
+
+
 class GroupOffered(Event, frozen=True, tag="group.offered"):
     """It is this group's turn. The offers of one batch are a round, in order."""
 
+    offer: str  # One pod's uid, or the group's key for the pods that must start together.
     group: str
-    pods: tuple[str, ...]
+    reserve: bool = False  # It has waited long enough for a reservation.
+    # Those behind it were ordered on the assumption that it is placed.
+    decisive: bool = False
 
 
 class PodWaiting(Event, frozen=True, tag="pod.waiting"):
@@ -103,18 +126,37 @@ class PodWaiting(Event, frozen=True, tag="pod.waiting"):
 # Placement
 
 
+class HoldTerms(Value, frozen=True):
+    until_ms: int
+    start_by_ms: int = 0  # For a reservation: work that ends by then may borrow its room.
+
+    @property
+    def is_reservation(self) -> bool:
+        return self.start_by_ms > 0
+
+
 class PlanProposed(Event, frozen=True, tag="plan.proposed"):
     """Nodes and devices for an offer. A large plan is several of these in one batch."""
 
-    group: str
+    offer: str
     seats: tuple[Seat, ...]
+    hold: HoldTerms | None = None  # The room is not free yet.
+    victims: tuple[str, ...] = ()  # Pods to evict or holds to displace; for a reservation, pods to wait for.
+    borrows: tuple[str, ...] = ()  # Reservations.
 
 
 class OfferRefused(Event, frozen=True, tag="offer.refused"):
     """There is no plan. This closes the offer."""
 
-    group: str
+    offer: str
     refusal: Refusal
+    retry_at_ms: int = 0  # When time alone may change the answer.
+
+
+class OffersReturned(Event, frozen=True, tag="offers.returned"):
+    """A decisive offer was refused, so these are closed unanswered, to be ordered again."""
+
+    offers: tuple[str, ...]
 
 
 # Inventory
@@ -127,15 +169,67 @@ class LedgerSynced(Event, frozen=True, tag="ledger.synced"):
 class PlanRejected(Event, frozen=True, tag="plan.rejected"):
     """The plan no longer holds. This closes the offer."""
 
-    group: str
+    offer: str
     why: str
 
 
 class AllocationCommitted(Event, frozen=True, tag="allocation.committed"):
     """The room is the pod's, and the binder may bind it. This closes the offer."""
 
-    group: str
+    offer: str
     allocation: Allocation
+
+
+class HoldStarted(Event, frozen=True, tag="hold.started"):
+    """The offer's plan is held until its room is really free. This closes the offer."""
+
+    offer: str
+
+
+class AllocationHeld(Event, frozen=True, tag="allocation.held"):
+    """One pod's part of a hold."""
+
+    offer: str
+    allocation: Allocation
+
+
+class HoldEnded(Event, frozen=True, tag="hold.ended"):
+    """Its allocations are released in the same batch."""
+
+    offer: str
+    why: str
+    failed: bool = False
+
+
+class Rule(StrEnum):
+    PRIORITY = "priority"
+    RECLAIM = "reclaim"
+    LOAN = "loan"
+    UNDO = "undo"
+
+
+class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
+    """The binder is to evict a pod."""
+
+    pod: str
+    victim: str  # NAMESPACE/NAME.
+    rule: Rule
+    why: str
+    claimant: str
+    offer: str = ""
+
+
+class EvictionCancelled(Event, frozen=True, tag="eviction.cancelled"):
+    """Its hold ended before the pod was evicted."""
+
+    pod: str
+
+
+class GangUndone(Event, frozen=True, tag="gang.undone"):
+    """A gang could not be bound in full. Its pods are ordered off their nodes in the same batch."""
+
+    group: str
+    why: str
 
 
 class AllocationConfirmed(Event, frozen=True, tag="allocation.confirmed"):
@@ -154,6 +248,7 @@ class Release(StrEnum):
     FINISHED = "finished"
     GONE = "gone"
     VOID = "void"
+    HOLD_ENDED = "hold-ended"
 
 
 class AllocationReleased(Event, frozen=True, tag="allocation.released"):
@@ -181,6 +276,19 @@ class BindVoided(Event, frozen=True, tag="bind.voided"):
     attempt: int
     why: str
     refused: bool = False  # By the API server, so that trying again at once is pointless.
+
+
+class PodEvicted(Event, frozen=True, tag="pod.evicted"):
+    """The API server accepted the eviction. The pod keeps its room until it is gone."""
+
+    pod: str
+
+
+class EvictionRefused(Event, frozen=True, tag="eviction.refused"):
+    """The API server will not evict the pod."""
+
+    pod: str
+    why: str
 
 
 class ReasonPosted(Event, frozen=True, tag="reason.posted"):

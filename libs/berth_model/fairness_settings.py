@@ -10,6 +10,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=1_000_000_000)]
 
 
 class GangSettings(Section, frozen=True):
+    install_crds: bool = True
     admission_timeout_seconds: Seconds = 600
     bind_timeout_seconds: Seconds = 600
     reserve_after_seconds: Seconds = 300

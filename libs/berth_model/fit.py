@@ -8,6 +8,7 @@ from berth_model.objects import Node, Pod, Seat, Shape
 from berth_model.reasons import CROWDING, Cause, Count, Miss, Survey
 from berth_model.rules.near_devices import choose_near
 from berth_model.selectors import NodeRules, Taint
+from berth_model.sharing.node_groups import check_node_group
 from berth_model.state import State
 from berth_model.value import fingerprint
 
@@ -24,7 +25,7 @@ def likeness(pod: Pod) -> bytes:
 def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
     """The seat that the pod would get on the node, or why it cannot go there."""
     shape = pod.shape
-    if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
+    if miss := _check_node(state, pod, account):
         return miss
     admission = state.rules.admit(pod, account)
     if isinstance(admission, Miss):
@@ -44,7 +45,7 @@ def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
     shape, account = pod.shape, state.ledger.nodes.get(seat.node)
     if account is None:
         return Miss(Cause.CHANGED)
-    if miss := check_rules(shape.rules, account.node) or _check_plugin(shape.devices, account):
+    if miss := _check_node(state, pod, account):
         return miss
     admission = state.rules.admit(pod, account)
     if isinstance(admission, Miss):
@@ -70,6 +71,14 @@ def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
     if node.taints and (taint := rules.barred_by(node.taints)):
         return Miss(Cause.TAINT, detail=str(taint))
     return None
+
+
+def _check_node(state: State, pod: Pod, account: Account) -> Miss | None:
+    return (
+        check_rules(pod.shape.rules, account.node)
+        or check_node_group(state.sharing, pod, account.node)
+        or _check_plugin(pod.shape.devices, account)
+    )
 
 
 def _has_family(node: Node, family: str) -> bool:

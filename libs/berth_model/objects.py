@@ -8,6 +8,7 @@ from berth_model.quantity import Resources, is_accelerator
 from berth_model.reasons import Refusal
 from berth_model.rules.wants import ClaimUse, HostPort, NumaRequest, NumaShare, PeerRules, VolumePick
 from berth_model.selectors import NodeRules, Taint
+from berth_model.sharing.facts import Membership
 from berth_model.value import Value
 
 # How many of a pod's allocations the binder has made void. See `berth_binder.binding`.
@@ -77,6 +78,7 @@ class Pod(Value, frozen=True):
     labels: dict[str, str] = {}
     created_ms: int = 0
     priority: int = 0
+    member: Membership = Membership()
     other_scheduler: str = ""  # Empty for Berth's own pods.
     obstacle: Refusal | None = None  # Keeps the pod from being offered.
     warnings: tuple[str, ...] = ()
@@ -138,6 +140,11 @@ class Allocation(Value, frozen=True):
     numa: tuple[NumaShare, ...] = ()
     # Only in trials, where `pod` names no fact: the pod whose labels, ports and claims this charge has.
     stands_for: Pod | None = None
+    group: str = ""  # Empty, like the queue, for another scheduler's pod.
+    queue: str = ""
+    shares: Resources = {}  # What the grants cost its queue. See `berth_model.sharing.usage`.
+    since_ms: int = 0
+    borrowed_from: tuple[str, ...] = ()  # Reservations whose room it was lent.
 
     @property
     def key(self) -> str:

@@ -10,6 +10,7 @@ class Cause(StrEnum):
 
     SELECTOR = "selector"
     AFFINITY = "affinity"
+    NODE_GROUP = "node-group"
     NO_DEVICES = "no-devices"
     NO_RESOURCE = "no-resource"
     CORDONED = "cordoned"
@@ -116,17 +117,46 @@ class Reason(StrEnum):
     UNSUPPORTED = "unsupported"
     VOLUME = "volume"  # A claim cannot be used on any node.
     BIND_FAILED = "bind-failed"
+    NO_GROUP = "no-group"
+    BAD_QUEUE = "bad-queue"
+    TOO_FEW_PODS = "too-few-pods"
+    LIMIT = "limit"
+    BEHIND = "behind"
+    NEVER_FITS = "never-fits"
+    RESERVED = "reserved"
+    AWAITS_VICTIMS = "awaits-victims"
     WITHDRAWN = "withdrawn"  # It changed or went away after it was offered.
+
+
+class LimitKind(StrEnum):
+    CAPABILITY = "capability"
+    GUARANTEES = "guarantees"
+    QUOTA = "quota"
+    CLUSTER = "cluster"
+
+
+class Limit(Value, frozen=True):
+    """Amounts are in the units of `berth_model.sharing.usage`."""
+
+    kind: LimitKind
+    owner: str  # A queue or a ResourceQuota.
+    resource: str
+    wanted: int
+    used: int
+    limit: int
+    holders: tuple[str, ...] = ()
 
 
 class Refusal(Value, frozen=True):
     reason: Reason
     message: str = ""
     survey: Survey | None = None
+    limit: Limit | None = None
+    about: str = ""  # Stands for a message that holds numbers, when kinds are compared.
 
     def kind(self) -> tuple[str, ...]:
         """What must change before a reason is recorded again. Numbers do not count."""
         if self.survey is None:
-            return (self.reason, self.message)
+            return (self.reason, self.about or self.message)
         nearest = self.survey.nearest
         return (self.reason, nearest.cause, nearest.resource) if nearest else (self.reason,)

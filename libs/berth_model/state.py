@@ -11,20 +11,35 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.ledger import Ledger
-from berth_model.objects import AllocationState, Pod, Seat
+from berth_model.objects import AllocationState, Pod, Seat, Shape
+from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
 from berth_model.rules.book import RuleBook
 from berth_model.rules.waking import RuleWaking
+from berth_model.sharing.book import Sharing
+from berth_model.sharing.holds import Hold
+
+
+@dataclass(slots=True)
+class Plan:
+    seats: list[Seat] = field(default_factory=list)
+    hold: e.HoldTerms | None = None
+    victims: list[str] = field(default_factory=list)
+    borrows: tuple[str, ...] = ()
 
 
 @dataclass(slots=True)
 class Offer:
-    """Open from `group.offered` until it is refused, rejected or committed."""
+    """Open from `group.offered` until it is refused, returned, rejected, held or committed."""
 
-    group: str
-    pods: tuple[str, ...]
+    event: e.GroupOffered
     seen: int  # The position that its round saw.
-    seats: list[Seat] = field(default_factory=list)
+    plan: Plan | None = None
+
+    def extend(self, part: e.PlanProposed) -> None:
+        self.plan = self.plan or Plan(hold=part.hold, borrows=part.borrows)
+        self.plan.seats += part.seats
+        self.plan.victims += part.victims
 
 
 class Waiting(NamedTuple):
@@ -47,6 +62,8 @@ class State:
         self.ledger = Ledger()
         self.rules = RuleBook(self.ledger, self.pods)
         self.rule_waking = RuleWaking(self.rules, self.ledger, self.pods)
+        self.sharing = Sharing(self.pods, self.ledger, self.least_usage)
+        self.facts = self.rules.tables | self.sharing.tables  # By kind, then key.
         self.offers: dict[str, Offer] = {}  # In the order of their round.
         self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
         self.chosen_under: dict[str, Config] = {}  # For the pods that Berth placed itself.
@@ -62,6 +79,13 @@ class State:
     def is_pending(self, pod: Pod) -> bool:
         return pod.wants_node and pod.uid not in self.ledger.allocations
 
+    def is_unplaced(self, pod: Pod) -> bool:
+        """Pending, or part of a hold."""
+        return self.is_pending(pod) or (pod.wants_node and pod.uid in self.sharing.holds.of_pod)
+
+    def least_usage(self, shape: Shape) -> Resources:
+        return self.sharing.capacity.least_usage(shape, self.families, self.config)
+
     def evolve(self, record: Record) -> None:
         self.position, event, header = record
         if type(event) in _RULE_EVENTS:
@@ -76,24 +100,32 @@ class State:
                 self.waiting.pop(uid, None)
                 self.chosen_under.pop(uid, None)
                 self._voided.pop(uid, None)
-            case e.GroupOffered(group, pods):
-                self.offers[group] = Offer(group, pods, header.seen)
-            case e.PlanProposed(group, seats) if group in self.offers:
-                self.offers[group].seats.extend(seats)
-            case e.OfferRefused(group) | e.PlanRejected(group):
-                self.offers.pop(group, None)
-            case e.AllocationCommitted(group, allocation):
-                self.offers.pop(group, None)
+            case e.GroupOffered(offer):
+                self.offers[offer] = Offer(event, header.seen)
+            case e.PlanProposed(offer) if offer in self.offers:
+                self.offers[offer].extend(event)
+            case e.OfferRefused(offer) | e.PlanRejected(offer):
+                self.offers.pop(offer, None)
+            case e.OffersReturned(offers):
+                for offer in offers:
+                    self.offers.pop(offer, None)
+            case e.HoldStarted(offer) if (
+                (held := self.offers.pop(offer, None)) and held.plan and held.plan.hold
+            ):
+                seats = {seat.pod: seat for seat in held.plan.seats}
+                self.sharing.holds.start(Hold(offer, held.event.group, held.plan.hold, seats))
+            case e.AllocationCommitted(offer, allocation):
+                self.offers.pop(offer, None)
                 self.waiting.pop(allocation.pod, None)
                 if allocation.pod in self.pods:
                     self.chosen_under[allocation.pod] = self.config
                 self.apply_to_ledger(event)
-            case e.AllocationConfirmed() | e.AllocationAdopted():
+            case e.AllocationHeld() | e.AllocationConfirmed() | e.AllocationAdopted():
                 self.apply_to_ledger(event)
             case e.AllocationReleased(uid) if former := self.ledger.allocations.get(uid):
                 self.apply_to_ledger(event)
                 self.rules.note_release(uid, former.node)
-            case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_pending(self.pods[uid]):
+            case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_unplaced(self.pods[uid]):
                 self.waiting[uid] = Waiting(self.position, refusal)
             case e.BindVoided(uid, attempt) if uid in self.pods:
                 self._voided[uid] = max(attempt + 1, self._voided.get(uid, 0))
@@ -115,11 +147,16 @@ class State:
                 self.cluster_synced_at = self.position
             case e.LedgerSynced() if 0 < self.cluster_synced_at <= header.seen:
                 self.ledger_synced = True
+        self.sharing.evolve(record, pod_of(event))
 
     def apply_to_ledger(self, event: e.Event) -> None:
         """The part of `evolve` that a ledger trial can undo."""
         match event:
-            case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+            case (
+                e.AllocationCommitted(allocation=allocation)
+                | e.AllocationHeld(allocation=allocation)
+                | e.AllocationAdopted(allocation)
+            ):
                 self.ledger.put(allocation)
             case e.AllocationConfirmed(uid) if uid in self.ledger.allocations:
                 self.ledger.put(replace(self.ledger.allocations[uid], state=AllocationState.BOUND))
@@ -131,8 +168,9 @@ class State:
         match event:
             case e.PodRemoved(uid):
                 self.rule_waking.note_pod(self.pods.get(uid), None)
-            case e.OfferRefused(group) if group in self.offers:
-                self.rule_waking.note_refusal(self.offers[group].pods)
+            case e.OfferRefused(offer):
+                group = self.sharing.groups.get(offer)
+                self.rule_waking.note_refusal(group.members if group else (offer,))
             case e.PodWaiting(uid):
                 self.rule_waking.note_refusal((uid,))
 
@@ -154,7 +192,11 @@ def pod_of(event: e.Event) -> str | None:
     match event:
         case e.PodObserved(pod):
             return pod.uid
-        case e.AllocationCommitted(allocation=allocation) | e.AllocationAdopted(allocation):
+        case (
+            e.AllocationCommitted(allocation=allocation)
+            | e.AllocationHeld(allocation=allocation)
+            | e.AllocationAdopted(allocation)
+        ):
             return allocation.pod
         case (
             e.PodProgressed(uid)
@@ -162,6 +204,9 @@ def pod_of(event: e.Event) -> str | None:
             | e.AllocationConfirmed(uid)
             | e.AllocationReleased(uid)
             | e.BindVoided(uid)
+            | e.EvictionOrdered(uid)
+            | e.EvictionCancelled(uid)
+            | e.EvictionRefused(uid)
         ):
             return uid
         case _:
@@ -172,7 +217,7 @@ def nodes_with_new_room(state: State, event: e.Event) -> Iterable[str]:
     """Where a pod that did not fit may fit after this event. Call it before `evolve`."""
     # A round is answered in one batch, so its first offer speaks for all.
     first = next(iter(state.offers.values()), None)
-    answers_due = first is not None and not first.seats
+    answers_due = first is not None and first.plan is None
     return dict.fromkeys((*_nodes_with_more_free(state, event), *state.rule_waking.nodes(event, answers_due)))
 
 
@@ -185,9 +230,9 @@ def _nodes_with_more_free(state: State, event: e.Event) -> Iterable[str]:
         case e.AllocationReleased() | e.AllocationAdopted():
             former = state.ledger.allocations.get(pod_of(event) or "")
             return (former.node,) if former else ()
-        case e.PlanRejected(group) if group in state.offers:
+        case e.PlanRejected(offer) if offer in state.offers and (plan := state.offers[offer].plan):
             # Placement counted the plan as taken when it answered the rest of the round.
-            return dict.fromkeys(seat.node for seat in state.offers[group].seats)
+            return dict.fromkeys(seat.node for seat in plan.seats)
         case e.ConfigChanged():
             return sorted(state.ledger.nodes)
         case _:

@@ -9,6 +9,7 @@ from berth_model.text import plural, some_of
 _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.SELECTOR: ("not matching the node selector", "lacks the label {detail}"),
     Cause.AFFINITY: ("not matching the node affinity", "does not match the node affinity"),
+    Cause.NODE_GROUP: ("outside the queue's node groups", "is outside the node groups of queue {detail}"),
     Cause.NO_DEVICES: ("without shareable devices", "registers no shareable devices of this kind"),
     Cause.NO_RESOURCE: ("without {resource}", "offers no {resource}"),
     Cause.CORDONED: ("cordoned", "is cordoned"),

@@ -1,7 +1,8 @@
 """The binder's requests to the API server. Each is one call; retries and meaning are the callers'."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -68,6 +69,7 @@ class Notice(NamedTuple):
     reason: str
     message: str
     warning: bool = False
+    api_version: str = "v1"
 
 
 _decode = msgspec.json.Decoder(LiveObject).decode
@@ -106,6 +108,29 @@ class Cluster:
         status = {"conditions": [condition | {"lastTransitionTime": timestamp(now_ms)}]}
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
         await self._api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
+
+    async def evict(self, pod: PodRef, dry_run: bool = False) -> None:
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+        metadata = {"name": pod.name, "namespace": pod.namespace}
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": metadata,
+            "deleteOptions": options,
+        }
+        await self._api.post(f"{pod.path}/eviction", eviction)
+
+    async def set_status(self, path: str, status: Mapping[str, object]) -> None:
+        await self._api.patch(path, {"status": status})
+
+    async def create_if_absent(self, path: str, manifest: Mapping[str, Any]) -> None:
+        """Looks first, so that an account which may not create it hears no refusal when it exists."""
+        if await self._read(f"{path}/{manifest['metadata']['name']}") is None:
+            try:
+                await self._api.post(path, manifest)
+            except ApiError as error:
+                if error.status != 409:
+                    raise
 
     async def set_deletion_cost(self, pod: PodRef, version: str, cost: int) -> None:
         annotations = dict.fromkeys((DELETION_COST, WRITTEN_COST), str(cost) if cost else None)
@@ -153,7 +178,12 @@ class Cluster:
 
     async def post_event(self, notice: Notice, now_ms: int) -> None:
         namespace = notice.namespace or "default"
-        involved = {"apiVersion": "v1", "kind": notice.kind, "name": notice.name, "uid": notice.uid}
+        involved = {
+            "apiVersion": notice.api_version,
+            "kind": notice.kind,
+            "name": notice.name,
+            "uid": notice.uid,
+        }
         event = {
             "metadata": {"generateName": f"{notice.name[:200].rstrip('.-')}-"},
             "involvedObject": involved | {"namespace": notice.namespace},

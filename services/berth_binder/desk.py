@@ -61,6 +61,8 @@ class Desk:
         pod = self.state.pods.get(allocation.pod)
         if pod is None or not self.is_due(allocation) or self.state.attempt(pod) > allocation.attempt:
             return Moot()
+        if pod.uid in self.state.sharing.holds.evictions:
+            return Moot()  # Its gang was undone, and the eviction will mark it void.
         outcome = await bind(self.cluster, allocation, pod.version, handover.annotations if handover else {})
         if handover and isinstance(outcome, e.PodBound):
             await label(self.cluster, allocation, handover.labels)

@@ -22,6 +22,14 @@ YIELD_SECONDS = 0.5
 # Autoscalers add nodes for `Unschedulable` alone.
 _CONDITION_REASONS = {
     Reason.NO_ROOM: "Unschedulable",
+    Reason.NEVER_FITS: "Unschedulable",
+    Reason.RESERVED: "Unschedulable",
+    Reason.LIMIT: "QueueLimit",
+    Reason.BEHIND: "QueueOrder",
+    Reason.BAD_QUEUE: "InvalidQueue",
+    Reason.NO_GROUP: "PodGroupNotFound",
+    Reason.TOO_FEW_PODS: "NotEnoughTasks",
+    Reason.AWAITS_VICTIMS: "WaitingForVictims",
     Reason.INVALID: "InvalidRequest",
     Reason.UNSUPPORTED: "UnsupportedFeature",
     Reason.VOLUME: "VolumeNotReady",

@@ -5,8 +5,10 @@ import asyncio
 from berth_binder.cluster import Cluster, Notice
 from berth_binder.costs import COST_WRITERS, DeletionCosts
 from berth_binder.desk import Desk
+from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
 from berth_binder.posting import WRITERS, Posting
+from berth_binder.statuses import Statuses
 from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
 from berth_kube.client import Api
 from berth_model import events as e
@@ -65,6 +67,8 @@ class _Dispatcher:
         self._volumes, self._costs = VolumeBinding(desk), DeletionCosts(desk)
         for _ in range(COST_WRITERS):
             tasks.create_task(self._costs.write())
+        self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
+        tasks.create_task(self._statuses.write())
         for allocation in desk.agenda.to_bind.values():
             self._begin(allocation)
         for node in desk.agenda.busy_nodes():
@@ -78,6 +82,8 @@ class _Dispatcher:
         else:
             self._desk.synced.clear()
         self._costs.follow(event for event, _ in news)
+        self._evictions.follow(event for event, _ in news)
+        self._statuses.follow(event for event, _ in news)
         for event, nodes in news:
             match event:
                 case e.AllocationCommitted(allocation=allocation):
@@ -86,6 +92,11 @@ class _Dispatcher:
                     self._volumes.stir()
                 case e.PodWaiting(pod):
                     self._posting.explain(pod)
+                case e.PodObserved(pod) if pod.other_scheduler and not pod.status.node:
+                    for warning in pod.warnings:
+                        self._desk.notify(
+                            Notice("Pod", pod.namespace, pod.name, pod.uid, "Misconfigured", warning, True)
+                        )
                 case e.NodeObserved(node):
                     self._tell_problems(node)
             for name in nodes:

@@ -11,6 +11,8 @@ from berth_cli import options
 class Kind(StrEnum):
     NODES = "nodes"
     DEVICES = "devices"
+    QUEUES = "queues"
+    GROUPS = "groups"
     ALLOCATIONS = "allocations"
 
 
@@ -30,11 +32,14 @@ def get(
     from berth_cli.printing import print_json, print_table
     from berth_cli.tables import TABLES
     from berth_devices import FAMILIES
-    from berth_query.past import read_state
+    from berth_model.state import State
+    from berth_query.past import read_into
 
     moment = parse_moment(at) if at else None
     table = TABLES[kind]
-    rows = table.rows(ask(state_dir, database_url, lambda database: read_state(database, FAMILIES, moment)))
+    rows = table.rows(
+        ask(state_dir, database_url, lambda database: read_into(database, State(FAMILIES), moment))
+    )
     if output is options.Format.JSON:
         print_json(rows)
     else:

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from berth_model.quantity import CPU, MEMORY, PODS, format_amount, is_accelerator
+from berth_model.sharing.usage import counts_devices
 from berth_model.state import State
 from berth_model.text import some_of
-from berth_query import views
+from berth_query import sharing, views
 
 
 class Table(NamedTuple):
@@ -55,7 +56,34 @@ def _allocation_cells(allocation: views.AllocationRow) -> Sequence[object]:
     )
 
 
+def _queue_cells(queue: sharing.QueueRow) -> Sequence[object]:
+    name = "  " * (queue.depth - 1) + "\u2514 " * (queue.depth > 0) + queue.name
+    settings = (("capability", queue.capability), ("guarantee", queue.guarantee), ("held", queue.held))
+    notes = [f"{label} {_main_amounts(amounts)}" for label, amounts in settings if amounts]
+    notes += [queue.state] * (queue.state != "Open") + [queue.problem] * bool(queue.problem)
+    amounts = map(_main_amounts, (queue.used, queue.entitled, queue.borrowed))
+    return name, queue.weight, *amounts, f"{queue.share:.0%}", queue.waiting_pods, "; ".join(notes)
+
+
+def _group_cells(group: sharing.GroupRow) -> Sequence[object]:
+    counts = (group.priority, group.min_member, group.pods, group.bound, group.waiting)
+    return group.name, group.queue, group.phase, *counts, _main_amounts(group.used)
+
+
+def _main_amounts(amounts: sharing.Quantities) -> str:
+    """Devices if there are any, since they are what is scarce. JSON has all."""
+    devices = [name for name, amount in amounts.items() if counts_devices(name) and amount != "0"]
+    others = [name for name, amount in amounts.items() if name != PODS and amount != "0"]
+    return ", ".join(f"{amounts[name]} {name.rpartition('/')[2]}" for name in devices or others)
+
+
 TABLES = {
+    "queues": Table(
+        "QUEUE WEIGHT USED ENTITLED BORROWED SHARE WAITING NOTES", sharing.queue_rows, _queue_cells
+    ),
+    "groups": Table(
+        "GROUP QUEUE PHASE PRIORITY MINIMUM PODS BOUND WAITING USED", sharing.group_rows, _group_cells
+    ),
     "nodes": Table("NODE CPU MEMORY PODS DEVICES NOTES", views.node_rows, _node_cells),
     "devices": Table(
         "NODE INDEX MODEL MEMORY-MIB PHYSICAL-MIB CORES SLOTS PODS NOTES", views.device_rows, _device_cells

@@ -1,5 +1,6 @@
 """`berth up`: the five services in the foreground, with Postgres and NATS unless they are named."""
 
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,9 +49,13 @@ async def start_berth(
     echo: bool = False,
 ) -> None:
     """Returns when all five services lead and the ledger matches the cluster."""
+    from berth_binder.cluster import Cluster
+    from berth_binder.defaults import install_defaults
+    from berth_kube.client import ApiError, connect
     from berth_log.bus import check_bus
     from berth_log.schema import migrate
     from berth_model.batch import BINDER, SERVICES, WATCHER
+    from berth_runtime.config import read_config
     from berth_runtime.health import wait_until_ready
     from berth_servers import programs
     from berth_servers.nats import Nats
@@ -58,6 +63,12 @@ async def start_berth(
     from berth_servers.state import Endpoints
 
     state = supervisor.state
+    if read_config(config).gangs.install_crds:
+        async with connect(kubeconfig) as api:
+            try:
+                await install_defaults(Cluster(api))
+            except ApiError as error:
+                print(f"berth: going on without the PodGroup and Queue CRDs: {error}", file=sys.stderr)
     supervisor.report_step("Starting Postgres and NATS")
     if nats_url is None:
         nats = Nats(await programs.fetch_nats(), state.servers / "nats", state.logs)

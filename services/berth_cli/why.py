@@ -16,16 +16,18 @@ def why(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Say why a pod waits, or why it went where it did. Exit 1 if there is no such pod."""
+    """Say why a pod or group waits, where it went, or who evicted it. Exit 1 if there is none."""
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
     from berth_devices import FAMILIES
     from berth_model.text import printable
-    from berth_query.past import read_state
+    from berth_query.past import read_into
     from berth_query.why import explain
+    from berth_runtime.term import wall_clock_ms
+    from berth_simulator.inquiry import Inquiry
 
-    state = ask(state_dir, database_url, lambda database: read_state(database, FAMILIES))
-    answer = explain(state, printable(name))
+    inquiry = ask(state_dir, database_url, lambda database: read_into(database, Inquiry(FAMILIES)))
+    answer = explain(inquiry, printable(name), wall_clock_ms())
     if output is options.Format.JSON:
         print_json(answer)
     else:

@@ -1,27 +1,66 @@
-"""Rechecks a plan against the ledger as it is now, and commits it whole or not at all."""
+"""Rechecks a plan against the ledger as it is now, and commits or holds it whole, or not at all."""
+
+from collections.abc import Iterator
 
 from berth_model import events as e
-from berth_model.fit import recheck
-from berth_model.objects import allocation_for
-from berth_model.state import Offer, State
-from berth_model.wording import describe_miss
+from berth_model.objects import Allocation, AllocationState
+from berth_model.sharing.groups import Group
+from berth_model.sharing.holds import Hold
+from berth_model.sharing.plans import Approval, Docket
+from berth_model.state import Plan, State
 
 
-def judge(state: State, offer: Offer) -> list[e.Event]:
-    def rejected(why: str) -> list[e.Event]:
-        return [e.PlanRejected(offer.group, why)]
+def judge(docket: Docket, offered: e.GroupOffered, plan: Plan) -> list[e.Event]:
+    offer, group = offered.offer, docket.state.sharing.groups.get(offered.group)
+    if group is None:
+        return [e.PlanRejected(offer, "its group is gone")]
+    if offer != group.key and [seat.pod for seat in plan.seats] != [offer]:
+        return [e.PlanRejected(offer, "the plan does not seat the pod that was offered")]
+    approval = docket.check(offer, group, plan)
+    if isinstance(approval, str):
+        return [e.PlanRejected(offer, approval)]
+    return list(enact(docket, offer, group, plan, approval))
 
-    if sorted(seat.pod for seat in offer.seats) != sorted(offer.pods):
-        return rejected("the plan does not seat exactly the pods that were offered")
-    commits: list[e.Event] = []
-    with state.ledger.trial():
-        for seat in offer.seats:
-            pod = state.pods.get(seat.pod)
-            if pod is None or pod.obstacle or not state.is_pending(pod):
-                return rejected(f"pod {pod.key if pod else seat.pod} no longer wants a node")
-            if miss := recheck(state, pod, seat):
-                return rejected(describe_miss(seat.node, miss))
-            allocation = allocation_for(pod, seat, state.attempt(pod))
-            state.ledger.put(allocation)
-            commits.append(e.AllocationCommitted(offer.group, allocation))
-    return commits
+
+def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approval) -> Iterator[e.Event]:
+    state = docket.state
+    for ended in docket.enact(offer, plan, approval):
+        if ended == offer:
+            why = "it has a new plan" if plan.hold else "its room is free"
+        else:
+            why = f"{group.title} displaced it"
+        yield from end_hold(state, state.sharing.holds.by_offer[ended], why, failed=ended != offer)
+    if plan.hold is None:
+        yield from (e.AllocationCommitted(offer, allocation) for allocation in approval.allocations)
+        return
+    yield e.HoldStarted(offer)
+    yield from (e.AllocationHeld(offer, allocation) for allocation in approval.allocations)
+    for unit in approval.victims:
+        for victim in unit.allocations:
+            if victim.state is not AllocationState.HELD:
+                why = _explain(state, unit.rule, victim, group)
+                yield e.EvictionOrdered(victim.pod, victim.key, unit.rule, why, group.title, offer)
+
+
+def end_hold(state: State, hold: Hold, why: str, failed: bool) -> Iterator[e.Event]:
+    yield e.HoldEnded(hold.offer, why, failed)
+    yield from (e.AllocationReleased(uid, e.Release.HOLD_ENDED) for uid in hold.pods)
+    sharing = state.sharing
+    spared = [
+        uid for uid in hold.victims if uid in sharing.holds.evictions and uid not in sharing.deleting_since_ms
+    ]
+    for uid in spared:
+        group = sharing.group_of.get(uid)
+        # Sparing the rest of a gang that may have begun to go would leave it below its minimum.
+        if not (hold.has_evicted and group and group.terms.minimum.is_gang):
+            yield e.EvictionCancelled(uid)
+
+
+def _explain(state: State, rule: e.Rule, victim: Allocation, claimant: Group) -> str:
+    terms = claimant.terms
+    if rule is e.Rule.PRIORITY:
+        own = state.sharing.groups[victim.group].terms.priority
+        return f"its priority of {terms.priority} is above {own} in queue {terms.queue}"
+    if rule is e.Rule.RECLAIM:
+        return f"queue {terms.queue} takes back its share, which queue {victim.queue} had borrowed"
+    return "it takes back the reserved room that it had lent"

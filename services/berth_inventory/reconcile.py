@@ -7,13 +7,16 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.devices import Grant, Stage
-from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
+from berth_model.objects import Allocation, AllocationState, Pod, Seat
+from berth_model.sharing.plans import charge_for
 from berth_model.state import State
 
 
-def correction(state: State, uid: str) -> e.Event | None:
+def correction(state: State, uid: str, now_ms: int) -> e.Event | None:
     """The one event that makes this pod's charge right, if it is wrong."""
     pod, charged = state.pods.get(uid), state.ledger.allocations.get(uid)
+    if charged and charged.state is AllocationState.HELD:
+        charged = None  # A hold ends whole.
     if pod is None or pod.status.finished:
         return e.AllocationReleased(uid, e.Release.FINISHED if pod else e.Release.GONE) if charged else None
     if not pod.status.node:
@@ -23,13 +26,13 @@ def correction(state: State, uid: str) -> e.Event | None:
             if charged and state.attempt(pod) > charged.attempt
             else None
         )
-    running = _as_running(state, pod, charged)
+    running = _as_running(state, pod, charged, now_ms)
     if charged is None or replace(charged, state=AllocationState.BOUND) != running:
         return e.AllocationAdopted(running)
     return None if charged.state is AllocationState.BOUND else e.AllocationConfirmed(uid)
 
 
-def _as_running(state: State, pod: Pod, charged: Allocation | None) -> Allocation:
+def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int) -> Allocation:
     node, grants, assumed = pod.status.node, pod.status.grants, False
     if charged and charged.node == node and _record_stands(charged, grants):
         grants = charged.grants
@@ -38,9 +41,18 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None) -> Allocatio
         assumed = True
     if pod.status.init_done:
         grants = tuple(grant for grant in grants if grant.stage is not Stage.INIT)
-    allocation = allocation_for(pod, Seat(pod.uid, node, grants), charged.attempt if charged else 0)
-    if charged and charged.node == node:
-        allocation = replace(allocation, volumes=charged.volumes, numa=charged.numa)
+    allocation = charge_for(state, pod, Seat(pod.uid, node, grants), now_ms)
+    if charged:
+        kept = [
+            "attempt",
+            "since_ms",
+            "borrowed_from",
+            *(("volumes", "numa") if charged.node == node else ()),
+        ]
+        group = state.sharing.group_of.get(pod.uid)
+        if charged.queue and group and group.terms.problem:
+            kept.append("queue")  # Deleting a PodGroup does not end its charge.
+        allocation = replace(allocation, **{name: getattr(charged, name) for name in kept})
     return replace(allocation, state=AllocationState.BOUND, assumed=assumed and bool(grants))
 
 

@@ -1,11 +1,17 @@
-"""The inventory's decision: bring the ledger in line with the cluster, then commit or reject each plan."""
+"""The inventory's decision: bring the ledger in line with the cluster, then settle holds, then judge plans."""
 
+from collections.abc import Iterator
+from itertools import islice
+
+from berth_inventory.gangs import Launches
+from berth_inventory.holds import HoldKeeper
 from berth_inventory.plans import judge
 from berth_inventory.reconcile import correction
 from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
-from berth_model.decider import Decision
+from berth_model.decider import Decision, earliest
 from berth_model.family import Families
+from berth_model.sharing.plans import Docket
 from berth_model.state import State, pod_of
 
 MAX_CORRECTIONS = 2000
@@ -17,40 +23,55 @@ class Inventory:
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)
+        self._holds, self._launches = HoldKeeper(self.state), Launches(self.state)
         # The pods whose charge is not what the cluster shows, in the order in which they became so.
         self._mischarged: dict[str, None] = {}
 
     def evolve(self, record: Record) -> None:
-        self.state.evolve(record)
-        if pod := pod_of(record.event):
-            self._review(pod)
-        elif isinstance(record.event, e.NodeObserved):
+        state, event = self.state, record.event
+        state.evolve(record)
+        pod = pod_of(event)
+        self._holds.evolve(event, pod)
+        self._launches.evolve(record)
+        suspects = [pod] if pod else []
+        if isinstance(event, e.NodeObserved):
             # The worst case for a pod with unknown devices depends on which devices there are.
-            for pod in sorted(self.state.ledger.nodes[record.event.node.name].allocations):
-                self._review(pod)
+            suspects += sorted(state.ledger.nodes[event.node.name].allocations)
+        for group in state.sharing.with_new_terms:
+            suspects += group.members
+        for uid in suspects:
+            if correction(state, uid, record.header.now_ms):
+                self._mischarged[uid] = None
+            else:
+                self._mischarged.pop(uid, None)
 
     def decide(self, now_ms: int) -> Decision:
         state = self.state
         if not state.cluster_synced_at:
             return Decision()
-        events: list[e.Event] = []
+        plans = [(offer.event, offer.plan) for offer in state.offers.values() if offer.plan]
+        wake_at_ms = earliest(self._holds.next_deadline_ms(), self._launches.next_deadline_ms())
+        if state.ledger_synced and not (plans or self._mischarged or wake_at_ms):
+            return Decision()
         with state.ledger.trial():
-            for pod in self._mischarged:
-                if len(events) == MAX_CORRECTIONS:
-                    return Decision(events)
-                if event := correction(state, pod):
-                    events.append(event)
-                    state.apply_to_ledger(event)
+            docket = Docket(state, now_ms)
+            events = list(self._holds.end_failed(docket))
+            corrections = list(islice(self._corrections(now_ms), MAX_CORRECTIONS))
+            events += corrections
+            if len(corrections) == MAX_CORRECTIONS:
+                return Decision(events)
             if not state.ledger_synced:
                 events.append(e.LedgerSynced())
-            for offer in state.offers.values():
-                for event in judge(state, offer) if offer.seats else ():
-                    events.append(event)
-                    state.apply_to_ledger(event)
-        return Decision(events)
+            # Undoing changes who counts as standing, so plans are judged in the next decision.
+            if undoing := list(self._launches.undo_failed(now_ms)):
+                return Decision(events + undoing)
+            events += self._holds.commit_free(docket)
+            for offered, plan in plans:
+                events += judge(docket, offered, plan)
+        return Decision(events, wake_at_ms)
 
-    def _review(self, pod: str) -> None:
-        if correction(self.state, pod):
-            self._mischarged[pod] = None
-        else:
-            self._mischarged.pop(pod, None)
+    def _corrections(self, now_ms: int) -> Iterator[e.Event]:
+        for pod in self._mischarged:
+            if event := correction(self.state, pod, now_ms):
+                self.state.apply_to_ledger(event)
+                yield event

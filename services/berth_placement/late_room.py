@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.batch import Record
-from berth_model.objects import Allocation
+from berth_model.objects import Allocation, AllocationState
+from berth_model.sharing.plans import Docket
 from berth_model.state import State
 
 # Far more than can change between a round and its answer. Without rounds, nothing else would trim it.
@@ -33,9 +34,12 @@ class LateRoom:
                 while self._changes and self._changes[0][0] <= record.header.seen:
                     self._changes.popleft()
 
-    def withhold(self, state: State) -> set[str]:
+    def withhold(self, docket: Docket) -> set[str]:
         """Within a trial, charges what was freed again. Returns the nodes that changed, to be left out."""
         for position, change in self._changes:
             if isinstance(change, Allocation):
-                state.ledger.put(replace(change, pod=f"released at {position}"))
+                docket.withheld.append(f"released at {position}")
+                docket.state.ledger.put(
+                    replace(change, pod=docket.withheld[-1], state=AllocationState.COMMITTED)
+                )
         return {change for _, change in self._changes if isinstance(change, str)}

@@ -13,6 +13,7 @@ from berth_model.rules.scaling import groups_to_fill, priority
 from berth_model.rules.spread import spread_leanings
 from berth_model.rules.topology import Leaning
 from berth_model.selectors import NodeRules
+from berth_model.sharing.node_groups import node_groups_of
 from berth_model.state import State
 from berth_model.value import fingerprint
 from berth_placement.arrays import Column, Mask
@@ -58,6 +59,8 @@ def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ite
         return sum(it.weight for it in rules.preferred if it.term.matches(node.name, node.labels))
 
     yield labels.of_nodes(("taints", rules.tolerations), soft_taints)
+    if of_queue := node_groups_of(state.sharing, pod):
+        yield labels.of_nodes(("node groups", of_queue), lambda node: of_queue.liking(node.labels))
     if rules.preferred:
         yield labels.of_nodes(("affinity", rules.preferred), node_affinity)
     yield from _points(labels, affinity_leanings(book.residents, book.topology, pod))

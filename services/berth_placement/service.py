@@ -6,16 +6,17 @@ from berth_model import events as e
 from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
 from berth_model.family import Families
-from berth_model.fit import likeness, survey
-from berth_model.objects import Seat, allocation_for
-from berth_model.reasons import Reason, Refusal
-from berth_model.state import Offer, State
+from berth_model.reasons import Survey
+from berth_model.sharing.plans import Docket
+from berth_model.state import Plan, State
+from berth_placement.answers import WITHDRAWN, Answer, No
 from berth_placement.columns import Columns
 from berth_placement.late_room import LateRoom
-from berth_placement.seating import seats_for
+from berth_placement.seater import Seater
 
-# Keeps each event of a large plan well within one NATS message.
+# These keep each event of a large plan well within one NATS message.
 SEATS_PER_EVENT = 128
+VICTIMS_PER_EVENT = 2048
 
 
 class Placement:
@@ -32,46 +33,38 @@ class Placement:
         self.state.evolve(record)
 
     def decide(self, now_ms: int) -> Decision:
-        offers = list(self.state.offers.values())
+        state = self.state
         # A round is answered in one batch, so one plan means that all are answered.
-        if not offers or any(offer.seats for offer in offers):
+        if not state.offers or any(offer.plan for offer in state.offers.values()):
             return Decision()
-        with self.state.ledger.trial():
-            answers = _Answers(self.state, self._columns, self._late_room.withhold(self.state))
-            return Decision([event for offer in offers for event in answers.to(offer)])
+        with state.ledger.trial():
+            docket = Docket(state, now_ms)
+            seater = Seater(state, self._columns, self._late_room.withhold(docket))
+            return Decision(list(self._answers(docket, seater)))
+
+    def _answers(self, docket: Docket, seater: Seater) -> Iterator[e.Event]:
+        """Each plan stays charged in the trial, so later offers count it as taken."""
+        offers = [offer.event for offer in self.state.offers.values()]
+        surveys: dict[object, Survey] = {}
+        for position, offered in enumerate(offers, start=1):
+            group = self.state.sharing.groups.get(offered.group)
+            answer = Answer(docket, seater, offered, group, surveys).find() if group else WITHDRAWN
+            if isinstance(answer, No):
+                yield e.OfferRefused(offered.offer, *answer)
+                if offered.decisive and offers[position:]:
+                    yield e.OffersReturned(tuple(each.offer for each in offers[position:]))
+                    return
+            else:
+                docket.enact(offered.offer, *answer)
+                yield from _parts(offered.offer, answer[0])
 
 
-class _Answers:
-    """One round's answers. Each plan stays charged in the trial, so later offers count it as taken."""
-
-    def __init__(self, state: State, columns: Columns, withheld_nodes: set[str]) -> None:
-        self._state, self._columns, self._withheld_nodes = state, columns, withheld_nodes
-        # A survey asks every node, so equal pods share one.
-        self._refused: dict[bytes, Refusal] = {}
-
-    def to(self, offer: Offer) -> Iterator[e.Event]:
-        answer = self._plan(offer)
-        if isinstance(answer, Refusal):
-            yield e.OfferRefused(offer.group, answer)
-        else:
-            for start in range(0, len(answer), SEATS_PER_EVENT):
-                yield e.PlanProposed(offer.group, tuple(answer[start : start + SEATS_PER_EVENT]))
-
-    def _plan(self, offer: Offer) -> list[Seat] | Refusal:
-        state = self._state
-        seats: list[Seat] = []
-        with state.ledger.trial() as trial:
-            for uid in offer.pods:
-                pod = state.pods.get(uid)
-                if pod is None or pod.obstacle or not state.is_pending(pod):
-                    return Refusal(Reason.WITHDRAWN)
-                found = seats_for(state, self._columns, pod)
-                seat = next((each for each in found if each.node not in self._withheld_nodes), None)
-                if seat is None:
-                    if likeness(pod) not in self._refused:
-                        self._refused[likeness(pod)] = Refusal(Reason.NO_ROOM, survey=survey(state, pod))
-                    return self._refused[likeness(pod)]
-                state.ledger.put(allocation_for(pod, seat))
-                seats.append(seat)
-            trial.keep()
-        return seats
+def _parts(offer: str, plan: Plan) -> Iterator[e.PlanProposed]:
+    part = 0
+    while True:
+        seats = plan.seats[part * SEATS_PER_EVENT : (part + 1) * SEATS_PER_EVENT]
+        victims = plan.victims[part * VICTIMS_PER_EVENT : (part + 1) * VICTIMS_PER_EVENT]
+        if not (seats or victims):
+            return
+        yield e.PlanProposed(offer, tuple(seats), plan.hold, tuple(victims), plan.borrows)
+        part += 1

@@ -1,65 +1,119 @@
-"""Equal requests wait in one line. They park together, and wake in order until one is refused."""
+"""Equal requests in a queue wait in one line. They park together, and wake in order until one is refused."""
 
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth_model.fit import likeness
 from berth_model.objects import Pod
+from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
-from berth_model.value import fingerprint
+from berth_model.sharing.groups import Group
+
+NEVER = 2**62
 
 
 class Ticket(NamedTuple):
-    """A place in the order of all waiting work. Lower goes first."""
+    """A place in a queue, shares aside. Lower goes first."""
 
     negative_priority: int
+    is_new_work: bool  # Mending a gang comes first.
+    due_ms: int  # By its `sla-waiting-time`.
     created_ms: int
     arrived_at: int  # Creation times have whole seconds, so the log position breaks ties.
-    pod: str
+    offer: str
+
+
+class Request(NamedTuple):
+    """One pod, or the pods of a gang that must start together."""
+
+    ticket: Ticket
+    group: Group
+    key: bytes  # Of its line.
+    stream: str  # Its group's key; empty for a group of one pod, whose share is nothing until it starts.
+    samples: list[Pod]  # One of each kind.
+    pods: list[str]  # Those that its line's reason is told to.
+    need: Resources
+    reserve_at_ms: int
+    may_borrow: bool
 
 
 class Parking(NamedTuple):
     refusal: Refusal
     seen: int  # The position that the refused round saw. Only a later change can help.
     at_ms: int
+    retry_at_ms: int = 0
+    refusals: int = 1  # In a row.
+    tried_to_reserve: bool = False
+    resting: bool = False  # Only time ends it.
 
 
 @dataclass(slots=True, eq=False)
 class Line:
     key: bytes
-    tickets: list[Ticket] = field(default_factory=list)
+    queue: str
+    namespace: str
+    priority: int
+    streams: dict[str, list[Ticket]] = field(default_factory=dict)
     parking: Parking | None = None
     stride: int = 1  # How many to offer at once while parked. Each success adds one.
     untold: dict[str, None] = field(default_factory=dict)  # Pods whose recorded reason may be outdated.
+
+    def tickets(self) -> Iterator[Ticket]:
+        return (ticket for stream in self.streams.values() for ticket in stream)
 
 
 class Lines:
     def __init__(self) -> None:
         self.by_key: dict[bytes, Line] = {}
-        self._places: dict[str, tuple[Line, Ticket, int]] = {}
+        self.by_rank: dict[tuple[str, int], dict[bytes, Line]] = {}  # By queue and priority.
+        self.reservable: dict[bytes, Line] = {}
+        self.requests: dict[str, Request] = {}
+        self.joined_at: dict[str, int] = {}
 
-    def of(self, pod: str) -> Line | None:
-        return self._places[pod][0] if pod in self._places else None
+    def of(self, offer: str) -> Line | None:
+        return self.by_key[self.requests[offer].key] if offer in self.requests else None
 
-    def joined_at(self, pod: str) -> int:
-        return self._places[pod][2]
+    def any_request(self, line: Line) -> Request:
+        return self.requests[next(line.tickets()).offer]
 
-    def join(self, pod: Pod, ticket: Ticket, position: int) -> Line:
-        key = fingerprint(pod.priority) + likeness(pod)
-        if (line := self.of(pod.uid)) and line.key == key:
-            return line
-        self.leave(pod.uid)
-        line = self.by_key.get(key) or self.by_key.setdefault(key, Line(key))
-        insort(line.tickets, ticket)
-        line.untold[pod.uid] = None
-        self._places[pod.uid] = (line, ticket, position)
+    def head(self, line: Line) -> Request:
+        return self.requests[min(stream[0] for stream in line.streams.values()).offer]
+
+    def join(self, request: Request, position: int) -> Line:
+        """Replaces an earlier request of the same offer. If the line is the same, it stays parked."""
+        offer, group = request.ticket.offer, request.group
+        former = self.of(offer)
+        if former and former.key == request.key:
+            line = former
+            self._withdraw(line, self.requests[offer])
+        else:
+            self.leave(offer)
+            line = self.by_key.get(request.key) or Line(
+                request.key, group.terms.queue, group.namespace, group.terms.priority
+            )
+            self.by_key[line.key] = self.by_rank.setdefault((line.queue, line.priority), {})[line.key] = line
+            self.joined_at[offer] = position
+        if request.reserve_at_ms != NEVER:
+            self.reservable[line.key] = line
+        self.requests[offer] = request
+        insort(line.streams.setdefault(request.stream, []), request.ticket)
         return line
 
-    def leave(self, pod: str) -> None:
-        if pod in self._places:
-            line, ticket, _ = self._places.pop(pod)
-            del line.tickets[bisect_left(line.tickets, ticket)]
+    def leave(self, offer: str) -> None:
+        if line := self.of(offer):
+            self._withdraw(line, self.requests.pop(offer))
+            del self.joined_at[offer]
+            if not line.streams:
+                del self.by_key[line.key], self.by_rank[line.queue, line.priority][line.key]
+                self.reservable.pop(line.key, None)
+                if not self.by_rank[line.queue, line.priority]:
+                    del self.by_rank[line.queue, line.priority]
+
+    def _withdraw(self, line: Line, request: Request) -> None:
+        stream = line.streams[request.stream]
+        del stream[bisect_left(stream, request.ticket)]
+        if not stream:
+            del line.streams[request.stream]
+        for pod in request.pods:
             line.untold.pop(pod, None)
-            if not line.tickets:
-                del self.by_key[line.key]

@@ -1,20 +1,22 @@
-"""The queue manager's decision: the next round of offers, and the reasons of the pods that wait."""
+"""The queue manager's decision: admissions, the next round of offers, and the reasons of the pods that wait."""
 
-import heapq
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from berth_model import events as e
 from berth_model.batch import QUEUE_MANAGER, Record
-from berth_model.decider import Decision
+from berth_model.decider import Decision, earliest
 from berth_model.family import Families
 from berth_model.reasons import Reason, Refusal
-from berth_model.state import State, nodes_with_new_room, pod_of
-from berth_queue_manager.backoff import Setback, after_refusal
-from berth_queue_manager.lines import Line, Lines, Parking, Ticket
-from berth_queue_manager.waking import Waking
+from berth_model.sharing.shares import Shares
+from berth_model.state import State, nodes_with_new_room
+from berth_queue_manager.admission import Admission
+from berth_queue_manager.lines import Line, Lines, Parking, Request
+from berth_queue_manager.order import Order
+from berth_queue_manager.roster import Roster
+from berth_queue_manager.rounds import Rounds
+from berth_queue_manager.waking import Awake, Waking
 
-MAX_OFFERS = 256
 MAX_REASONS = 1000
 # A pod that joins a parked line is given the line's reason, unless that is older than this.
 FRESH_REASON_MS = 10_000
@@ -28,129 +30,133 @@ class QueueManager:
         self.state = State(families)
         self._lines = Lines()
         self._waking = Waking(self.state, self._lines)
-        self._arrived_at: dict[str, int] = {}
+        self._roster = Roster(self.state, self._lines, self._on_join)
+        self._admission = Admission(self.state)
+        self._rounds = Rounds(self.state, self._lines)
         self._nodes_changed_at = 0
         self._untold_lines: dict[bytes, None] = {}
-        self._untold_pods: dict[str, Refusal] = {}  # Those that stand in no line.
-        self._setbacks: dict[str, Setback] = {}
-        self._resting: dict[str, Setback] = {}
 
     def evolve(self, record: Record) -> None:
-        state, event = self.state, record.event
-        self._waking.note_room(nodes_with_new_room(state, event), record.position)
-        match event:
-            case e.OfferRefused(group, refusal) if refusal.reason is Reason.NO_ROOM:
-                self._park(group, refusal, record)
-            case e.AllocationCommitted(allocation=allocation) if line := self._lines.of(allocation.pod):
-                line.stride += 1
-            case e.BindVoided(pod, why=why, refused=True):
-                self._setbacks[pod] = after_refusal(self._setbacks.get(pod), why, record.header.now_ms)
-                self._resting[pod] = self._setbacks[pod]
+        self._waking.evolve(record, nodes_with_new_room(self.state, record.event))
+        self._rounds.evolve(record.event)
+        match record.event:
+            case e.OfferRefused(refusal=refusal) as refused if refusal.reason is not Reason.WITHDRAWN:
+                self._park(refused, record)
+            case e.AllocationCommitted(offer) | e.HoldStarted(offer) if offer in self.state.offers:
+                if (line := self._lines.of(offer)) and line.parking:
+                    line.stride += 1
+                    line.parking = line.parking._replace(refusals=1)
+            case e.PodWaiting(uid, refusal):
+                self._on_told(uid, refusal)
             case e.NodeObserved() | e.NodeRemoved():
                 self._nodes_changed_at = record.position
-                if isinstance(event, e.NodeRemoved):
-                    self._waking.forget_node(event.node)
-        state.evolve(record)
-        match event:
-            case e.GroupOffered(pods=pods):
-                for uid in pods:
-                    if self._resting.pop(uid, None):
-                        self._review(uid, record)
-            case e.PodWaiting(uid):
-                self._review(uid, record)
-            case _ if changed := pod_of(event):
-                self._review(changed, record)
+        self.state.evolve(record)
+        self._admission.evolve()
+        self._roster.evolve(record)
 
     def decide(self, now_ms: int) -> Decision:
-        if not self.state.ledger_synced or self.state.offers:
+        state = self.state
+        if not state.ledger_synced or state.offers:
             return Decision()
-        awake = self._waking.awake()
-        offers = islice(self._round(awake, now_ms), MAX_OFFERS)
-        reasons = islice(self._reasons(awake), MAX_REASONS)
-        wake_at_ms = min(
-            (each.until_ms for each in self._resting.values() if each.until_ms > now_ms), default=None
+        events = list(
+            islice(chain(self._admission.decide(now_ms), self._roster.reasons(now_ms)), MAX_REASONS)
         )
-        return Decision([*reasons, *(e.GroupOffered(pod, (pod,)) for pod in offers)], wake_at_ms)
+        wake_at_ms = earliest(self._admission.next_deadline_ms(now_ms), self._roster.next_reason_ms(now_ms))
+        if not self._lines.by_key:
+            return Decision(events, wake_at_ms)
+        shares = Shares(state.sharing)
+        awake = self._waking.awake(shares, now_ms)
+        blockers = self._rounds.blockers(awake)
+        events += islice(self._reasons(awake, blockers), MAX_REASONS)
+        events += self._rounds.offers(shares, awake, blockers, self._waking.reserving_queues())
+        return Decision(events, earliest(wake_at_ms, awake.next_at_ms))
 
-    def _round(self, awake: list[Line], now_ms: int) -> Iterator[str]:
-        rested = sorted(
-            self._ticket(uid) for uid, each in self._resting.items() if self._has_rested(uid, each, now_ms)
-        )
-        offered: dict[Line, int] = {}
-        for ticket in heapq.merge(rested, *(line.tickets for line in awake)):
-            if line := self._lines.of(ticket.pod):
-                offered[line] = offered.get(line, 0) + 1
-                if line.parking and offered[line] > line.stride:
-                    return  # Going on without this pod would give its room to one behind it.
-            yield ticket.pod
+    def offer_for(self, pod: str) -> str | None:
+        """The offer that would place the pod, if it stands in a line."""
+        group = self.state.sharing.group_of.get(pod)
+        return next((it for it in (pod, group.key if group else pod) if it in self._lines.requests), None)
 
-    def _reasons(self, awake: list[Line]) -> Iterator[e.Event]:
-        for uid, refusal in self._untold_pods.items():
-            yield e.PodWaiting(uid, refusal)
-        about_to_try = set(awake)
+    def reason_aside(self, pod: str) -> Refusal | None:
+        group = self.state.sharing.group_of[pod]
+        return self._roster.reason_aside(group, group.members[pod])
+
+    def place_in_line(self, pod: str) -> tuple[int, int] | None:
+        """Its place in its queue, from 1, and the number of requests that wait there."""
+        offer, line, sharing = self.offer_for(pod), self._line_of(pod), self.state.sharing
+        if offer is None or line is None:
+            return None
+        rivals = [each for each in self._lines.by_key.values() if each.queue == line.queue]
+        offers = [request.ticket.offer for _, request in Order(sharing, Shares(sharing), self._lines, rivals)]
+        return offers.index(offer) + 1, len(offers)
+
+    def _reasons(self, awake: Awake, blockers: dict[str, Request]) -> Iterator[e.Event]:
+        about_to_try = {*awake.for_room, *awake.for_one_try}
         for key in self._untold_lines:
             line = self._lines.by_key.get(key)
-            if line and line.parking and line not in about_to_try:
+            if line is None:
+                continue
+            if line.parking and line not in about_to_try:
                 yield from (e.PodWaiting(uid, line.parking.refusal) for uid in line.untold)
+            elif head := blockers.get(line.queue):
+                message = f"Queue {line.queue} is first in, first out, and {head.group.title} is ahead."
+                behind = Refusal(Reason.BEHIND, message, about="fifo")
+                yield from (
+                    e.PodWaiting(uid, behind) for uid in line.untold if not self._roster.was_told(uid, behind)
+                )
 
-    def _review(self, uid: str, record: Record) -> None:
-        """Puts the pod where it belongs now: in a line, aside with a reason of its own, or nowhere."""
-        pod, before = self.state.pods.get(uid), self._lines.of(uid)
-        self._untold_pods.pop(uid, None)
-        if pod is None or not pod.wants_node:
-            for table in (self._arrived_at, self._setbacks, self._resting):
-                table.pop(uid, None)
-        else:
-            self._arrived_at.setdefault(uid, record.position)
-        if pod is None or not self.state.is_pending(pod):
-            self._lines.leave(uid)
-        elif refusal := pod.obstacle or (self._resting[uid].refusal if uid in self._resting else None):
-            self._lines.leave(uid)
-            if not self._was_told(uid, refusal):
-                self._untold_pods[uid] = refusal
-        else:
-            line = self._lines.join(pod, self._ticket(uid), record.position)
-            if line is not before:
-                if line.parking and not self._is_fresh(line.parking, record):
-                    line.parking = None
-                self._waking.stir(line)
-            if line.parking and self._was_told(uid, line.parking.refusal):
-                line.untold.pop(uid, None)
-            self._track_untold(line)
-        if before:
-            self._track_untold(before)
+    def _on_join(self, line: Line, request: Request, is_new: bool, record: Record) -> None:
+        parking = line.parking
+        if is_new:
+            if parking and not parking.resting and not self._is_fresh(parking, record):
+                line.parking = None
+            self._waking.stir(line)
+        self._note_untold(line, request.pods)
 
-    def _park(self, group: str, refusal: Refusal, record: Record) -> None:
-        offer = self.state.offers.get(group)
-        line = self._lines.of(offer.pods[0]) if offer else None
-        # Placement read the pod as it was then. If it has changed since, the refusal says nothing of it.
-        if offer is None or line is None or self._lines.joined_at(offer.pods[0]) > record.header.seen:
+    def _on_told(self, uid: str, refusal: Refusal) -> None:
+        line = self._line_of(uid)
+        if line and line.parking and line.parking.refusal.kind() == refusal.kind():
+            line.untold.pop(uid, None)
+            self._note_untold(line, [])
+
+    def _park(self, refused: e.OfferRefused, record: Record) -> None:
+        offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
+        # Placement read the request as it was then. If it has changed since, the refusal says nothing of it.
+        if offer is None or line is None or self._lines.joined_at[refused.offer] > record.header.seen:
             return
-        if line.parking is None or line.parking.refusal.kind() != refusal.kind():
-            line.untold = {each.pod: None for each in line.tickets if not self._was_told(each.pod, refusal)}
-        line.parking, line.stride = Parking(refusal, offer.seen, record.header.now_ms), 1
+        before = line.parking
+        if before and before.seen == offer.seen:
+            return  # The first refusal of a round speaks for the line.
+        refusals = before.refusals + 1 if before else 1
+        line.parking = Parking(
+            refused.refusal,
+            offer.seen,
+            record.header.now_ms,
+            refused.retry_at_ms,
+            refusals,
+            offer.event.reserve,
+        )
+        line.stride = 1
         self._waking.stir(line)
-        self._track_untold(line)
+        if before is None or before.refusal.kind() != refused.refusal.kind():
+            line.untold.clear()
+            self._note_untold(
+                line, [pod for each in line.tickets() for pod in self._lines.requests[each.offer].pods]
+            )
 
-    def _track_untold(self, line: Line) -> None:
-        if line.parking and line.untold:
+    def _note_untold(self, line: Line, pods: list[str]) -> None:
+        parking = line.parking
+        line.untold.update(
+            (pod, None) for pod in pods if not (parking and self._roster.was_told(pod, parking.refusal))
+        )
+        if line.untold:
             self._untold_lines[line.key] = None
         else:
             self._untold_lines.pop(line.key, None)
 
-    def _was_told(self, uid: str, refusal: Refusal) -> bool:
-        told = self.state.waiting.get(uid)
-        return told is not None and told.refusal.kind() == refusal.kind()
+    def _line_of(self, pod: str) -> Line | None:
+        return self._lines.of(self.offer_for(pod) or pod)
 
     def _is_fresh(self, parking: Parking, record: Record) -> bool:
         return (
             self._nodes_changed_at <= parking.seen and record.header.now_ms < parking.at_ms + FRESH_REASON_MS
         )
-
-    def _has_rested(self, uid: str, setback: Setback, now_ms: int) -> bool:
-        pod = self.state.pods[uid]
-        return setback.until_ms <= now_ms and self.state.is_pending(pod) and not pod.obstacle
-
-    def _ticket(self, uid: str) -> Ticket:
-        pod = self.state.pods[uid]
-        return Ticket(-pod.priority, pod.created_ms, self._arrived_at[uid], uid)

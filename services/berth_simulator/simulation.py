@@ -3,6 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from berth_model import events as e
 from berth_model.batch import BINDER, FORMAT, WATCHER, Batch, Header, fold
 from berth_model.config import Config
@@ -75,10 +77,22 @@ class Simulation:
             )
         return bool(due)
 
+    def evict(self) -> bool:
+        """Plays binder and cluster for all that is ordered. The pods terminate until they are removed."""
+        sharing, pods = self.state.sharing, self.state.pods
+        due = [pods[uid] for uid in sharing.holds.evictions if uid not in sharing.deleting_since_ms]
+        for pod in due:
+            if pod.status.node:
+                self.append(BINDER, [e.PodEvicted(pod.uid)])
+                self.observe(e.PodProgressed(pod.uid, replace(pod.status, deleting=True)))
+            elif self.state.attempt(pod) == self.state.ledger.allocations[pod.uid].attempt:
+                self.append(BINDER, [e.BindVoided(pod.uid, self.state.attempt(pod), "its gang was undone")])
+        return bool(due)
+
     def settle(self) -> None:
         """Until nothing more happens at this instant."""
         for _ in range(MAX_STEPS):
-            if not any([*map(self.step, self.deciders), self.bind(), self._amend()]):
+            if not any([*map(self.step, self.deciders), self.bind(), self.evict(), self._amend()]):
                 return
         raise RuntimeError("the services never came to rest")
 
@@ -99,6 +113,8 @@ class Simulation:
 
     def _can_bind(self, allocation: Allocation) -> bool:
         pod = self.state.pods.get(allocation.pod)
+        if allocation.pod in self.state.sharing.holds.evictions:
+            return False
         return pod is not None and pod.wants_node and self.state.attempt(pod) <= allocation.attempt
 
     def _catch_up(self, service: str, lag: int) -> Decider:

@@ -9,7 +9,9 @@ from berth_model.family import ContainerView, Families, Family, PodView
 from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
 from berth_model.reasons import Reason, Refusal
 from berth_model.rules.scaling import read_deletion_cost
+from berth_model.sharing.facts import Membership
 from berth_model.text import advise, printable, quoted, some_of
+from berth_watcher.groups import read_membership
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
 from berth_watcher.pod_rules import read_claims, read_node_rules, read_peers, read_ports
@@ -32,6 +34,16 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     unsupported = [need for family in families.values() for need in family.unsupported(view, config)]
     node_policy = _read_node_policy(view, problems)
     warnings = [warning for family in families.values() for warning in family.lint(view, config)]
+    if (
+        devices
+        and not (devices.count_only or spec.node_name)
+        and spec.scheduler_name == "default-scheduler"
+        and not ours
+    ):
+        warnings.append(
+            f"default-scheduler cannot place shared devices; set schedulerName: {config.scheduler_names[0]}."
+        )
+    member = read_membership(manifest, problems) if ours else Membership()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
     return Pod(
@@ -53,6 +65,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         labels=metadata.labels,
         created_ms=metadata.created_ms,
         priority=spec.priority,
+        member=member,
         other_scheduler="" if ours else printable(spec.scheduler_name, 253),
         obstacle=_find_obstacle(manifest, problems, unsupported) if ours and not spec.node_name else None,
         warnings=tuple(warnings),

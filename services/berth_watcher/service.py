@@ -19,7 +19,8 @@ from berth_model.state import State
 from berth_runtime.config import read_config
 from berth_runtime.term import Term
 from berth_watcher.circumstances import Circumstances
-from berth_watcher.sources import SOURCES, Source
+from berth_watcher.owners import Owners
+from berth_watcher.sources import PODS, SOURCES, Source
 
 MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
@@ -59,6 +60,7 @@ class Watcher:
             await term.append([e.ConfigChanged(config), *doubt])
         started_at, relist_at_ms = state.position, term.now_ms() + RELIST_MS
         self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
+        self._others_listed, self._owners = asyncio.Event(), Owners(self._api)
         async with asyncio.TaskGroup() as tasks:
             followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
             while state.sync_requested_at <= started_at and config == self._config:
@@ -93,23 +95,33 @@ class Watcher:
 
     async def _follow(self, source: Source[Any, Any], config: Config, term: Term) -> None:
         facts = self._unrecorded[source]
+        if source is PODS:
+            await self._others_listed.wait()
         async for update in follow(self._api, source.path, source.manifest):
+            changes = (
+                [Change(it, deleted=False) for it in update.items]
+                if isinstance(update, Listing)
+                else update.items
+            )
+            if source is PODS:
+                async for owners, owner in self._owners.unseen(changes, config):
+                    self._note(owners, owner, config)
             if isinstance(update, Listing):
                 # What the log has and the list lacks was deleted while nobody watched.
                 await term.settled()
                 facts.clear()
                 facts.update(dict.fromkeys(source.known(self.state)))
-                changes = [Change(item, deleted=False) for item in update.items]
-            else:
-                changes = update.items
             for change in changes:
                 self._note(source, change, config)
             self._unlisted.discard(source)
+            if self._unlisted <= {PODS}:
+                self._others_listed.set()
             term.wake()
 
     def _note(self, source: Source[Any, Any], change: Change[Any], config: Config) -> None:
         facts, item = self._unrecorded[source], change.item
         key = source.key(item if isinstance(item, Undecodable) else item.metadata)
+        self._owners.note(key, change)
         if change.deleted:
             facts[key] = None
         elif isinstance(item, Undecodable):

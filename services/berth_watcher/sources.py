@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from msgspec.structs import replace
@@ -11,8 +12,9 @@ from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.objects import Node, Pod
 from berth_model.rules import facts as f
+from berth_model.sharing import facts as s
 from berth_model.state import State
-from berth_watcher import numa, scaling, storage
+from berth_watcher import groups, numa, queues, scaling, storage
 from berth_watcher.manifests import NodeManifest, PodManifest, key_of
 from berth_watcher.nodes import read_node
 from berth_watcher.pods import read_pod
@@ -49,21 +51,39 @@ def _pod_news(state: State, uid: str, pod: Pod | None) -> e.Event | None:
 
 
 NODES = Source(
-    "/api/v1/nodes", NodeManifest, lambda it: it.name, read_node, lambda s: s.ledger.nodes, _node_news
+    "/api/v1/nodes", NodeManifest, lambda it: it.name, read_node, lambda it: it.ledger.nodes, _node_news
 )
-PODS = Source("/api/v1/pods", PodManifest, lambda it: it.uid, read_pod, lambda s: s.pods, _pod_news)
+PODS = Source("/api/v1/pods", PodManifest, lambda it: it.uid, read_pod, lambda it: it.pods, _pod_news)
 
 
-def _facts(path: str, kind: type[f.Fact], manifest: type[M], read: Callable[[M], F | None]) -> Source[M, Any]:
-    """For objects that the rules read. `read` gives None for one that does not matter."""
+def _facts(
+    path: str,
+    kind: type[f.Fact],
+    manifest: type[M],
+    read: Callable[[M], F | None],
+    key: Callable[[Any], str] = key_of,
+    owns: Callable[[str], bool] = lambda _: True,
+) -> Source[M, Any]:
+    """`read` gives None for an object that does not matter. `owns` tells apart the sources of one kind."""
     name = kind.kind()
 
-    def news(state: State, key: str, fact: f.AnyFact | None) -> e.Event | None:
-        if fact == state.rules.tables[name].get(key):
+    def news(state: State, key: str, fact: f.AnyFact | s.SharingFact | None) -> e.Event | None:
+        if fact == state.facts[name].get(key):
             return None
         return e.FactObserved(fact) if fact else e.FactRemoved(name, key)
 
-    return Source(path, manifest, key_of, lambda it, *_: read(it), lambda s: s.rules.tables[name], news)
+    return Source(path, manifest, key, lambda it, *_: read(it), lambda it: filter(owns, it.facts[name]), news)
+
+
+def _workloads(kind: str, api: str) -> Source[Any, Any]:
+    return _facts(
+        f"/apis/{api}/v1/{kind.lower()}s",
+        s.Workload,
+        groups.WorkloadManifest,
+        partial(groups.read_workload, kind),
+        lambda it: f"{kind}/{it.uid}",
+        lambda key: key.startswith(f"{kind}/"),
+    )
 
 
 _STORAGE = "/apis/storage.k8s.io/v1"
@@ -113,5 +133,43 @@ RULE_SOURCES = {
     )
 }
 
+_VOLCANO = "/apis/scheduling.volcano.sh/v1beta1"
+WORKLOAD_SOURCES = {
+    kind: _workloads(kind, api)
+    for kind, api in (
+        ("ReplicaSet", "apps"),
+        ("StatefulSet", "apps"),
+        ("DaemonSet", "apps"),
+        ("Job", "batch"),
+    )
+}
+SHARING_SOURCES: dict[str, Source[Any, Any]] = {
+    "Queue": _facts(f"{_VOLCANO}/queues", s.Queue, queues.QueueManifest, queues.read_queue),
+    "ResourceQuota": _facts("/api/v1/resourcequotas", s.Quota, queues.QuotaManifest, queues.read_quota),
+    "PriorityClass": _facts(
+        "/apis/scheduling.k8s.io/v1/priorityclasses", s.PriorityClass, queues.ClassManifest, queues.read_class
+    ),
+    "PodDisruptionBudget": _facts(
+        "/apis/policy/v1/poddisruptionbudgets", s.Budget, queues.BudgetManifest, queues.read_budget
+    ),
+    "PodGroup": _facts(
+        f"{_VOLCANO}/podgroups",
+        s.PodGroup,
+        groups.GroupManifest,
+        groups.read_group,
+        owns=lambda key: not key.endswith(s.PLUGINS_DIALECT),
+    ),
+    f"PodGroup{s.PLUGINS_DIALECT}": _facts(
+        "/apis/scheduling.x-k8s.io/v1alpha1/podgroups",
+        s.PodGroup,
+        groups.GroupManifest,
+        partial(groups.read_group, dialect=s.PLUGINS_DIALECT),
+        lambda it: key_of(it) + s.PLUGINS_DIALECT,
+        lambda key: key.endswith(s.PLUGINS_DIALECT),
+    ),
+    **WORKLOAD_SOURCES,
+}
+FACT_SOURCES = RULE_SOURCES | SHARING_SOURCES
+
 # In the order in which a batch records them.
-SOURCES: tuple[Source[Any, Any], ...] = (*RULE_SOURCES.values(), NODES, PODS)
+SOURCES: tuple[Source[Any, Any], ...] = (*FACT_SOURCES.values(), NODES, PODS)

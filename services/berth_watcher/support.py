@@ -4,13 +4,6 @@ from collections.abc import Iterator
 
 from berth_watcher.manifests import PodManifest
 
-_GROUP_KEYS = (
-    "scheduling.k8s.io/group-name",
-    "scheduling.volcano.sh/group-name",
-    "scheduling.volcano.sh/queue-name",
-    "scheduling.x-k8s.io/pod-group",
-    "huawei.com/schedule_minAvailable",
-)
 _TOPOLOGY_KEYS = (
     "volcano.sh/network-topology-mode",
     "volcano.sh/network-topology-highest-tier",
@@ -27,6 +20,6 @@ def unsupported_requirements(pod: PodManifest) -> Iterator[str]:
         yield "spec.resourceClaims (Berth does not allocate DRA claims)"
     if spec.scheduling_group is not None:
         yield "spec.schedulingGroup"
-    for key in _GROUP_KEYS + _TOPOLOGY_KEYS:
+    for key in _TOPOLOGY_KEYS:
         if metadata.annotations.get(key, "").strip() or metadata.labels.get(key):
             yield key

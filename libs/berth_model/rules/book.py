@@ -112,9 +112,9 @@ class RuleBook:
                 self._forget_domains()
             case e.NodeRemoved():
                 self._forget_domains()
-            case e.FactObserved(fact):
+            case e.FactObserved(fact) if isinstance(fact, f.AnyFact):
                 self._replace(fact.kind(), fact.key, fact)
-            case e.FactRemoved(kind, key):
+            case e.FactRemoved(kind, key) if kind in self.tables:
                 self._replace(kind, key, None)
 
     def note_pod(self, pod: Pod) -> None:

@@ -71,9 +71,9 @@ class RuleWaking:
         """`answers_due` says that a refusal which did not see this event may still come."""
         waiting = [each.pod for each in (self._interests if answers_due else self._refused).values()]
         match event:
-            case e.FactObserved(fact):
+            case e.FactObserved(fact) if isinstance(fact, f.AnyFact):
                 yield from self._after_fact(fact, bool(waiting))
-            case e.FactRemoved(kind, key) if key in self._book.tables[kind]:
+            case e.FactRemoved(kind, key) if key in self._book.tables.get(kind, ()):
                 yield from self._after_fact(self._book.tables[kind][key], bool(waiting))
             case e.NodeObserved(node) if waiting and self._matters_elsewhere(node, waiting):
                 yield from self._all_nodes()

@@ -52,6 +52,8 @@ CREATE TABLE allocations (
     pod_uid text NOT NULL,
     namespace text NOT NULL,
     pod text NOT NULL,
+    pod_group text,
+    queue text,
     node text NOT NULL,
     state text NOT NULL CHECK (state IN ('held', 'committed', 'bound', 'released')),
     resources jsonb NOT NULL,
@@ -110,10 +112,10 @@ BEGIN
     FROM json_each_text(changes -> 'closed') AS closed
     WHERE pod_uid = closed.key AND released_at IS NULL;
     INSERT INTO allocations
-    SELECT first + index, pod_uid, namespace, pod, node, state, resources, devices, assumed,
+    SELECT first + index, pod_uid, namespace, pod, pod_group, queue, node, state, resources, devices, assumed,
            stamp, CASE WHEN state = 'bound' THEN stamp END
     FROM json_to_recordset(changes -> 'opened') AS opened (
-        index integer, pod_uid text, namespace text, pod text, node text,
+        index integer, pod_uid text, namespace text, pod text, pod_group text, queue text, node text,
         state text, resources jsonb, devices jsonb, assumed boolean
     );
     UPDATE allocations SET state = 'bound', bound_at = stamp

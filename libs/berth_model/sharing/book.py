@@ -1,0 +1,198 @@
+"""The part of the shared fold that is about sharing. It reads the pods and the ledger after they have changed."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.ledger import Ledger
+from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod, Shape
+from berth_model.quantity import Resources, add_to
+from berth_model.sharing.facts import Budget, PodGroup, PriorityClass, Queue, Quota, Workload
+from berth_model.sharing.groups import Group, group_key, resolve_terms
+from berth_model.sharing.holds import Holds
+from berth_model.sharing.tree import Tree
+from berth_model.sharing.usage import Capacity, Usage, usage_of
+
+
+class Sharing:
+    def __init__(
+        self, pods: Mapping[str, Pod], ledger: Ledger, least_usage: Callable[[Shape], Resources]
+    ) -> None:
+        self._pods, self._ledger, self._least_usage = pods, ledger, least_usage
+        self.queues: dict[str, Queue] = {}
+        self.pod_groups: dict[str, PodGroup] = {}
+        self.workloads: dict[str, Workload] = {}
+        self.classes: dict[str, PriorityClass] = {}
+        self.budgets: dict[str, Budget] = {}
+        self.quotas: dict[str, Quota] = {}
+        self.tables: dict[str, dict[str, Any]] = {
+            "Queue": self.queues,
+            "PodGroup": self.pod_groups,
+            "Workload": self.workloads,
+            "PriorityClass": self.classes,
+            "Budget": self.budgets,
+            "Quota": self.quotas,
+        }
+        self.capacity, self.usage, self.holds = Capacity(), Usage(), Holds()
+        self.groups: dict[str, Group] = {}
+        self.group_of: dict[str, Group] = {}  # By pod.
+        self.wanted: dict[str, Resources] = {}  # By queue: what its pending pods will be charged at least.
+        # These two follow the ledger, in trials too.
+        self.charged: dict[str, dict[str, Allocation]] = {}  # By group.
+        self.used_by_group: dict[str, Resources] = {}
+        # The groups that hold anything, by queue and priority. Trials do not change it.
+        self.by_priority: dict[str, dict[int, dict[str, Group]]] = {}
+        self.deleting_since_ms: dict[str, int] = {}  # Of pods that are still charged.
+        self.changed: list[Group] = []  # The groups that the last event changed.
+        self.with_new_terms: list[Group] = []  # Those of them whose terms changed.
+        self._nodes: dict[str, Node] = {}
+        self._tree: Tree | None = None
+        ledger.observers += (self.usage.on_charge, self._on_charge)
+
+    @property
+    def tree(self) -> Tree:
+        if self._tree is None:
+            self._tree = Tree(self.queues, self.capacity.total)
+        return self._tree
+
+    def lowest_priority(self, queue: str) -> int | None:
+        """Among the queue's groups that hold anything."""
+        return min(self.by_priority.get(queue, ()), default=None)
+
+    def is_leaving(self, uid: str) -> bool:
+        return uid in self.holds.evictions or uid in self.deleting_since_ms
+
+    def evolve(self, record: Record, pod: str | None) -> None:
+        """`pod` is the one whose facts or charge the event changed."""
+        self.changed, self.with_new_terms = [], []
+        self.holds.evolve(record)
+        match record.event:
+            case e.NodeObserved(node):
+                self._count_node(node.name, node)
+            case e.NodeRemoved(name):
+                self._count_node(name, None)
+            case e.FactObserved(fact) if fact.kind() in self.tables:
+                self.tables[fact.kind()][fact.key] = fact
+                self._on_fact(fact.kind(), fact.key)
+            case e.FactRemoved(kind, key) if kind in self.tables:
+                self.tables[kind].pop(key, None)
+                self._on_fact(kind, key)
+            case e.GroupAdmitted(key) if key in self.groups:
+                self.groups[key].admitted_ms = record.header.now_ms
+                self.changed.append(self.groups[key])
+            case e.GroupWaiting(key, refusal) if key in self.groups:
+                self.groups[key].not_admitted = refusal
+                self.changed.append(self.groups[key])
+            case e.AdmissionLapsed(key) if key in self.groups:
+                self.groups[key].lapsed = True
+                self.changed.append(self.groups[key])
+        if pod:
+            self._review_pod(pod, record.header.now_ms)
+        for group in self.changed:
+            self._file_by_priority(group)
+
+    def _file_by_priority(self, group: Group) -> None:
+        holds_anything = group.key in self.charged and group.key in self.groups
+        place = (group.terms.queue, group.terms.priority) if holds_anything else None
+        if place == group.filed_under:
+            return
+        if group.filed_under:
+            queue, priority = group.filed_under
+            del self.by_priority[queue][priority][group.key]
+            if not self.by_priority[queue][priority]:
+                del self.by_priority[queue][priority]
+        if place:
+            self.by_priority.setdefault(place[0], {}).setdefault(place[1], {})[group.key] = group
+        group.filed_under = place
+
+    def _on_charge(self, allocation: Allocation, sign: int) -> None:
+        if key := allocation.group:
+            add_to(self.used_by_group.setdefault(key, {}), usage_of(allocation), sign)
+            if sign > 0:
+                self.charged.setdefault(key, {})[allocation.pod] = allocation
+            else:
+                del self.charged[key][allocation.pod]
+                if not self.charged[key]:
+                    del self.charged[key], self.used_by_group[key]
+
+    def _count_node(self, name: str, node: Node | None) -> None:
+        before = dict(self.capacity.total)
+        if name in self._nodes:
+            self.capacity.count(self._nodes.pop(name), -1)
+        if node:
+            self._nodes[name] = node
+            self.capacity.count(node, +1)
+        if self.capacity.total != before:
+            self._tree = None
+
+    def _on_fact(self, kind: str, key: str) -> None:
+        if kind == "Queue":
+            self._tree = None
+        elif kind == "PodGroup":
+            group, spec = self._group(key), self.pod_groups.get(key)
+            if not (spec and group.spec and spec.uid == group.spec.uid):
+                group.admitted_ms, group.not_admitted, group.lapsed = None, None, False
+            group.spec = spec
+        for group in list(self._affected_by(kind, key)):
+            self._settle(group)
+
+    def _affected_by(self, kind: str, key: str) -> Iterator[Group]:
+        if kind == "PodGroup":
+            yield self.groups[key]
+        elif kind == "PriorityClass":
+            yield from (
+                each for each in self.groups.values() if each.spec and each.spec.priority_class == key
+            )
+        elif kind == "Workload":
+            yield from (
+                each for each in self.groups.values() if each.lead and each.lead.member.workload == key
+            )
+
+    def _review_pod(self, uid: str, now_ms: int) -> None:
+        pod, allocation = self._pods.get(uid), self._ledger.allocations.get(uid)
+        placed = allocation is not None and allocation.state is not AllocationState.HELD
+        if placed and (pod is None or pod.status.deleting or pod.status.finished):
+            self.deleting_since_ms.setdefault(uid, now_ms)
+        else:
+            self.deleting_since_ms.pop(uid, None)
+        former = self.group_of.pop(uid, None)
+        if former:
+            self._want(former, former.pending.get(uid), -1)
+            former.discard(uid)
+        if pod and not pod.other_scheduler:
+            group, lead = self._group(group_key(pod)), None if former is None else former.lead
+            pending = pod.wants_node and not pod.obstacle and allocation is None
+            standing = pod.status.phase is Phase.SUCCEEDED or (placed and not self.is_leaving(uid))
+            group.add(pod, self._least_usage(pod.shape) if pending else None, standing)
+            self._want(group, group.pending.get(uid), +1)
+            self.group_of[uid] = group
+            same_lead = group is former and lead and group.lead and _settings(lead) == _settings(group.lead)
+            if same_lead:
+                self.changed.append(group)
+            else:
+                self._settle(group)
+        if former and former is not self.group_of.get(uid):
+            self._settle(former)
+
+    def _settle(self, group: Group) -> None:
+        terms = resolve_terms(group.spec, group.lead, self.workloads, self.classes)
+        if terms != group.terms:
+            self._want(group, group.wanted, -1)
+            group.set_terms(terms)
+            self._want(group, group.wanted, +1)
+            self.with_new_terms.append(group)
+        self.changed.append(group)
+        if not (group.members or group.spec):
+            del self.groups[group.key]
+
+    def _want(self, group: Group, amounts: Resources | None, sign: int) -> None:
+        if amounts:
+            add_to(self.wanted.setdefault(group.terms.queue, {}), amounts, sign)
+
+    def _group(self, key: str) -> Group:
+        return self.groups.get(key) or self.groups.setdefault(key, Group(key))
+
+
+def _settings(pod: Pod) -> object:
+    return pod.member, pod.priority

@@ -1,0 +1,147 @@
+"""Every one of Berth's pods belongs to a group: the PodGroup that it names, else its controller's, else its own."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from berth_model.objects import Pod
+from berth_model.quantity import Resources, add_to
+from berth_model.reasons import Reason, Refusal
+from berth_model.sharing.facts import DEFAULT_QUEUE, Membership, PodGroup, PriorityClass, Workload
+from berth_model.sharing.gang import Minimum, Tally
+
+
+def group_key(pod: Pod) -> str:
+    """Volcano's controller would give an unlinked pod this very name, so its linking changes nothing."""
+    return f"{pod.namespace}/{pod.member.group or _automatic_name(pod)}"
+
+
+def _automatic_name(pod: Pod) -> str:
+    return f"podgroup-{pod.member.owner_uid or pod.uid}"
+
+
+class Terms(NamedTuple):
+    """A group's settings, from wherever they were written."""
+
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
+    minimum: Minimum = Minimum()
+    explicit: bool = False  # Somebody wrote its PodGroup, which then overrides the pods.
+    never_preempts: bool = False
+    sla_ms: int = 0
+    run_limit_ms: int = 0
+    problem: Refusal | None = None
+
+    @property
+    def is_loose(self) -> bool:
+        """No size was declared, so each pod counts as work of its own and none is merely elastic."""
+        return not (self.explicit or self.minimum.is_gang)
+
+
+def resolve_terms(
+    spec: PodGroup | None,
+    lead: Pod | None,
+    workloads: Mapping[str, Workload],
+    classes: Mapping[str, PriorityClass],
+) -> Terms:
+    member = lead.member if lead else Membership()
+    owner = workloads.get(member.workload) or Workload("")
+    linked = lead is not None and member.group not in ("", _automatic_name(lead))
+    explicit = linked or lead is None
+    problem = None
+    if spec is None:
+        spec = PodGroup("")
+        if linked:
+            problem = Refusal(Reason.NO_GROUP, f"Its PodGroup {member.group} does not exist.")
+    if invalid := spec.problem or ("" if explicit else owner.problem):
+        problem = Refusal(Reason.INVALID, f"Its group cannot be scheduled: {invalid}.")
+    members = spec.min_member if explicit else member.min_member or owner.min_member or spec.min_member
+    # As in Volcano, roles count only if the overall minimum covers them.
+    roles = tuple((role, count) for role, count in spec.min_roles.items() if count)
+    named_class = classes.get(spec.priority_class)
+    return Terms(
+        queue=(spec.queue if explicit else "") or member.queue or owner.queue or spec.queue or DEFAULT_QUEUE,
+        priority=named_class.value if named_class and explicit else lead.priority if lead else 0,
+        minimum=Minimum(
+            max(1, members), roles if sum(dict(roles).values()) <= members else (), spec.subgroups
+        ),
+        explicit=explicit,
+        never_preempts=member.never_preempts or bool(named_class and named_class.never_preempts),
+        sla_ms=spec.sla_ms or member.sla_ms or owner.sla_ms,
+        run_limit_ms=owner.run_limit_ms,
+        problem=problem,
+    )
+
+
+@dataclass(slots=True, eq=False)
+class Group:
+    key: str
+    spec: PodGroup | None = None
+    terms: Terms = field(default_factory=Terms)
+    members: dict[str, Pod] = field(default_factory=dict)
+    lead: Pod | None = (
+        None  # The member whose settings stand for all: the highest in priority, then the newest.
+    )
+    # Pods that could be placed, with the least that each will be charged.
+    pending: dict[str, Resources] = field(default_factory=dict)
+    # Pods that count towards the minimum: placed and staying, or succeeded.
+    standing: dict[str, Pod] = field(default_factory=dict)
+    pending_tally: Tally = field(default_factory=lambda: Tally(Minimum()))
+    standing_tally: Tally = field(default_factory=lambda: Tally(Minimum()))
+    wanted: Resources = field(default_factory=dict)  # The sum of `pending`.
+    admitted_ms: int | None = None
+    not_admitted: Refusal | None = None  # The last reason recorded.
+    lapsed: bool = False
+    filed_under: tuple[str, int] | None = None  # In `Sharing.by_priority`.
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def title(self) -> str:
+        """What its users call it."""
+        if self.terms.explicit or self.lead is None:
+            return self.key
+        return f"{self.namespace}/{self.lead.member.owner.rpartition('/')[2] or self.lead.name}"
+
+    @property
+    def is_admitted(self) -> bool:
+        """Only a PodGroup that somebody wrote has to be admitted before its pods are placed."""
+        return self.admitted_ms is not None or not self.terms.explicit
+
+    @property
+    def has_enough_pods(self) -> bool:
+        return not self.standing_tally.plus(self.pending_tally).lack()
+
+    def set_terms(self, terms: Terms) -> None:
+        if terms.minimum != self.terms.minimum:
+            self.pending_tally = Tally(terms.minimum, (self.members[uid] for uid in self.pending))
+            self.standing_tally = Tally(terms.minimum, self.standing.values())
+        self.terms = terms
+
+    def add(self, pod: Pod, wanted: Resources | None, standing: bool) -> None:
+        self.members[pod.uid] = pod
+        if wanted is not None:
+            self.pending[pod.uid] = wanted
+            self.pending_tally.add(pod)
+            add_to(self.wanted, wanted)
+        elif standing:
+            self.standing[pod.uid] = pod
+            self.standing_tally.add(pod)
+        lead = self.lead
+        if (
+            lead is None
+            or lead.uid == pod.uid
+            or (pod.priority, pod.created_ms) > (lead.priority, lead.created_ms)
+        ):
+            self.lead = pod
+
+    def discard(self, uid: str) -> None:
+        """The lead stays, so that the terms do not change while the last pods leave."""
+        pod = self.members.pop(uid)
+        if uid in self.pending:
+            self.pending_tally.add(pod, -1)
+            add_to(self.wanted, self.pending.pop(uid), -1)
+        elif self.standing.pop(uid, None):
+            self.standing_tally.add(pod, -1)

@@ -1,0 +1,77 @@
+"""Room that is kept for a group, and the evictions that make it."""
+
+from collections import deque
+from dataclasses import dataclass, field
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.config import Config
+from berth_model.objects import Seat
+
+MINUTE_MS = 60_000
+# How long a pod is left alone after the API server refused to evict it.
+SPARED_MS = MINUTE_MS
+
+
+@dataclass(slots=True)
+class Hold:
+    offer: str
+    group: str
+    terms: e.HoldTerms
+    seat_of: dict[str, Seat]  # By pod.
+    victims: list[str] = field(default_factory=list)
+    has_evicted: bool = False
+    refusal: str = ""  # Why one of its evictions failed.
+
+    @property
+    def pods(self) -> list[str]:
+        return list(self.seat_of)
+
+    @property
+    def seats(self) -> list[Seat]:
+        return list(self.seat_of.values())
+
+    def renew_at_ms(self, config: Config) -> int:
+        """Half way through a reservation."""
+        return self.terms.until_ms - config.gangs.reservation_seconds * 500
+
+
+class Holds:
+    def __init__(self) -> None:
+        self.by_offer: dict[str, Hold] = {}
+        self.of_pod: dict[str, Hold] = {}
+        self.evictions: dict[
+            str, e.EvictionOrdered
+        ] = {}  # By victim, until it is released or the order is off.
+        self.spared_until_ms: dict[str, int] = {}
+        self._plans_ms: deque[int] = deque()  # When the last minute's eviction plans were committed.
+
+    def recent_plans_ms(self, now_ms: int) -> list[int]:
+        return [at_ms for at_ms in self._plans_ms if at_ms > now_ms - MINUTE_MS]
+
+    def start(self, hold: Hold) -> None:
+        self.by_offer[hold.offer] = hold
+        self.of_pod.update(dict.fromkeys(hold.pods, hold))
+
+    def evolve(self, record: Record) -> None:
+        now_ms = record.header.now_ms
+        match event := record.event:
+            case e.EvictionOrdered(pod, offer=offer):
+                self.evictions[pod] = event
+                if hold := self.by_offer.get(offer):
+                    if not hold.victims:
+                        self._plans_ms = deque([*self.recent_plans_ms(now_ms), now_ms])
+                    hold.victims.append(pod)
+            case e.EvictionRefused(pod, why) if order := self.evictions.pop(pod, None):
+                self.spared_until_ms[pod] = now_ms + SPARED_MS
+                if hold := self.by_offer.get(order.offer):
+                    hold.refusal = why
+            case e.PodEvicted(pod) if (order := self.evictions.get(pod)) and order.offer in self.by_offer:
+                self.by_offer[order.offer].has_evicted = True
+            case e.EvictionCancelled(pod) | e.AllocationReleased(pod):
+                self.evictions.pop(pod, None)
+            case e.HoldEnded(offer) if offer in self.by_offer:
+                for pod in self.by_offer.pop(offer).pods:
+                    del self.of_pod[pod]
+            case e.PodRemoved(pod):
+                self.spared_until_ms.pop(pod, None)

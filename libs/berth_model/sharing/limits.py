@@ -1,0 +1,103 @@
+"""Hard limits: a queue's capability, the guarantees of other queues, and a namespace's quota."""
+
+from collections.abc import Iterator
+
+from berth_model.quantity import PODS, Resources
+from berth_model.reasons import Limit, LimitKind
+from berth_model.sharing.book import Sharing
+from berth_model.sharing.facts import ROOT
+
+
+def used_below(sharing: Sharing, queue: str, resource: str) -> int:
+    """By the queue and all its descendants, holds included."""
+    of_queue = sharing.usage.of_queue
+    return sum(of_queue[name].get(resource, 0) for name in sharing.tree.below[queue] if name in of_queue)
+
+
+def available(sharing: Sharing, resource: str) -> int:
+    """What the cluster has for all queues together."""
+    foreign = sharing.usage.of_queue.get("", {}).get(resource, 0)
+    return max(0, sharing.capacity.total.get(resource, 0) - foreign)
+
+
+def check_limits(
+    sharing: Sharing, queue: str, namespace: str, more: Resources, charged: bool = False
+) -> Limit | None:
+    """Whether `more` may be added. With `charged` it is in the ledger already."""
+    for kind, owner, resource, used, limit in _limits(sharing, queue, namespace, more):
+        wanted = more[resource]
+        before = used - wanted if charged else used
+        if before + wanted > limit:
+            return Limit(kind, owner, resource, wanted, before, max(0, limit))
+    return None
+
+
+def ceiling(sharing: Sharing, queue: str, resource: str) -> tuple[LimitKind, str, int] | None:
+    """The most that the queue could have if all others were idle, and what sets that."""
+    tree, found, kept = sharing.tree, [], 0
+    path = tree.paths[queue]
+    for below, name in zip((None, *path), path, strict=False):
+        kept += sum(
+            tree.guarantees[child].get(resource, 0)
+            for child in tree.children[name]
+            if below and child != below
+        )
+        if resource in tree.queues[name].capability:
+            kind = LimitKind.GUARANTEES if kept else LimitKind.CAPABILITY
+            found.append((kind, name, tree.queues[name].capability[resource] - kept))
+    if resource in sharing.capacity.total:
+        kind = LimitKind.GUARANTEES if kept else LimitKind.CLUSTER
+        found.append((kind, ROOT, sharing.capacity.total[resource] - kept))
+    return min(found, key=lambda each: each[2], default=None)
+
+
+def _limits(
+    sharing: Sharing, queue: str, namespace: str, more: Resources
+) -> Iterator[tuple[LimitKind, str, str, int, int]]:
+    tree = sharing.tree
+    path = tree.paths.get(queue, ())
+    for resource, amount in more.items():
+        if resource == PODS or not amount:
+            continue
+        kept = 0
+        for below, name in zip((None, *path), path, strict=False):
+            if tree.has_guarantees and below:
+                kept += sum(
+                    _idle(sharing, child, resource) for child in tree.children[name] if child != below
+                )
+            capability = tree.queues[name].capability.get(resource)
+            if capability is not None:
+                yield LimitKind.CAPABILITY, name, resource, used_below(sharing, name, resource), capability
+            bound = available(sharing, resource) if name == ROOT and kept else None
+            for limit in (capability, bound):
+                if kept and limit is not None:
+                    yield (
+                        LimitKind.GUARANTEES,
+                        name,
+                        resource,
+                        used_below(sharing, name, resource),
+                        limit - kept,
+                    )
+    for key, quota in sharing.quotas.items():
+        if key.partition("/")[0] == namespace:
+            in_namespace = [
+                used for (_, name), used in sharing.usage.of_namespace.items() if name == namespace
+            ]
+            for resource, limit in quota.hard.items():
+                if more.get(resource):
+                    yield (
+                        LimitKind.QUOTA,
+                        key,
+                        resource,
+                        sum(used.get(resource, 0) for used in in_namespace),
+                        limit,
+                    )
+
+
+def _idle(sharing: Sharing, queue: str, resource: str) -> int:
+    """The part of its guarantee, or of those below it, that the queue does not use."""
+    guarantee = sharing.tree.guarantees[queue].get(resource, 0)
+    if not guarantee:
+        return 0
+    below = sum(_idle(sharing, child, resource) for child in sharing.tree.children[queue])
+    return max(guarantee - used_below(sharing, queue, resource), below)

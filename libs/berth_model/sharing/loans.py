@@ -1,0 +1,28 @@
+"""Reserved room is lent only to work that will be out of the way in time."""
+
+from berth_model.objects import Pod
+from berth_model.sharing.holds import Hold
+from berth_model.sharing.rights import consents
+from berth_model.state import State
+
+
+def run_limit_ms(state: State, pod: Pod) -> int:
+    """Its own activeDeadlineSeconds or its Job's, whichever is less. 0 for none."""
+    group = state.sharing.group_of.get(pod.uid)
+    return min(filter(None, (pod.member.run_limit_ms, group.terms.run_limit_ms if group else 0)), default=0)
+
+
+def lends_to(state: State, hold: Hold, pod: Pod, now_ms: int) -> bool:
+    if not hold.terms.is_reservation:
+        return False
+    limit_ms = run_limit_ms(state, pod)
+    ends_in_time = limit_ms > 0 and now_ms + limit_ms + pod.member.grace_ms <= hold.terms.start_by_ms
+    return ends_in_time or (consents(state, pod.uid) and _can_be_evicted(state, pod))
+
+
+def _can_be_evicted(state: State, pod: Pod) -> bool:
+    """Consent is worth nothing if something else would stop the eviction."""
+    return not pod.member.critical and not any(
+        key.startswith(f"{pod.namespace}/") and budget.selector and budget.selector.matches(pod.labels)
+        for key, budget in state.sharing.budgets.items()
+    )

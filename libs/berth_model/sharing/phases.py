@@ -1,0 +1,46 @@
+"""A group's phase, by Volcano's table."""
+
+from typing import NamedTuple
+
+from berth_model.objects import Phase
+from berth_model.reasons import Reason, Refusal
+from berth_model.sharing.facts import GroupPhase
+from berth_model.sharing.groups import Group
+from berth_model.state import State
+
+_NO_REPLACEMENT = (Reason.NO_ROOM, Reason.NEVER_FITS, Reason.LIMIT)
+
+
+class Progress(NamedTuple):
+    phase: GroupPhase
+    bound: int
+    running: int
+    succeeded: int
+    failed: int
+    refusal: Refusal | None  # Why it is below its minimum.
+
+
+def progress_of(state: State, group: Group) -> Progress:
+    pods = group.members.values()
+    running, succeeded, failed = (
+        sum(pod.status.phase is phase for pod in pods)
+        for phase in (Phase.RUNNING, Phase.SUCCEEDED, Phase.FAILED)
+    )
+    bound = sum(bool(pod.status.node) or pod.status.finished for pod in pods)
+    refusal = None
+    if not group.is_admitted:
+        refusal = group.not_admitted
+    elif group.standing_tally.lack():
+        refusal = next((state.waiting[uid].refusal for uid in group.members if uid in state.waiting), None)
+    # A vcjob may be restarted for `Unknown`, so a gang is not while it is only being bound or replaced.
+    if (
+        refusal
+        and refusal.reason in _NO_REPLACEMENT
+        and any(pod.status.phase is Phase.RUNNING for pod in group.standing.values())
+    ):
+        phase = GroupPhase.UNKNOWN
+    elif bound >= group.terms.minimum.members:
+        phase = GroupPhase.COMPLETED if succeeded + failed == len(pods) else GroupPhase.RUNNING
+    else:
+        phase = GroupPhase.INQUEUE if group.is_admitted else GroupPhase.PENDING
+    return Progress(phase, bound, running, succeeded, failed, refusal)

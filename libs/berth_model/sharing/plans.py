@@ -1,0 +1,199 @@
+"""The one check of a whole plan. Inventory commits by it; placement asks it before proposing any hold."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from berth_model.fit import recheck
+from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
+from berth_model.quantity import Resources, add_to
+from berth_model.sharing.gang import Tally
+from berth_model.sharing.groups import Group
+from berth_model.sharing.limits import ceiling, check_limits
+from berth_model.sharing.loans import lends_to
+from berth_model.sharing.rights import Rights, leaving_pods, may_claim
+from berth_model.sharing.shares import Shares
+from berth_model.sharing.toll import Toll, Unit
+from berth_model.sharing.usage import shares_of, usage_of
+from berth_model.sharing.wording import describe_limit
+from berth_model.state import Plan, State
+from berth_model.wording import describe_miss
+
+
+def charge_for(state: State, pod: Pod, seat: Seat, now_ms: int) -> Allocation:
+    """The pod's allocation on that seat, with its part in the accounts of its group and queue."""
+    group, account = state.sharing.group_of.get(pod.uid), state.ledger.account(seat.node)
+    devices = account.node.devices if account else ()
+    return replace(
+        allocation_for(pod, seat, state.attempt(pod)),
+        group=group.key if group else "",
+        queue=group.terms.queue if group else "",
+        shares=shares_of(pod.shape, seat.grants, devices, state.families, state.config),
+        since_ms=now_ms,
+    )
+
+
+def total_usage(allocations: Iterable[Allocation]) -> Resources:
+    total: Resources = {}
+    for allocation in allocations:
+        add_to(total, usage_of(allocation))
+    return total
+
+
+@dataclass
+class Approval:
+    allocations: list[Allocation] = field(default_factory=list)
+    victims: list[Unit] = field(default_factory=list)
+
+
+class Docket:
+    """The plans of one decision, in order. It lives inside a ledger trial, where approved plans take effect."""
+
+    def __init__(self, state: State, now_ms: int) -> None:
+        self.state, self.now_ms = state, now_ms
+        self.shares = Shares(state.sharing)
+        self.gone: dict[str, None] = {}  # Evicted by an earlier plan.
+        self.withheld: list[str] = []  # Charges that only stand in for room which is free already.
+        self.ended: set[str] = set()  # Holds.
+        self.plans_ms = state.sharing.holds.recent_plans_ms(now_ms)
+
+    @property
+    def may_evict(self) -> bool:
+        return len(self.plans_ms) < self.state.config.eviction.plans_per_minute
+
+    def lift(self, offer: str) -> list[Allocation]:
+        """Takes a hold out of the ledger, if there is one."""
+        hold, ledger = self.state.sharing.holds.by_offer.get(offer), self.state.ledger
+        lifted = [ledger.allocations[uid] for uid in hold.pods] if hold and offer not in self.ended else []
+        for allocation in lifted:
+            ledger.remove(allocation.pod)
+        return lifted
+
+    def skip_to_the_future(self) -> None:
+        """Takes the pods that are leaving anyway out of the ledger."""
+        for uid in (*leaving_pods(self.state, self.now_ms), *self.gone, *self.withheld):
+            self.state.ledger.remove(uid)
+
+    def rights(self, offer: str, group: Group, need: Resources) -> Rights:
+        return Rights(self.state, self.shares, offer, group, need, self.now_ms, self.gone)
+
+    def check(self, offer: str, group: Group, plan: Plan) -> Approval | str:
+        """Changes nothing. A string says why the plan does not hold."""
+        state = self.state
+        with state.ledger.trial():
+            self.lift(offer)
+            if why := self._check_pods(group, plan):
+                return why
+            pods = [state.pods[seat.pod] for seat in plan.seats]
+            approval = Approval(
+                [charge_for(state, *each, self.now_ms) for each in zip(pods, plan.seats, strict=True)]
+            )
+            need = total_usage(approval.allocations)
+            why = self._make_room(offer, group, plan, need, approval) or self._borrow(plan, pods)
+            why = why or self._check_limits(group, plan, need) or self._check_seats(pods, plan, approval)
+        if why:
+            return why
+        changes = {"state": AllocationState.HELD} if plan.hold else {"borrowed_from": plan.borrows}
+        approval.allocations = [replace(each, **changes) for each in approval.allocations]
+        return approval
+
+    def enact(self, offer: str, plan: Plan, approval: Approval) -> list[str]:
+        """Returns the holds that this ends: the offer's own, and those that it displaces."""
+        holds = self.state.sharing.holds
+        victims = [each for unit in approval.victims for each in unit.allocations]
+        displaced = (holds.of_pod[each.pod].offer for each in victims if each.state is AllocationState.HELD)
+        ending = [each for each in dict.fromkeys((offer, *displaced)) if self.lift(each)]
+        self.ended.update(ending)
+        if evicted := [each.pod for each in victims if each.state is not AllocationState.HELD]:
+            self.gone.update(dict.fromkeys(evicted))
+            self.plans_ms.append(self.now_ms)
+        for allocation in approval.allocations:
+            self.state.ledger.put(allocation)
+        return ending
+
+    def _check_pods(self, group: Group, plan: Plan) -> str:
+        state, pods = self.state, []
+        if group.terms.problem or not group.is_admitted or state.sharing.tree.refuses_work(group.terms.queue):
+            return f"group {group.title} can no longer be scheduled"
+        for uid in dict.fromkeys(seat.pod for seat in plan.seats):
+            pod = group.members.get(uid)
+            if pod is None or pod.obstacle or not state.is_pending(pod):
+                return f"pod {pod.key if pod else uid} no longer wants a node"
+            pods.append(pod)
+        if len(pods) != len(plan.seats):
+            return "the plan seats a pod twice"
+        if not group.terms.minimum.is_gang:
+            return ""
+        staying = (pod for uid, pod in group.standing.items() if uid not in self.gone)
+        after = Tally(group.terms.minimum, staying) if self.gone else group.standing_tally.copy()
+        for pod in pods:
+            after.add(pod)
+        if lack := after.lack():
+            return f"the gang would have only {lack}"
+        subgroups = filter(None, map(group.terms.minimum.subgroup_of, pods))
+        return "" if all(map(after.is_complete, subgroups)) else "a subgroup would be incomplete"
+
+    def _make_room(self, offer: str, group: Group, plan: Plan, need: Resources, approval: Approval) -> str:
+        ledger = self.state.ledger
+        if plan.hold is None:
+            return "only a hold can have victims" if plan.victims else ""
+        self.skip_to_the_future()
+        if plan.hold.is_reservation:
+            # Nothing is evicted: these only have to end some day.
+            for uid in plan.victims:
+                if uid in ledger.allocations and ledger.allocations[uid].state is not AllocationState.HELD:
+                    ledger.remove(uid)
+            return ""
+        if not may_claim(group):
+            return "elastic pods evict nothing"
+        rights = self.rights(offer, group, need)
+        toll = Toll(rights)
+        for uid in plan.victims:
+            if uid not in rights.allocations or not self.is_on_record(rights.allocations[uid]):
+                return "a victim is already leaving"
+            if not toll.has(uid) and isinstance(why := toll.take(rights.allocations[uid]), str):
+                return why
+        taken = [each for unit in toll.units for each in unit.allocations]
+        if len(taken) != len(plan.victims):
+            return "a gang would have to lose more pods than the plan names"
+        if not self.may_evict and any(each.state is not AllocationState.HELD for each in taken):
+            return "the cap on evictions is reached"
+        for allocation in taken:
+            ledger.remove(allocation.pod)
+        approval.victims = toll.units
+        return ""
+
+    def is_on_record(self, allocation: Allocation) -> bool:
+        """False for what this very decision has added, and for pods that are stuck terminating."""
+        sharing = self.state.sharing
+        if allocation.state is AllocationState.HELD:
+            hold = sharing.holds.of_pod.get(allocation.pod)
+            return hold is not None and hold.offer not in self.ended
+        return allocation.pod in self.state.pods and not sharing.is_leaving(allocation.pod)
+
+    def _borrow(self, plan: Plan, pods: list[Pod]) -> str:
+        for offer in plan.borrows:
+            if hold := self.state.sharing.holds.by_offer.get(offer):
+                if not all(lends_to(self.state, hold, pod, self.now_ms) for pod in pods):
+                    return f"it would be in the way of the reservation of {hold.group}"
+                self.lift(offer)
+        return ""
+
+    def _check_limits(self, group: Group, plan: Plan, need: Resources) -> str:
+        sharing, queue = self.state.sharing, group.terms.queue
+        if plan.hold and plan.hold.is_reservation:
+            # It also reserves its part of the queue's limit, which is checked when the hold commits.
+            tops = ((ceiling(sharing, queue, resource), amount) for resource, amount in need.items())
+            return (
+                "it is larger than its queue" if any(top and amount > top[2] for top, amount in tops) else ""
+            )
+        limit = check_limits(sharing, queue, group.namespace, need)
+        return describe_limit(limit) if limit else ""
+
+    def _check_seats(self, pods: list[Pod], plan: Plan, approval: Approval) -> str:
+        for pod, seat, allocation in zip(pods, plan.seats, approval.allocations, strict=True):
+            if miss := recheck(self.state, pod, seat):
+                return describe_miss(seat.node, miss)
+            self.state.ledger.put(allocation)
+        return ""

@@ -1,0 +1,180 @@
+"""Who may be evicted for whom, one pod at a time. `toll` has the rules about sets of victims.
+
+Reclaim cannot loop. A claimant stays within its entitlement, so it is no victim afterwards; a victim's queue was
+beyond its own, so the victim's replacement is no claimant.
+"""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from berth_model.events import Rule
+from berth_model.objects import Allocation, AllocationState, Phase
+from berth_model.quantity import Resources, add_to, is_accelerator
+from berth_model.sharing.facts import Budget
+from berth_model.sharing.groups import Group
+from berth_model.sharing.shares import Shares
+from berth_model.sharing.usage import usage_of
+from berth_model.state import State
+
+
+class Rights:
+    """One claimant's. Make it in a trial from which the pods that are leaving anyway have been removed."""
+
+    def __init__(
+        self,
+        state: State,
+        shares: Shares,
+        offer: str,
+        group: Group,
+        need: Resources,
+        now_ms: int,
+        gone: Collection[str],
+    ) -> None:
+        """`gone` has the victims of earlier plans in the same decision."""
+        self.state, self.shares, self.group, self.now_ms, self.gone = state, shares, group, now_ms, gone
+        self._sharing, self._tree = state.sharing, state.sharing.tree
+        self.allocations = dict(state.ledger.allocations)
+        self.used = self._summed(state.sharing.usage.of_queue)
+        self.held = self._summed(state.sharing.usage.held_by_queue)
+        queue = group.terms.queue
+        self._measure = shares.measure(queue, need)
+        self._within = {name for name in self._tree.paths[queue] if self._is_within(name, need)}
+        own = self._sharing.holds.by_offer.get(offer)
+        self._lender = offer if own and own.terms.is_reservation else ""
+
+    def rule_for(self, victim: Allocation) -> Rule | None:
+        """The rule under which the claimant outranks this allocation, whatever protects it."""
+        terms, other = self.group.terms, self._sharing.groups.get(victim.group)
+        if other is None or other is self.group or victim.queue not in self._tree.paths:
+            return None
+        if self._lender and self._lender in victim.borrowed_from and consents(self.state, victim.pod):
+            return Rule.LOAN
+        if victim.queue == terms.queue:
+            return Rule.PRIORITY if other.terms.priority < terms.priority else None
+        return Rule.RECLAIM if self.is_borrowed(victim, {}) else None
+
+    def is_borrowed(self, victim: Allocation, freed: Mapping[str, Resources]) -> bool:
+        """Whether the claimant is owed its room and the victim is not. `freed` is by queue, ancestors included."""
+        mine, theirs = self._tree.branches(self.group.terms.queue, victim.queue)
+        if self._within.isdisjoint(mine) or not self._tree.queues[victim.queue].reclaimable:
+            return False
+        resources = self._judged_by(victim)
+        return bool(theirs) and not any(
+            self.shares.is_within(name, self.remaining(name, victim, freed), resources) for name in theirs
+        )
+
+    def remaining(self, queue: str, victim: Allocation, freed: Mapping[str, Resources]) -> Resources:
+        """A queue's holds count only against its holds: nothing that runs is evicted on their account."""
+        used = dict(self.used.get(queue, {}))
+        if victim.state is not AllocationState.HELD:
+            add_to(used, self.held.get(queue, {}), -1)
+        add_to(used, freed.get(queue, {}), -1)
+        return used
+
+    def protection(self, victim: Allocation) -> str:
+        """Why it cannot be evicted now, or nothing."""
+        if victim.state is AllocationState.HELD:
+            return ""
+        pod, spec = self.state.pods.get(victim.pod), self._sharing.groups[victim.group].spec
+        if self.group.terms.never_preempts:
+            return "its own preemptionPolicy is Never"
+        if pod is None or victim.state is not AllocationState.BOUND:
+            return f"{victim.key} is still being bound"
+        if pod.member.critical:
+            return f"{victim.key} is a system pod"
+        if pod.member.preemptable is False or (spec and spec.preemptable is False):
+            return f"{victim.key} is not preemptable"
+        if self.protected_until_ms(victim) > self.now_ms:
+            refused = self._sharing.holds.spared_until_ms.get(victim.pod, 0) > self.now_ms
+            return (
+                f"evicting {victim.key} was just refused"
+                if refused
+                else f"{victim.key} has not run long enough"
+            )
+        if len(self.budgets_of(victim)) > 1:
+            return f"{victim.key} is under two disruption budgets, so Kubernetes will not evict it"
+        return ""
+
+    def protected_until_ms(self, victim: Allocation) -> int:
+        pod, spec = self.state.pods.get(victim.pod), self._sharing.groups[victim.group].spec
+        cooldown_ms = max(
+            self.state.config.eviction.minimum_run_seconds * 1000,
+            (spec.cooldown_ms if spec else 0) or (pod.member.cooldown_ms if pod else 0),
+        )
+        return max(
+            victim.since_ms + cooldown_ms if cooldown_ms else 0,
+            self._sharing.holds.spared_until_ms.get(victim.pod, 0),
+        )
+
+    def budgets_of(self, victim: Allocation) -> list[Budget]:
+        return self._budgets_of(victim.pod)
+
+    @cached_property
+    def disruptions_under_way(self) -> dict[str, int]:
+        """By budget. They count until the pod is gone, since a budget's status may not show them yet."""
+        counts: dict[str, int] = {}
+        for uid in {*self._sharing.holds.evictions, *self.gone}:
+            for budget in self._budgets_of(uid):
+                counts[budget.key] = counts.get(budget.key, 0) + 1
+        return counts
+
+    def _budgets_of(self, uid: str) -> list[Budget]:
+        pod = self.state.pods.get(uid)
+        if pod is None or pod.status.phase is not Phase.RUNNING:
+            return []  # The API server lets a pending pod go whatever its budget says.
+        budgets = self._budgets_by_namespace.get(pod.namespace, ())
+        return [budget for budget in budgets if budget.selector and budget.selector.matches(pod.labels)]
+
+    @cached_property
+    def _budgets_by_namespace(self) -> dict[str, list[Budget]]:
+        by_namespace: dict[str, list[Budget]] = {}
+        for key, budget in self._sharing.budgets.items():
+            by_namespace.setdefault(key.partition("/")[0], []).append(budget)
+        return by_namespace
+
+    def _judged_by(self, victim: Allocation) -> list[str]:
+        usage, listed = usage_of(victim), self._tree.queues[victim.queue].deserved
+        resources = [name for name in self._measure if usage.get(name)] or self.shares.measure(
+            victim.queue, usage
+        )
+        if any(name in listed for name in usage):
+            # A queue that is within its `deserved` GPUs does not lose them for CPUs that nobody promised.
+            return [name for name in resources if name in listed or is_accelerator(name)]
+        return resources
+
+    def _is_within(self, queue: str, need: Resources) -> bool:
+        after = dict(self.used.get(queue, {}))
+        add_to(after, need)
+        return bool(self._measure) and self.shares.is_within(queue, after, self._measure)
+
+    def _summed(self, by_queue: dict[str, Resources]) -> dict[str, Resources]:
+        summed: dict[str, Resources] = {}
+        for queue, amounts in by_queue.items():
+            for name in self._tree.paths.get(queue, ()):
+                add_to(summed.setdefault(name, {}), amounts)
+        return summed
+
+
+def consents(state: State, uid: str) -> bool:
+    """Whether the pod has agreed, in so many words, to be evicted."""
+    pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
+    if pod is None or group is None:
+        return False
+    answers = {pod.member.preemptable, group.spec.preemptable if group.spec else None}
+    return True in answers and False not in answers
+
+
+def may_claim(group: Group) -> bool:
+    """Elastic pods, above a declared minimum, evict nothing."""
+    return group.terms.is_loose or bool(group.standing_tally.lack())
+
+
+def leaving_pods(state: State, now_ms: int) -> list[str]:
+    """Those whose room will be free soon. One that is stuck terminating is not waited for for ever."""
+    sharing, patience_ms = state.sharing, state.config.eviction.hold_seconds * 1000
+    leaving = [uid for uid in sharing.holds.evictions if uid not in sharing.deleting_since_ms]
+    for uid, since_ms in sharing.deleting_since_ms.items():
+        grace_ms = state.pods[uid].member.grace_ms if uid in state.pods else 0
+        if now_ms < since_ms + grace_ms + patience_ms:
+            leaving.append(uid)
+    return leaving

@@ -1,0 +1,124 @@
+"""The victims of one plan, and the rules about them as a set: whole gangs, entitlements, guarantees, budgets."""
+
+from collections import ChainMap
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from berth_model.events import Rule
+from berth_model.objects import Allocation, AllocationState
+from berth_model.quantity import Resources, add_to
+from berth_model.sharing.gang import Tally
+from berth_model.sharing.groups import Group
+from berth_model.sharing.rights import Rights
+from berth_model.sharing.usage import usage_of
+
+
+class Unit(NamedTuple):
+    """Allocations that go together: a pod, a subgroup, the rest of a gang, or a hold."""
+
+    allocations: tuple[Allocation, ...]
+    rule: Rule
+    ends_group: bool = False
+
+
+class Toll:
+    def __init__(self, rights: Rights, parent: "Toll | None" = None) -> None:
+        self._rights = rights
+        self.units: list[Unit] = []
+        self._taken: ChainMap[str, None] = parent._taken.new_child() if parent else ChainMap()
+        self._freed: ChainMap[str, Resources] = parent._freed.new_child() if parent else ChainMap()
+        self._spent: ChainMap[str, int] = parent._spent.new_child() if parent else ChainMap()
+        self._staying: ChainMap[str, Tally] = parent._staying.new_child() if parent else ChainMap()
+
+    def branch(self) -> "Toll":
+        """To try more victims without changing this one."""
+        return Toll(self._rights, self)
+
+    def has(self, pod: str) -> bool:
+        return pod in self._taken
+
+    def take(self, victim: Allocation) -> Unit | str:
+        """Adds the victim with all that must go with it, or says why not and changes nothing."""
+        rights = self._rights
+        rule = rights.rule_for(victim)
+        if rule is None or (rule is Rule.RECLAIM and not rights.is_borrowed(victim, self._freed)):
+            return f"{victim.key} is within its rights"
+        group = rights.state.sharing.groups[victim.group]
+        unit, staying = self._unit_of(victim, group, rule)
+        spent = self._spending(unit)
+        why = next(filter(None, map(rights.protection, unit.allocations)), "")
+        if why := why or self._check_budgets(spent) or self._check_guarantees(victim, unit):
+            return why
+        self.units.append(unit)
+        self._spent.update(spent)
+        if staying:
+            self._staying[group.key] = staying
+        for allocation in unit.allocations:
+            self._taken[allocation.pod] = None
+            for queue in rights.state.sharing.tree.paths.get(allocation.queue, ()):
+                self._freed[queue] = dict(self._freed.get(queue, {}))
+                add_to(self._freed[queue], usage_of(allocation))
+        return unit
+
+    def _unit_of(self, victim: Allocation, group: Group, rule: Rule) -> tuple[Unit, Tally | None]:
+        """Also returns what would be left of its group."""
+        rights = self._rights
+        if victim.state is AllocationState.HELD:
+            hold = rights.state.sharing.holds.of_pod.get(victim.pod)
+            return Unit(self._present(hold.pods if hold else (victim.pod,)), rule), None
+        staying = self._tally_of(group)
+        pods, minimum = [victim.pod], group.terms.minimum
+        if victim.pod in group.standing and (subgroup := minimum.subgroup_of(group.standing[victim.pod])):
+            pods = [uid for uid, pod in group.standing.items() if minimum.subgroup_of(pod) == subgroup]
+        allocations = self._present(pods)
+        for allocation in allocations:
+            if allocation.pod in group.standing:
+                staying.add(group.standing[allocation.pod], -1)
+        if staying.lack():
+            return Unit(
+                self._present(dict.fromkeys((victim.pod, *group.standing))), rule, ends_group=True
+            ), staying
+        return Unit(allocations, rule), staying
+
+    def _tally_of(self, group: Group) -> Tally:
+        if group.key in self._staying:
+            return self._staying[group.key].copy()
+        tally = group.standing_tally.copy()
+        for uid in self._rights.gone:
+            if uid in group.standing:
+                tally.add(group.standing[uid], -1)
+        return tally
+
+    def _present(self, pods: Iterable[str]) -> tuple[Allocation, ...]:
+        allocations = self._rights.allocations
+        return tuple(allocations[uid] for uid in pods if uid in allocations and uid not in self._taken)
+
+    def _spending(self, unit: Unit) -> dict[str, int]:
+        spent: dict[str, int] = {}
+        for allocation in unit.allocations:
+            for budget in self._rights.budgets_of(allocation):
+                spent[budget.key] = spent.get(budget.key, self._spent.get(budget.key, 0)) + 1
+        return spent
+
+    def _check_budgets(self, spent: dict[str, int]) -> str:
+        for key, count in spent.items():
+            allowed = self._rights.state.sharing.budgets[
+                key
+            ].allowed - self._rights.disruptions_under_way.get(key, 0)
+            if count > allowed:
+                return f"the disruption budget {key} allows {max(0, allowed)} more"
+        return ""
+
+    def _check_guarantees(self, victim: Allocation, unit: Unit) -> str:
+        if unit.rule is not Rule.RECLAIM or victim.state is AllocationState.HELD:
+            return ""
+        tree = self._rights.state.sharing.tree
+        for queue in tree.branches(self._rights.group.terms.queue, victim.queue)[1]:
+            for resource, guarantee in tree.guarantees[queue].items():
+                loss = sum(usage_of(each).get(resource, 0) for each in unit.allocations)
+                if (
+                    loss
+                    and self._rights.remaining(queue, victim, self._freed).get(resource, 0) - loss < guarantee
+                ):
+                    return f"queue {queue} would fall below its guarantee of {resource}"
+        return ""

@@ -1,0 +1,135 @@
+"""What queues and namespaces are charged.
+
+The units are those of `Resources`, except that devices count in thousandths, like CPUs. A shared device counts by
+the larger of its memory and its core share, so eight half cards are four cards.
+"""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from berth_model.config import Config
+from berth_model.devices import Device, Grant, charge_of
+from berth_model.family import Families
+from berth_model.objects import Allocation, AllocationState, Node, Shape
+from berth_model.quantity import Resources, add_to, format_amount, is_accelerator
+from berth_model.value import fingerprint
+
+MILLI = 1000
+
+_MAX_CACHED_SHAPES = 10_000
+
+
+@lru_cache(maxsize=4096)
+def counts_devices(resource: str) -> bool:
+    name = resource.rpartition("/")[2]
+    return is_accelerator(resource) and not any(word in name for word in ("mem", "core"))
+
+
+def in_queue_units(resources: Resources) -> Resources:
+    return {name: amount * MILLI if counts_devices(name) else amount for name, amount in resources.items()}
+
+
+def format_usage(resource: str, amount: int) -> str:
+    if not counts_devices(resource):
+        return format_amount(resource, amount)
+    return f"{amount // MILLI}.{amount % MILLI:03}".rstrip("0").removesuffix(".")
+
+
+def usage_of(allocation: Allocation) -> Resources:
+    return in_queue_units(allocation.resources) | allocation.shares
+
+
+def shares_of(
+    shape: Shape, grants: Iterable[Grant], devices: Iterable[Device], families: Families, config: Config
+) -> Resources:
+    """The part of a pod's usage that depends on the devices which it was granted."""
+    grants = tuple(grants)
+    if not (shape.devices and grants):
+        return {}
+    by_id, thousandths = {device.id: device for device in devices}, 0
+    for name, use in charge_of(grants).items():
+        device = by_id.get(name)
+        if device is None or use.exclusive:
+            thousandths += MILLI
+        else:
+            thousandths += max(
+                1, _thousandths(use.memory_mib, device.memory_mib), _thousandths(use.cores, device.cores)
+            )
+    counts = dict.fromkeys(filter(counts_devices, shape.resources), thousandths)
+    return counts | families[shape.devices.family].quota_use(shape.devices, grants, config)
+
+
+def _thousandths(part: int, whole: int) -> int:
+    return min(MILLI, (2 * MILLI * part + whole) // (2 * whole)) if whole else 0
+
+
+class Capacity:
+    """The whole cluster's, cordoned nodes included."""
+
+    def __init__(self) -> None:
+        self.total: Resources = {}
+        self._sizes: Counter[Device] = Counter()
+        self._least: dict[bytes, Resources] = {}  # A cache, for one configuration and one set of sizes.
+        self._config: Config | None = None
+
+    def count(self, node: Node, sign: int) -> None:
+        self._least.clear()
+        healthy = sum(device.healthy for device in node.devices)
+        # A sharing plugin advertises slots.
+        resources = {
+            name: min(amount, healthy) if node.devices and counts_devices(name) else amount
+            for name, amount in node.allocatable.items()
+        }
+        add_to(self.total, in_queue_units(resources), sign)
+        for device in node.devices:
+            size = Device(device.family, "", 0, "", 1, device.memory_mib, device.cores)
+            self._sizes[size] += sign
+            if not self._sizes[size]:
+                del self._sizes[size]
+
+    def least_usage(self, shape: Shape, families: Families, config: Config) -> Resources:
+        """What a pod will be charged at least, on whichever devices it lands. Do not change it."""
+        if config is not self._config or len(self._least) > _MAX_CACHED_SHAPES:
+            self._least, self._config = {}, config
+        key = fingerprint((shape.resources, shape.devices))
+        if key not in self._least:
+            self._least[key] = self._least_usage(shape, families, config)
+        return self._least[key]
+
+    def _least_usage(self, shape: Shape, families: Families, config: Config) -> Resources:
+        usage, request = in_queue_units(shape.resources), shape.devices
+        if request is None:
+            return usage
+        least: Resources = {}
+        for size in self._sizes:
+            if size.family == request.family:
+                grants = [
+                    Grant(str(number), ask.memory_on(size), ask.cores, ask.container, ask.stage)
+                    for ask in request.asks
+                    for number in range(ask.count)
+                ]
+                devices = [replace(size, id=name) for name in {grant.device for grant in grants}]
+                for resource, amount in shares_of(shape, grants, devices, families, config).items():
+                    least[resource] = min(amount, least.get(resource, amount))
+        return usage | least
+
+
+class Usage:
+    """Follows the ledger, in trials too. Holds are part of `of_queue`, and are also summed apart."""
+
+    def __init__(self) -> None:
+        self.of_queue: dict[str, Resources] = {}  # The key "" has the pods of other schedulers.
+        self.held_by_queue: dict[str, Resources] = {}
+        self.of_namespace: dict[tuple[str, str], Resources] = {}  # By queue, then namespace.
+
+    def on_charge(self, allocation: Allocation, sign: int) -> None:
+        usage = usage_of(allocation)
+        add_to(self.of_queue.setdefault(allocation.queue, {}), usage, sign)
+        add_to(self.of_namespace.setdefault((allocation.queue, allocation.namespace), {}), usage, sign)
+        if allocation.state is AllocationState.HELD:
+            add_to(self.held_by_queue.setdefault(allocation.queue, {}), usage, sign)
+        if not self.of_namespace[allocation.queue, allocation.namespace]:
+            del self.of_namespace[allocation.queue, allocation.namespace]

@@ -1,0 +1,125 @@
+"""Queues and groups as `berth get` lists them. Amounts are Kubernetes quantities; devices may be fractions."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from berth_model.quantity import CPU, MEMORY, Resources, add_to
+from berth_model.sharing.facts import ROOT
+from berth_model.sharing.groups import Group
+from berth_model.sharing.phases import progress_of
+from berth_model.sharing.shares import BILLION, Shares, dominant_share
+from berth_model.sharing.usage import counts_devices, format_usage
+from berth_model.state import State
+from berth_model.wording import describe
+
+Quantities = dict[str, str]
+
+
+class QueueRow(Struct):
+    name: str
+    parent: str
+    depth: int
+    state: str
+    weight: int
+    priority: int
+    capability: Quantities
+    guarantee: Quantities
+    entitled: Quantities
+    used: Quantities
+    held: Quantities
+    borrowed: Quantities
+    share: float  # Its dominant share of the cluster, from 0 to 1.
+    waiting_pods: int
+    problem: str
+
+
+class GroupRow(Struct):
+    name: str
+    queue: str
+    priority: int
+    phase: str
+    min_member: int
+    pods: int
+    bound: int
+    waiting: int
+    used: Quantities
+    reason: str
+
+
+def queue_rows(state: State) -> list[QueueRow]:
+    """Parents before their children. Queues that have no place in the tree come last."""
+    sharing, tree, shares = state.sharing, state.sharing.tree, Shares(state.sharing)
+    waiting: Counter[str] = Counter()
+    for group in sharing.groups.values():
+        waiting[group.terms.queue] += _waiting(state, group)
+
+    def walk(name: str) -> Iterator[str]:
+        yield name
+        for child in tree.children[name]:
+            yield from walk(child)
+
+    def row(name: str) -> QueueRow:
+        queue, below = tree.queues[name], tree.below.get(name, [name])
+        used: Resources = {}
+        held: Resources = {}
+        for each in below:
+            add_to(used, sharing.usage.of_queue.get(each, {}))
+            add_to(held, sharing.usage.held_by_queue.get(each, {}))
+        add_to(used, held, -1)
+        shared = [it for it in sharing.capacity.total if it in (CPU, MEMORY) or counts_devices(it)]
+        entitled = {
+            it: shares.entitlement(name, it) for it in (*shared, *queue.deserved) if name in tree.paths
+        }
+        return QueueRow(
+            name=name,
+            parent="" if name == ROOT else queue.parent,
+            depth=len(tree.paths.get(name, (name,))) - 1,
+            state=queue.state or "Open",
+            weight=queue.weight,
+            priority=queue.priority,
+            capability=_quantities(queue.capability),
+            guarantee=_quantities(queue.guarantee),
+            entitled=_quantities(entitled),
+            used=_quantities(used),
+            held=_quantities(held),
+            borrowed=_quantities(
+                {it: used[it] - most for it, most in entitled.items() if used.get(it, 0) > most}
+            ),
+            share=round(dominant_share(used, sharing.capacity.total) / BILLION, 4),
+            waiting_pods=sum(waiting[each] for each in below),
+            problem=tree.faults.get(name) or tree.warnings.get(name, ""),
+        )
+
+    return [row(name) for name in (*walk(ROOT), *tree.faults)]
+
+
+def group_rows(state: State) -> list[GroupRow]:
+    return sorted(
+        (group_row(state, group) for group in state.sharing.groups.values()), key=lambda row: row.name
+    )
+
+
+def group_row(state: State, group: Group) -> GroupRow:
+    progress = progress_of(state, group)
+    return GroupRow(
+        name=group.title,
+        queue=group.terms.queue,
+        priority=group.terms.priority,
+        phase=progress.phase,
+        min_member=group.terms.minimum.members,
+        pods=len(group.members),
+        bound=progress.bound,
+        waiting=_waiting(state, group),
+        used=_quantities(state.sharing.used_by_group.get(group.key, {})),
+        reason=describe(progress.refusal) if progress.refusal else "",
+    )
+
+
+def _waiting(state: State, group: Group) -> int:
+    return sum(map(state.is_unplaced, group.members.values()))
+
+
+def _quantities(amounts: Resources) -> Quantities:
+    return {name: format_usage(name, amount) for name, amount in sorted(amounts.items())}

@@ -1,0 +1,165 @@
+"""Writes the status of PodGroups and Queues, as job controllers and `vcctl` expect it."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from berth_binder.cluster import Notice, timestamp
+from berth_binder.desk import Desk
+from berth_binder.posting import deliver
+from berth_model import events as e
+from berth_model.quantity import Resources, add_to
+from berth_model.reasons import Reason
+from berth_model.sharing.facts import PLUGINS_DIALECT, GroupPhase, PodGroup, Queue
+from berth_model.sharing.groups import Group
+from berth_model.sharing.phases import Progress, progress_of
+from berth_model.sharing.usage import format_usage
+from berth_model.state import pod_of
+from berth_model.wording import describe
+
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+# Changes within this time become one write.
+PAUSE_SECONDS = 0.2
+WRITES_AT_ONCE = 16
+
+Status = Mapping[str, object]
+
+
+class Statuses:
+    def __init__(self, desk: Desk) -> None:
+        self._desk, self._sharing = desk, desk.state.sharing
+        self._stale_groups = dict.fromkeys(self._sharing.pod_groups)
+        self._news = asyncio.Event()
+        self._news.set()
+        self._written: dict[str, Status] = {}  # By path.
+        self._phases: dict[str, tuple[str, GroupPhase]] = {}  # By group, with its queue.
+        # The state has forgotten a pod by the time its removal is followed.
+        self._group_of: dict[str, str] = {}
+        self._told: dict[str, str] = {}
+
+    def follow(self, events: Iterable[e.Event]) -> None:
+        sharing = self._sharing
+        for event in events if sharing.queues or sharing.pod_groups or self._written else ():
+            self._news.set()
+            match event:
+                case (
+                    e.FactObserved(PodGroup(key))
+                    | e.FactRemoved("PodGroup", key)
+                    | e.GroupAdmitted(key)
+                    | e.GroupWaiting(key)
+                ):
+                    self._stale_groups[key] = None
+                case e.FactRemoved("Queue", name):
+                    self._written.pop(_queue_path(name), None)
+                case _ if pod := event.pod if isinstance(event, e.PodWaiting) else pod_of(event):
+                    if (group := sharing.group_of.get(pod)) and group.spec:
+                        self._group_of[pod] = group.key
+                    if key := self._group_of.get(pod, ""):
+                        self._stale_groups[key] = None
+                    if group is None:
+                        self._group_of.pop(pod, None)
+
+    async def write(self) -> None:
+        while True:
+            await self._news.wait()
+            await self._desk.synced.wait()
+            self._news.clear()
+            stale, self._stale_groups = list(self._stale_groups), {}
+            for start in range(0, len(stale), WRITES_AT_ONCE):
+                await asyncio.gather(*map(self._write_group, stale[start : start + WRITES_AT_ONCE]))
+            counts = Counter(self._phases.values())
+            for queue in list(self._sharing.queues.values()):
+                await self._write_queue(queue, counts)
+            await asyncio.sleep(PAUSE_SECONDS)
+
+    async def _write_group(self, key: str) -> None:
+        group = self._sharing.groups.get(key)
+        namespace, name = key.removesuffix(PLUGINS_DIALECT).split("/")
+        is_volcanos = not key.endswith(PLUGINS_DIALECT)
+        # Volcano's PodGroup has no status subresource.
+        api, ending = (VOLCANO, "") if is_volcanos else ("scheduling.x-k8s.io/v1alpha1", "/status")
+        path = f"/apis/{api}/namespaces/{namespace}/podgroups/{name}{ending}"
+        if group is None or group.spec is None:
+            self._written.pop(path, None)
+            self._phases.pop(key, None)
+            return
+        self._group_of.update(dict.fromkeys(group.members, key))
+        progress = progress_of(self._desk.state, group)
+        self._phases[key] = (group.terms.queue, progress.phase)
+        phase = progress.phase if is_volcanos else _plugins_phase(progress)
+        status: dict[str, object] = {
+            "phase": phase,
+            "running": progress.running,
+            "succeeded": progress.succeeded,
+            "failed": progress.failed,
+        }
+        condition = _condition(group, progress) if is_volcanos else None
+        # Its owner writes the object too, and may have put an old phase back.
+        if self._written.get(path) != status | {"condition": condition} or group.spec.phase != phase:
+            was = self._written.get(path, {}).get("condition")
+            self._written[path] = status | {"condition": condition}
+            if condition != was or group.spec.phase != phase:
+                status["conditions"] = (
+                    [condition | {"lastTransitionTime": timestamp(self._desk.term.now_ms())}]
+                    if condition
+                    else None
+                )
+            if condition and condition != was and condition["type"] == "Unschedulable":
+                about = ("PodGroup", namespace, name, group.spec.uid)
+                self._desk.notify(Notice(*about, "Unschedulable", condition["message"], True, VOLCANO))
+            await self._send(path, status)
+
+    async def _write_queue(self, queue: Queue, counts: Counter[tuple[str, GroupPhase]]) -> None:
+        tree, usage, name = self._sharing.tree, self._sharing.usage, queue.key
+        allocated: Resources = {}
+        for below in tree.below.get(name, (name,)):
+            add_to(allocated, usage.of_queue.get(below, {}))
+            add_to(allocated, usage.held_by_queue.get(below, {}), -1)
+        # A merge patch keeps the keys that it does not name, so all that could be there are named.
+        names = {*self._sharing.capacity.total, *allocated, *self._allocated_before(name)}
+        status: dict[str, object] = {phase.lower(): counts[name, phase] for phase in GroupPhase}
+        status["allocated"] = {
+            it: format_usage(it, allocated[it]) if it in allocated else None for it in names
+        }
+        if not queue.state:
+            status["state"] = "Open"  # Volcano's controller would say so, and its webhooks insist on it.
+        if self._written.get(_queue_path(name)) != status:
+            self._written[_queue_path(name)] = status
+            await self._send(_queue_path(name), status)
+        problem = tree.faults.get(name) or tree.warnings.get(name, "")
+        if problem and problem != self._told.get(name):
+            self._desk.notify(
+                Notice("Queue", "", name, "", "InvalidQueue", f"Queue {name}: {problem}.", True, VOLCANO)
+            )
+        self._told[name] = problem
+
+    def _allocated_before(self, name: str) -> Iterable[str]:
+        before = self._written.get(_queue_path(name), {}).get("allocated")
+        return before if isinstance(before, dict) else ()
+
+    async def _send(self, path: str, status: Status) -> None:
+        await deliver(f"write {path}", partial(self._desk.cluster.set_status, path, status))
+
+
+def _queue_path(name: str) -> str:
+    return f"/apis/{VOLCANO}/queues/{name}/status"
+
+
+def _plugins_phase(progress: Progress) -> str:
+    if progress.phase is GroupPhase.COMPLETED:
+        return "Failed" if progress.failed else "Finished"
+    if progress.phase is GroupPhase.INQUEUE:
+        return "Scheduling" if progress.bound else "Pending"
+    return progress.phase
+
+
+def _condition(group: Group, progress: Progress) -> dict[str, str] | None:
+    if progress.refusal:
+        short = max(0, group.terms.minimum.members - len(group.standing))
+        message = f"{short}/{len(group.members)} tasks in gang unschedulable: {describe(progress.refusal)}"
+        reason = "NotEnoughTasks" if progress.refusal.reason is Reason.TOO_FEW_PODS else "NotEnoughResources"
+        return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
+    if progress.phase in (GroupPhase.RUNNING, GroupPhase.COMPLETED):
+        return {"type": "Scheduled", "status": "True", "reason": "MinimumBound"}
+    return None

@@ -1,0 +1,84 @@
+"""A gang is decided at once and bound over time. One that cannot be bound in full is undone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.objects import AllocationState
+from berth_model.state import State
+
+
+@dataclass(slots=True)
+class _Launch:
+    since_ms: int
+    pods: dict[str, None] = field(default_factory=dict)  # Only these are undone, not members that ran before.
+    unbound: set[str] = field(default_factory=set)
+    lost_a_pod: bool = False
+    refusal: str = ""
+
+
+class Launches:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._by_group: dict[str, _Launch] = {}
+        self._group_of: dict[str, str] = {}
+
+    def evolve(self, record: Record) -> None:
+        """Call it after the state's own `evolve`."""
+        match record.event:
+            case e.AllocationCommitted(offer, allocation) if offer == allocation.group:
+                launch = self._by_group.setdefault(offer, _Launch(record.header.now_ms))
+                launch.pods[allocation.pod] = None
+                launch.unbound.add(allocation.pod)
+                self._group_of[allocation.pod] = offer
+            case e.BindVoided(pod, why=why, refused=True) if pod in self._group_of:
+                self._by_group[self._group_of[pod]].refusal = why
+            case e.AllocationConfirmed(pod) if pod in self._group_of:
+                self._settle(pod, lost=False)
+            case e.AllocationAdopted(allocation) if allocation.pod in self._group_of:
+                self._settle(allocation.pod, lost=False)
+            case e.AllocationReleased(pod, why) if pod in self._group_of:
+                self._settle(pod, lost=why is not e.Release.FINISHED)
+            case e.GangUndone(group) if group in self._by_group:
+                for pod in self._by_group.pop(group).unbound:
+                    del self._group_of[pod]
+
+    def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
+        state = self._state
+        for key, launch in self._by_group.items():
+            if key not in state.sharing.groups or not (launch.refusal or now_ms >= self._deadline_ms(launch)):
+                continue
+            timeout = f"not all its pods were bound within {state.config.gangs.bind_timeout_seconds} s"
+            why = f"a binding was refused: {launch.refusal}" if launch.refusal else timeout
+            yield e.GangUndone(key, why)
+            for uid in launch.pods:
+                allocation = state.ledger.allocations.get(uid)
+                if (
+                    allocation
+                    and allocation.state is not AllocationState.HELD
+                    and not state.sharing.is_leaving(uid)
+                ):
+                    yield e.EvictionOrdered(
+                        uid, allocation.key, e.Rule.UNDO, why, state.sharing.groups[key].title
+                    )
+
+    def next_deadline_ms(self) -> int | None:
+        groups = self._state.sharing.groups
+        return min(
+            (self._deadline_ms(it) for key, it in self._by_group.items() if key in groups), default=None
+        )
+
+    def _deadline_ms(self, launch: _Launch) -> int:
+        return launch.since_ms + self._state.config.gangs.bind_timeout_seconds * 1000
+
+    def _settle(self, pod: str, lost: bool) -> None:
+        key = self._group_of.pop(pod)
+        launch, group = self._by_group[key], self._state.sharing.groups.get(key)
+        launch.unbound.remove(pod)
+        launch.lost_a_pod |= lost
+        # A lost pod may yet be replaced, until the deadline.
+        if not launch.unbound and not (
+            launch.lost_a_pod and group and group.standing and group.standing_tally.lack()
+        ):
+            del self._by_group[key]

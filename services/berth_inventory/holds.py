@@ -1,0 +1,117 @@
+"""A hold commits once its room is really free. It ends early when it no longer can."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from berth_inventory.plans import enact, end_hold
+from berth_model import events as e
+from berth_model.fit import recheck
+from berth_model.objects import Seat, allocation_for
+from berth_model.reasons import CROWDING, Miss
+from berth_model.rules.book import Admission
+from berth_model.sharing.holds import Hold
+from berth_model.sharing.plans import Docket
+from berth_model.sharing.refusals import check_group
+from berth_model.state import Plan, State
+from berth_model.wording import describe_miss
+
+
+class HoldKeeper:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._doomed: dict[str, str] = {}  # By offer, why.
+        self._last_missed: dict[str, Seat] = {}  # A cache: the seat most likely to be taken still.
+
+    def evolve(self, event: e.Event, pod: str | None) -> None:
+        """Call it after the state's own `evolve`."""
+        state, holds = self._state, self._state.sharing.holds
+        match event:
+            case e.HoldEnded(offer):
+                self._doomed.pop(offer, None)
+                self._last_missed.pop(offer, None)
+            case e.NodeObserved() | e.NodeRemoved() | e.NodeStalled():
+                name = event.node.name if isinstance(event, e.NodeObserved) else event.node
+                account = state.ledger.account(name)
+                for uid in sorted(holds.of_pod.keys() & account.allocations.keys()) if account else ():
+                    self._review(holds.of_pod[uid], uid)
+        if pod in holds.of_pod and not isinstance(event, e.AllocationHeld):
+            self._review(holds.of_pod[pod], pod)
+        # What changed between the inventory's decision and its record counts too, once the hold is whole.
+        if isinstance(event, e.AllocationHeld) and pod == next(reversed(holds.by_offer[event.offer].seat_of)):
+            for uid in holds.by_offer[event.offer].pods:
+                self._review(holds.by_offer[event.offer], uid)
+
+    def end_failed(self, docket: Docket) -> Iterator[e.Event]:
+        for hold in self._state.sharing.holds.by_offer.values():
+            if why := self._failure(hold, docket.now_ms):
+                docket.lift(hold.offer)
+                docket.ended.add(hold.offer)
+                yield from end_hold(self._state, hold, why, failed=True)
+
+    def commit_free(self, docket: Docket) -> Iterator[e.Event]:
+        state = self._state
+        for hold in state.sharing.holds.by_offer.values():
+            # While it is on offer again, that offer decides.
+            if hold.offer not in docket.ended and hold.offer not in state.offers and self._is_free(hold):
+                group, plan = state.sharing.groups[hold.group], self._plan_now(docket, hold)
+                approval = docket.check(hold.offer, group, plan)
+                if not isinstance(approval, str):
+                    yield from enact(docket, hold.offer, group, plan, approval)
+
+    def next_deadline_ms(self) -> int | None:
+        return min(
+            (hold.terms.until_ms for hold in self._state.sharing.holds.by_offer.values()), default=None
+        )
+
+    def _failure(self, hold: Hold, now_ms: int) -> str:
+        sharing = self._state.sharing
+        if hold.refusal:
+            return f"an eviction was refused: {hold.refusal}"
+        if hold.offer in self._doomed:
+            return self._doomed[hold.offer]
+        if refusal := check_group(sharing, sharing.groups[hold.group]):
+            return refusal.message
+        return "its room did not come free in time" if now_ms >= hold.terms.until_ms else ""
+
+    def _review(self, hold: Hold, uid: str) -> None:
+        state = self._state
+        pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
+        if pod is None or pod.obstacle or not pod.wants_node or group is None or group.key != hold.group:
+            self._doomed.setdefault(hold.offer, f"pod {state.ledger.allocations[uid].key} no longer wants it")
+            return
+        seat = hold.seat_of[uid]
+        if (miss := self._miss(seat)) and miss.cause not in CROWDING:
+            self._doomed.setdefault(hold.offer, describe_miss(seat.node, miss))
+
+    def _is_free(self, hold: Hold) -> bool:
+        likely = [self._last_missed[hold.offer]] if hold.offer in self._last_missed else []
+        for seat in (*likely, *hold.seats):
+            if self._miss(seat):
+                self._last_missed[hold.offer] = seat
+                return False
+        return True
+
+    def _miss(self, seat: Seat) -> Miss | None:
+        with self._state.ledger.trial():
+            self._state.ledger.remove(seat.pod)
+            return recheck(self._state, self._state.pods[seat.pod], self._up_to_date(seat))
+
+    def _plan_now(self, docket: Docket, hold: Hold) -> Plan:
+        state, seats = self._state, []
+        with state.ledger.trial():
+            docket.lift(hold.offer)
+            for seat in hold.seats:
+                seats.append(self._up_to_date(seat))
+                state.ledger.put(allocation_for(state.pods[seat.pod], seats[-1]))
+        return Plan(seats)
+
+    def _up_to_date(self, seat: Seat) -> Seat:
+        """Node and devices are held. Volumes and NUMA nodes follow from what is there by now."""
+        account = self._state.ledger.nodes.get(seat.node)
+        admission = self._state.rules.admit(self._state.pods[seat.pod], account) if account else None
+        return (
+            replace(seat, volumes=admission.volumes, numa=admission.numa)
+            if isinstance(admission, Admission)
+            else seat
+        )

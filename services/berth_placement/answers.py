@@ -1,0 +1,199 @@
+"""The answer to one offer: free room, else borrowed room, else evictions, else a reservation, else why not."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.fit import likeness, recheck, survey
+from berth_model.objects import Pod, Seat
+from berth_model.quantity import Resources, add_to
+from berth_model.reasons import Reason, Refusal, Survey
+from berth_model.sharing.groups import Group
+from berth_model.sharing.holds import MINUTE_MS, Hold
+from berth_model.sharing.loans import lends_to
+from berth_model.sharing.plans import Approval, Docket
+from berth_model.sharing.prospects import could_claim
+from berth_model.sharing.refusals import check_group, check_need, check_size, refuse_for
+from berth_model.sharing.selection import pod_order
+from berth_model.state import Plan
+from berth_placement.claims import Claim
+from berth_placement.gang_search import Failure, seat_all, selections
+from berth_placement.reservations import plan_reservation
+from berth_placement.seater import Seater
+
+
+class No(NamedTuple):
+    refusal: Refusal
+    retry_at_ms: int = 0
+
+
+WITHDRAWN = No(Refusal(Reason.WITHDRAWN))
+
+
+class Answer:
+    """Making one changes nothing. `surveys` is shared by a round, since a survey asks every node."""
+
+    def __init__(
+        self,
+        docket: Docket,
+        seater: Seater,
+        offered: e.GroupOffered,
+        group: Group,
+        surveys: dict[object, Survey],
+    ) -> None:
+        self._docket, self._seater, self._state = docket, seater, docket.state
+        self._offered, self._offer, self._group, self._surveys = offered, offered.offer, group, surveys
+        self._note, self._retry_at_ms = "", 0
+
+    def find(self) -> tuple[Plan, Approval] | No:
+        state, group, ledger = self._state, self._group, self._state.ledger
+        if check_group(state.sharing, group) or not group.is_admitted:
+            return WITHDRAWN
+        with ledger.trial():
+            self._docket.lift(self._offer)
+            found = self._search()
+        if isinstance(found, No):
+            return found
+        if found.hold is None and not found.borrows and self._offer != group.key:
+            # One pod on free room has just passed the same checks.
+            return found, Approval([self._seater.charge(found.seats[0])])
+        approval = self._docket.check(self._offer, group, found)
+        if isinstance(approval, str):
+            return No(Refusal(Reason.NO_ROOM, f"The best plan does not hold: {approval}.", about="plan"))
+        return found, approval
+
+    def _search(self) -> Plan | No:
+        state, group = self._state, self._group
+        uids = group.members if self._offer == group.key else [self._offer]
+        pods = (group.members[uid] for uid in uids if uid in group.members)
+        self._pending = sorted(
+            (pod for pod in pods if state.is_pending(pod) and not pod.obstacle), key=pod_order
+        )
+        first = next(self._selections([]), None)
+        if not first:
+            return WITHDRAWN
+        need: Resources = {}
+        for pod in first:
+            add_to(need, state.least_usage(pod.shape))
+        # With pods to choose from, another choice may be smaller.
+        is_only_choice = len(first) == len(self._pending)
+        over_limit = check_need(state.sharing, group, need)
+        too_large = check_size(state.sharing, group, need) if over_limit or len(first) > 1 else None
+        if too_large and is_only_choice:
+            return No(too_large)
+        found = None if over_limit and is_only_choice else self._try(self._on_free_room)
+        if isinstance(found, Plan):
+            return found
+        for way in (self._on_loan, self._by_eviction):
+            if isinstance(plan := self._try(way), Plan):
+                return plan
+        if self._offered.reserve and not too_large:
+            reserved = self._try(self._by_waiting)
+            if isinstance(reserved, Plan):
+                return reserved
+            if reserved and not state.sharing.holds.by_offer.keys() - {self._offer}:
+                message = (
+                    "It can never fit as things are, even if all other work ended, so nothing is reserved."
+                )
+                return No(
+                    replace(self._explain(found or reserved), reason=Reason.NEVER_FITS, message=message)
+                )
+        refusal = too_large or over_limit or self._explain(found)
+        note = f" Eviction does not help: {self._note}." if self._note else ""
+        return No(replace(refusal, message=(refusal.message + note).strip()), self._retry_at_ms)
+
+    def _selections(self, failures: list[Failure]) -> Iterator[list[Pod]]:
+        if self._offer == self._group.key:
+            return selections(self._group, self._pending, failures)
+        lone = not self._group.terms.minimum.is_gang or not self._group.standing_tally.lack()
+        return iter([self._pending] if lone else [])
+
+    def _try(self, way: Callable[[Sequence[Pod]], Plan | Failure | None]) -> Plan | Failure | None:
+        """A plan for any choice of pods, else the first failure."""
+        failures: list[Failure] = []
+        for pods in self._selections(failures):
+            with self._state.ledger.trial():
+                result = way(pods)
+            if not isinstance(result, Failure):
+                return result or next(iter(failures), None)
+            failures.append(result)
+        return next(iter(failures), None)
+
+    def _on_free_room(self, pods: Sequence[Pod]) -> Plan | Failure:
+        seats = seat_all(self._seater, pods)
+        return seats if isinstance(seats, Failure) else Plan(seats)
+
+    def _on_loan(self, pods: Sequence[Pod]) -> Plan | Failure | None:
+        state, docket = self._state, self._docket
+        lenders = [
+            hold
+            for hold in state.sharing.holds.by_offer.values()
+            if hold.group != self._group.key
+            and all(lends_to(state, hold, pod, docket.now_ms) for pod in pods)
+        ]
+        borrows = tuple(hold.offer for hold in lenders if docket.lift(hold.offer))
+        if not borrows:
+            return None
+        seats = seat_all(self._seater, pods)
+        return seats if isinstance(seats, Failure) else Plan(seats, borrows=borrows)
+
+    def _by_eviction(self, pods: Sequence[Pod]) -> Plan | Failure | None:
+        docket = self._docket
+        if not could_claim(self._state.sharing, docket.shares, self._offer, self._group):
+            return None
+        docket.skip_to_the_future()
+        claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
+        plan = claim.plan()
+        self._note, self._retry_at_ms = claim.victims.obstacle, claim.victims.retry_at_ms
+        if (
+            isinstance(plan, Plan)
+            and not docket.may_evict
+            and set(plan.victims) - set(self._state.sharing.holds.of_pod)
+        ):
+            self._note = (
+                f"the cap of {self._state.config.eviction.plans_per_minute} plans a minute is reached"
+            )
+            self._retry_at_ms = min(docket.plans_ms) + MINUTE_MS if docket.plans_ms else 0
+            return None
+        return plan
+
+    def _by_waiting(self, pods: Sequence[Pod]) -> Plan | Failure | None:
+        with self._state.ledger.trial():
+            self._docket.skip_to_the_future()
+            plan = plan_reservation(self._docket, self._seater, self._group, pods)
+        own = self._state.sharing.holds.by_offer.get(self._offer)
+        return None if own and isinstance(plan, Plan) and not self._improves_on(own, plan) else plan
+
+    def _improves_on(self, own: Hold, plan: Plan) -> bool:
+        """A reservation moves to nodes that have come free, and is renewed before it runs out."""
+        if self._docket.now_ms >= own.renew_at_ms(self._state.config):
+            return True
+        return self._free_seats(plan.seats) > self._free_seats(own.seats)
+
+    def _free_seats(self, seats: list[Seat]) -> int:
+        state, free = self._state, 0
+        with state.ledger.trial():
+            for seat in seats:
+                if seat.pod in state.pods and recheck(state, state.pods[seat.pod], seat) is None:
+                    self._seater.take(seat)
+                    free += 1
+        return free
+
+    def _explain(self, failure: Failure | None) -> Refusal:
+        state = self._state
+        assert failure
+        if failure.limit:
+            return refuse_for(state.sharing, self._group, failure.limit)
+        key = (likeness(failure.pod), self._group.terms.queue)
+        if failure.wanted == 1:
+            if key not in self._surveys:
+                self._surveys[key] = survey(state, failure.pod)
+            return Refusal(Reason.NO_ROOM, survey=self._surveys[key])
+        with state.ledger.trial():
+            for seat in failure.seats:
+                self._seater.take(seat)
+            fitting = f"{len(failure.seats)} of the {failure.wanted} pods"
+            message = f"Only {fitting} that must start together fit, and the next does not."
+            return Refusal(Reason.NO_ROOM, message, survey(state, failure.pod))

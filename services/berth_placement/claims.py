@@ -1,0 +1,194 @@
+"""Plans evictions. Nothing is proposed until the claimant's whole placement is proven, on the exact cards."""
+
+from collections.abc import Sequence
+
+from berth_model import events as e
+from berth_model.objects import Allocation, AllocationState, Pod, Seat
+from berth_model.quantity import Resources, add_to
+from berth_model.reasons import Limit, LimitKind
+from berth_model.sharing.groups import Group
+from berth_model.sharing.limits import check_limits
+from berth_model.sharing.plans import Docket, total_usage
+from berth_model.sharing.rights import Rights
+from berth_model.sharing.selection import pod_order
+from berth_model.sharing.toll import Toll, Unit
+from berth_model.sharing.usage import usage_of
+from berth_model.state import Plan
+from berth_placement.clearing import Clearing, Quote, Rank
+from berth_placement.gang_search import Failure, by_kind, seat_all
+from berth_placement.seater import Seater
+
+# Up to this size a whole gang is seated anew to see whether a victim can be spared; above it, only the pods beside it.
+MAX_RESEATED_PODS = 16
+
+_RULE_ORDER = {e.Rule.LOAN: 0, e.Rule.RECLAIM: 1, e.Rule.PRIORITY: 2}
+
+
+class Victims:
+    """The `Remover` for evictions."""
+
+    def __init__(self, docket: Docket, rights: Rights) -> None:
+        self._docket, self._rights, self._sharing = docket, rights, docket.state.sharing
+        self.toll = Toll(rights)
+        self.obstacle = ""  # Something that protected a pod which the claimant outranks.
+        self.retry_at_ms = 0
+        self._ranks: dict[str, Rank] = {}
+        self.all = [each for _, each in sorted(rights.allocations.items()) if self._admit(each)]
+
+    def candidates(self) -> dict[str, list[Allocation]]:
+        by_node: dict[str, list[Allocation]] = {}
+        for allocation in self.all:
+            by_node.setdefault(allocation.node, []).append(allocation)
+        return by_node
+
+    def rank(self, allocation: Allocation) -> Rank:
+        return self._ranks.get(allocation.pod) or self._ranks.setdefault(
+            allocation.pod, self._rank(allocation)
+        )
+
+    def tie_break(self, allocation: Allocation) -> Rank:
+        """Of one group the last in order goes first; of different groups the one that has run least."""
+        pod = self._docket.state.pods[allocation.pod]
+        role, ordinal, *_ = pod_order(pod)
+        return -role, -allocation.since_ms, -ordinal, -pod.created_ms
+
+    def quote(self, allocations: Sequence[Allocation]) -> Quote | Allocation:
+        toll, dragged = self.toll.branch(), []
+        for allocation in allocations:
+            if not toll.has(allocation.pod):
+                unit = toll.take(allocation)
+                if isinstance(unit, str):
+                    self.obstacle = self.obstacle or unit
+                    return allocation
+                if any(each not in allocations for each in unit.allocations):
+                    dragged.append(allocation)
+        return Quote([each for unit in toll.units for each in unit.allocations], dragged)
+
+    def remove(self, allocations: Sequence[Allocation]) -> None:
+        for allocation in allocations:
+            if not self.toll.has(allocation.pod) and isinstance(unit := self.toll.take(allocation), Unit):
+                for each in unit.allocations:
+                    self._docket.state.ledger.remove(each.pod)
+
+    def _admit(self, allocation: Allocation) -> bool:
+        rights = self._rights
+        if not (allocation.group and rights.rule_for(allocation) and self._docket.is_on_record(allocation)):
+            return False
+        if why := rights.protection(allocation):
+            self.obstacle = self.obstacle or why
+            if (until_ms := rights.protected_until_ms(allocation)) > rights.now_ms:
+                self.retry_at_ms = min(self.retry_at_ms or until_ms, until_ms)
+        return not why
+
+    def _rank(self, allocation: Allocation) -> Rank:
+        """Holds before running pods. Then the nearest queue, the lowest priorities, and elastic pods first."""
+        tree, group = self._sharing.tree, self._sharing.groups[allocation.group]
+        rule = self._rights.rule_for(allocation) or e.Rule.PRIORITY
+        return (
+            allocation.state is not AllocationState.HELD,
+            _RULE_ORDER[rule],
+            len(tree.branches(self._rights.group.terms.queue, allocation.queue)[0]),
+            tree.queues[allocation.queue].priority,
+            group.terms.priority,
+            group.standing_tally.members <= group.terms.minimum.members,
+        )
+
+
+class Claim:
+    """One attempt. Make and use it in a trial from which the pods that are leaving anyway have been removed."""
+
+    def __init__(self, docket: Docket, seater: Seater, offer: str, group: Group, pods: Sequence[Pod]) -> None:
+        self._docket, self._seater, self._state = docket, seater, docket.state
+        self._offer, self._group, self._pods = offer, group, pods
+        need: Resources = {}
+        for pod in pods:
+            add_to(need, self._state.least_usage(pod.shape))
+        self.victims = Victims(docket, docket.rights(offer, group, need))
+
+    def plan(self) -> Plan | Failure | None:
+        if not self.victims.all:
+            return None
+        # If the pods that are leaving anyway make enough room, nobody else need go.
+        seats, units = seat_all(self._seater, self._pods), list[Unit]()
+        if isinstance(seats, Failure):
+            order = [pod for kind in by_kind(self._seater, self._pods) for pod in kind]
+            seats, stuck = Clearing(self._seater.unlimited(), self.victims).seat_all(order)
+            if stuck:
+                return Failure(stuck, seats, len(order))
+            if not self._get_within_limits(seats):
+                return None
+            seats, units = self._spare(seats, _whole_groups(self.victims.toll.units))
+        victims = [each.pod for unit in units for each in unit.allocations]
+        leaving = (*victims, *self._docket.gone, *self._state.sharing.deleting_since_ms)
+        grace_ms = max(
+            (self._state.pods[uid].member.grace_ms for uid in leaving if uid in self._state.pods), default=0
+        )
+        until_ms = self._docket.now_ms + grace_ms + self._state.config.eviction.hold_seconds * 1000
+        return Plan(seats, e.HoldTerms(until_ms), victims)
+
+    def _get_within_limits(self, seats: list[Seat]) -> bool:
+        """Room on a node is not enough if the queue is full."""
+        need, victims = total_usage(map(self._seater.charge, seats)), self.victims
+        sharing, queue, namespace = self._state.sharing, self._group.terms.queue, self._group.namespace
+        in_order = sorted(victims.all, key=lambda each: (victims.rank(each), victims.tie_break(each)))
+        while limit := check_limits(sharing, queue, namespace, need, charged=True):
+            for allocation in in_order:
+                if not victims.toll.has(allocation.pod) and self._relieves(allocation, limit):
+                    victims.remove([allocation])
+                    if victims.toll.has(allocation.pod):
+                        break
+            else:
+                return False
+        return True
+
+    def _relieves(self, allocation: Allocation, limit: Limit) -> bool:
+        if limit.kind is LimitKind.QUOTA:
+            counted = allocation.namespace == self._group.namespace
+        else:
+            counted = limit.owner in self._state.sharing.tree.paths[allocation.queue]
+        return counted and limit.resource in usage_of(allocation)
+
+    def _spare(self, seats: list[Seat], units: list[Unit]) -> tuple[list[Seat], list[Unit]]:
+        """Puts back every victim that the claimant can do without, the most valued first."""
+        ledger, victims = self._state.ledger, self.victims
+        spared = set()
+        for index in sorted(
+            range(len(units)), key=lambda at: (victims.rank(units[at].allocations[0]), at), reverse=True
+        ):
+            nodes = {each.node for each in units[index].allocations}
+            moving = {seat.pod for seat in seats if seat.node in nodes or len(seats) <= MAX_RESEATED_PODS}
+            staying = [seat for seat in seats if seat.pod not in moving]
+            with ledger.trial() as trial:
+                for uid in moving:
+                    ledger.remove(uid)
+                for allocation in units[index].allocations:
+                    ledger.put(allocation)
+                pods = [pod for pod in self._pods if pod.uid in moving]
+                moved = seat_all(self._seater, pods) if pods else []
+                if not isinstance(moved, Failure) and not self._is_over_a_limit(staying + moved):
+                    seats = staying + moved
+                    spared.add(index)
+                    trial.keep()
+        return seats, [unit for index, unit in enumerate(units) if index not in spared]
+
+    def _is_over_a_limit(self, seats: list[Seat]) -> bool:
+        need = total_usage(self._state.ledger.allocations[seat.pod] for seat in seats)
+        return bool(
+            check_limits(self._state.sharing, self._group.terms.queue, self._group.namespace, need, True)
+        )
+
+
+def _whole_groups(units: list[Unit]) -> list[Unit]:
+    """Once the rest of a gang goes, its elastic pods cannot be spared alone."""
+    ending = {unit.allocations[0].group for unit in units if unit.ends_group}
+    merged: list[Unit] = []
+    elastic: dict[str, list[Allocation]] = {}
+    for unit in units:
+        group = unit.allocations[0].group
+        if unit.ends_group:
+            merged.append(unit._replace(allocations=(*elastic.pop(group, ()), *unit.allocations)))
+        elif group in ending and unit.allocations[0].state is not AllocationState.HELD:
+            elastic.setdefault(group, []).extend(unit.allocations)
+        else:
+            merged.append(unit)
+    return merged

@@ -1,0 +1,82 @@
+"""Turns a group's waiting pods into requests."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from berth_model.fit import likeness
+from berth_model.objects import Pod
+from berth_model.quantity import Resources, add_to
+from berth_model.sharing.groups import Group
+from berth_model.sharing.loans import run_limit_ms
+from berth_model.sharing.rights import consents, may_claim
+from berth_model.sharing.usage import MILLI, counts_devices
+from berth_model.state import State
+from berth_model.value import fingerprint
+from berth_queue_manager.backoff import Setbacks
+from berth_queue_manager.lines import NEVER, Request, Ticket
+
+
+def make_request(
+    state: State,
+    setbacks: Setbacks,
+    offer: str,
+    group: Group,
+    chosen: Sequence[Pod],
+    spare: Sequence[Pod],
+    arrived_at: int,
+) -> Request:
+    """`spare` has a gang's other waiting pods, which could stand in for the chosen ones."""
+    terms, is_gang = group.terms, offer == group.key
+    need: Resources = {}
+    for pod in chosen:
+        add_to(need, state.least_usage(pod.shape))
+    complete_ms = max(pod.created_ms for pod in chosen)
+    created_ms = (
+        group.spec.created_ms if group.spec and terms.explicit else min(pod.created_ms for pod in chosen)
+    )
+    due_ms = created_ms + terms.sla_ms if terms.sla_ms else NEVER
+    is_mending = is_gang and bool(group.standing and group.standing_tally.lack())
+    kinds = {likeness(pod): pod for pod in (*spare, *chosen)}
+    reserve_at_ms = _reserve_at_ms(state, setbacks, offer, group, need, due_ms, complete_ms)
+    loan_terms = sorted({(consents(state, pod.uid), run_limit_ms(state, pod)) for pod in chosen})
+    setback = setbacks.latest.get(offer)
+    # All that placement's answer depends on. What has a hold or a setback is equal to nothing else.
+    traits = (
+        terms.queue,
+        group.namespace,
+        terms.priority,
+        terms.never_preempts,
+        may_claim(group),
+        reserve_at_ms != NEVER,
+        loan_terms,
+        [sorted(Counter(map(likeness, pods)).items()) for pods in (chosen, spare)],
+        offer if setback or spare or offer in state.sharing.holds.by_offer else "",
+        setback and setback.number,
+        offer in state.sharing.holds.by_offer,
+    )
+    return Request(
+        ticket=Ticket(-terms.priority, not is_mending, due_ms, created_ms, arrived_at, offer),
+        group=group,
+        key=fingerprint(traits),
+        stream="" if len(group.members) == len(chosen) else group.key,
+        samples=list(kinds.values()),
+        pods=[pod.uid for pod in (*chosen, *spare) if offer not in state.sharing.holds.by_offer],
+        need=need,
+        reserve_at_ms=reserve_at_ms,
+        may_borrow=all(map(any, loan_terms)),
+    )
+
+
+def _reserve_at_ms(
+    state: State, setbacks: Setbacks, offer: str, group: Group, need: Resources, due_ms: int, complete_ms: int
+) -> int:
+    """A single pod that wants at most one device is not starved by smaller work, and reserves only by its SLA."""
+    wait_ms = state.config.gangs.reserve_after_seconds * 1000
+    is_big = offer == group.key or any(
+        counts_devices(name) and amount > MILLI for name, amount in need.items()
+    )
+    if not may_claim(group) or not (is_big or due_ms != NEVER):
+        return NEVER
+    at_ms = complete_ms + wait_ms if due_ms == NEVER else due_ms
+    failed_ms = setbacks.hold_failed_ms.get(offer)
+    return at_ms if failed_ms is None else max(at_ms, failed_ms + wait_ms)

@@ -1,0 +1,178 @@
+"""Where each waiting pod stands: in a line, or aside with a reason that no offer can mend."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.objects import Pod
+from berth_model.reasons import Reason, Refusal
+from berth_model.sharing.facts import Queue
+from berth_model.sharing.groups import Group
+from berth_model.sharing.refusals import check_group, held, too_few_pods
+from berth_model.sharing.selection import pod_order, select
+from berth_model.state import State, pod_of
+from berth_queue_manager.backoff import Setbacks
+from berth_queue_manager.lines import Line, Lines, Parking, Request
+from berth_queue_manager.requests import make_request
+
+# A manifest's objects and a controller's pods arrive over a moment. These reasons wait that out.
+SETTLE_MS = 1000
+_OFTEN_PASSING = (Reason.TOO_FEW_PODS, Reason.NO_GROUP, Reason.BAD_QUEUE)
+
+
+class Roster:
+    """It catches up at the end of each batch, so a gang's many pods cost one review."""
+
+    def __init__(
+        self, state: State, lines: Lines, on_join: Callable[[Line, Request, bool, Record], None]
+    ) -> None:
+        self._state, self._lines, self._on_join = state, lines, on_join
+        self.setbacks = Setbacks()
+        self._arrived_at: dict[str, int] = {}
+        self._moods: dict[str, object] = {}  # By group: what decides for all its pods at once.
+        self._untold: dict[str, Group] = {}  # Pods aside whose recorded reason is outdated.
+        self._grown_ms: dict[str, int] = {}
+        self._stale_groups: dict[str, None] = {}
+        self._stale_pods: dict[str, None] = {}
+
+    def evolve(self, record: Record) -> None:
+        """Call it after the state's own `evolve`."""
+        sharing, event = self._state.sharing, record.event
+        if offer := self.setbacks.evolve(record):
+            (self._stale_groups if offer in sharing.groups else self._stale_pods)[offer] = None
+        if pod := pod_of(event) or (event.pod if isinstance(event, e.PodWaiting) else None):
+            self._stale_pods[pod] = None
+        self._stale_groups.update((group.key, None) for group in sharing.changed)
+        match event:
+            case e.PodObserved(pod=fact) if group := sharing.group_of.get(fact.uid):
+                self._arrived_at.setdefault(fact.uid, record.position)
+                self._grown_ms[group.key] = record.header.now_ms
+            case e.FactObserved(Queue()) | e.FactRemoved("Queue") | e.ConfigChanged():
+                self._moods.clear()
+                self._stale_groups.update(dict.fromkeys(sharing.groups))
+        if record.position == record.header.last:
+            self._catch_up(record)
+
+    def reasons(self, now_ms: int) -> Iterator[e.PodWaiting]:
+        for uid, group in self._untold.items():
+            if (refusal := self.reason_aside(group, group.members[uid])) and now_ms >= self._due_ms(
+                group, refusal
+            ):
+                yield e.PodWaiting(uid, refusal)
+
+    def next_reason_ms(self, now_ms: int) -> int | None:
+        due = (self._grown_ms.get(group.key, 0) + SETTLE_MS for group in self._untold.values())
+        return min((at_ms for at_ms in due if at_ms > now_ms), default=None)
+
+    def reason_aside(self, group: Group, pod: Pod) -> Refusal | None:
+        state = self._state
+        if hold := state.sharing.holds.of_pod.get(pod.uid):
+            return held(hold)
+        if refusal := pod.obstacle or check_group(state.sharing, group):
+            return refusal
+        if not group.is_admitted:
+            return group.not_admitted
+        if self._lines.of(pod.uid):
+            return None
+        if hold := state.sharing.holds.by_offer.get(group.key):
+            return held(hold)
+        if self._lines.of(group.key):
+            return None
+        setback = self.setbacks.latest.get(group.key)
+        return setback.refusal if setback and not group.standing else too_few_pods(group)
+
+    def was_told(self, uid: str, refusal: Refusal) -> bool:
+        told = self._state.waiting.get(uid)
+        return told is not None and told.refusal.kind() == refusal.kind()
+
+    def _due_ms(self, group: Group, refusal: Refusal) -> int:
+        return self._grown_ms.get(group.key, 0) + SETTLE_MS if refusal.reason in _OFTEN_PASSING else 0
+
+    def _catch_up(self, record: Record) -> None:
+        sharing, pods = self._state.sharing, self._stale_pods
+        for key in self._stale_groups:
+            if group := sharing.groups.get(key):
+                pods.update(dict.fromkeys(self._review_group(group, record)))
+            else:
+                self._lines.leave(key)
+                self.setbacks.forget(key)
+                for table in (self._moods, self._grown_ms):
+                    table.pop(key, None)
+        for uid in pods:
+            self._review_pod(uid, record)
+        self._stale_groups, self._stale_pods = {}, {}
+
+    def _review_group(self, group: Group, record: Record) -> Sequence[str]:
+        """Returns the pods for which that changes something."""
+        sharing = self._state.sharing
+        refusal, hold = check_group(sharing, group), sharing.holds.by_offer.get(group.key)
+        is_open = not refusal and group.is_admitted and (hold is None or hold.terms.is_reservation)
+        chosen: list[Pod] = []
+        is_short = bool(group.standing_tally.lack())
+        if is_open and group.terms.minimum.is_gang and (is_short or group.terms.minimum.subgroups):
+            unplaced = [*group.pending, *(hold.pods if hold else ())]
+            if hold or group.has_enough_pods:
+                waiting = sorted(
+                    (group.members[uid] for uid in unplaced if uid in group.members), key=pod_order
+                )
+                chosen = select(group.standing_tally, waiting)
+        if chosen:
+            taken = {pod.uid for pod in chosen}
+            spare = [
+                pod for pod in waiting if pod.uid not in taken and (is_short or not _goes_alone(group, pod))
+            ]
+            self._join(group.key, group, chosen, spare, record)
+        else:
+            self._lines.leave(group.key)
+        subgroups = sorted(
+            each for each in group.standing_tally.subgroups if group.standing_tally.is_complete(each)
+        )
+        admission = group.is_admitted or group.not_admitted
+        mood = (group.terms, refusal, admission, is_short, subgroups, hold and hold.terms, bool(chosen))
+        if mood == self._moods.get(group.key):
+            return ()
+        self._moods[group.key] = mood
+        return list(group.members)
+
+    def _review_pod(self, uid: str, record: Record) -> None:
+        state = self._state
+        pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
+        self._untold.pop(uid, None)
+        if pod is None:
+            self._arrived_at.pop(uid, None)
+        if pod is None or not pod.wants_node:
+            self.setbacks.forget(uid)
+        if pod is None or group is None or not state.is_unplaced(pod):
+            self._lines.leave(uid)
+            return
+        hold = state.sharing.holds.of_pod.get(uid)
+        is_open = not (pod.obstacle or check_group(state.sharing, group)) and group.is_admitted
+        if (
+            is_open
+            and _goes_alone(group, pod)
+            and (hold is None or (hold.offer == uid and hold.terms.is_reservation))
+        ):
+            self._join(uid, group, [pod], (), record)
+        else:
+            self._lines.leave(uid)
+        if (refusal := self.reason_aside(group, pod)) and not self.was_told(uid, refusal):
+            self._untold[uid] = group
+
+    def _join(
+        self, offer: str, group: Group, chosen: Sequence[Pod], spare: Sequence[Pod], record: Record
+    ) -> None:
+        arrived_at = min(self._arrived_at[pod.uid] for pod in chosen)
+        request = make_request(self._state, self.setbacks, offer, group, chosen, spare, arrived_at)
+        former = self._lines.of(offer)
+        line = self._lines.join(request, record.position)
+        if line is not former and (setback := self.setbacks.latest.get(offer)):
+            line.parking = Parking(setback.refusal, 0, record.header.now_ms, setback.until_ms, resting=True)
+        self._on_join(line, request, line is not former, record)
+
+
+def _goes_alone(group: Group, pod: Pod) -> bool:
+    minimum, standing = group.terms.minimum, group.standing_tally
+    if not minimum.is_gang:
+        return True
+    subgroup = minimum.subgroup_of(pod)
+    return not standing.lack() and (subgroup is None or standing.is_complete(subgroup))

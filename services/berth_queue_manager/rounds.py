@@ -1,0 +1,86 @@
+"""Makes one bounded round of offers from the lines that are awake."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from berth_model import events as e
+from berth_model.sharing.shares import Shares
+from berth_model.state import State
+from berth_queue_manager.lines import Line, Lines, Request
+from berth_queue_manager.order import Order
+from berth_queue_manager.waking import Awake
+
+MAX_OFFERS = 256
+MIN_OFFERS = 16
+MAX_PODS = 2048  # One gang may be larger.
+# A namespace whose offers keep being refused no longer cuts rounds short, or a flood would delay everybody.
+MAX_DECISIVE_REFUSALS = 4
+
+
+class Rounds:
+    def __init__(self, state: State, lines: Lines) -> None:
+        self._state, self._lines = state, lines
+        self._size = MAX_OFFERS
+        self._refusals_in_a_row: Counter[str] = Counter()  # By namespace.
+
+    def evolve(self, event: e.Event) -> None:
+        match event:
+            case e.OffersReturned():
+                self._size = MIN_OFFERS
+            case e.OfferRefused(offer) if line := self._lines.of(offer):
+                self._refusals_in_a_row[line.namespace] += 1
+                self._size = min(MAX_OFFERS, self._size + 1)
+            case e.AllocationCommitted(allocation=allocation):
+                self._refusals_in_a_row.pop(allocation.namespace, None)
+                self._size = min(MAX_OFFERS, self._size + 1)
+
+    def blockers(self, awake: Awake) -> dict[str, Request]:
+        """By first-in, first-out queue, a head that is parked."""
+        heads: dict[str, tuple[Request, Line]] = {}
+        for line in self._fifo_lines():
+            head = self._lines.head(line)
+            if line.queue not in heads or head.ticket < heads[line.queue][0].ticket:
+                heads[line.queue] = (head, line)
+        moving = {*awake.for_room, *awake.for_one_try} if heads else set()
+        return {queue: head for queue, (head, line) in heads.items() if line not in moving}
+
+    def offers(
+        self, shares: Shares, awake: Awake, blockers: dict[str, Request], reserving: set[str]
+    ) -> Iterator[e.GroupOffered]:
+        sharing = self._state.sharing
+        moving = {line for line in (*awake.for_room, *awake.for_one_try) if line.queue not in blockers}
+        if not moving:
+            return
+        lines_in = Counter(line.queue for line in moving)
+        is_contested = len({(line.queue, line.namespace) for line in moving}) > 1
+        order = Order(
+            sharing, shares, self._lines, moving.union(it for it in self._fifo_lines() if lines_in[it.queue])
+        )
+        offered: Counter[Line] = Counter()
+        offers = pods = 0
+        for line, request in order:
+            has_had_its_turns = line.parking is not None and offered[line] >= line.stride
+            if line not in moving or (has_had_its_turns and line in awake.for_one_try):
+                order.drop(line)
+                continue
+            if has_had_its_turns or offers == self._size or pods >= MAX_PODS:
+                return  # Going on without this request would give its room to one behind it.
+            offered[line] += 1
+            offers, pods = offers + 1, pods + len(request.pods)
+            offer = request.ticket.offer
+            reserve = offer in sharing.holds.by_offer or (
+                line.queue not in reserving and request.reserve_at_ms <= awake.now_ms
+            )
+            if reserve:
+                reserving.add(line.queue)
+            shifts_shares = is_contested and lines_in[line.queue] > 1
+            decisive = sharing.tree.queues[line.queue].fifo or (
+                shifts_shares and self._refusals_in_a_row[line.namespace] < MAX_DECISIVE_REFUSALS
+            )
+            yield e.GroupOffered(offer, request.group.key, reserve, decisive)
+
+    def _fifo_lines(self) -> Iterator[Line]:
+        queues = self._state.sharing.tree.queues
+        for (queue, _), lines in self._lines.by_rank.items():
+            if queues[queue].fifo:
+                yield from lines.values()
