@@ -10,6 +10,7 @@ from berth_model.errors import BadInput
 from berth_model.fairness_settings import EvictionSettings, GangSettings
 from berth_model.scaling_settings import ScalingSettings
 from berth_model.settings import Name, Seconds, Section
+from berth_model.topology_settings import AscendSettings, TopologySettings
 
 NodePolicy = Literal["binpack", "spread"]
 NODE_POLICIES: tuple[NodePolicy, ...] = get_args(NodePolicy)
@@ -27,6 +28,10 @@ class Config(Section, frozen=True):
     gangs: GangSettings = GangSettings()
     eviction: EvictionSettings = EvictionSettings()
     scaling: ScalingSettings = ScalingSettings()
+    topology: TopologySettings = TopologySettings()
+    ascend: AscendSettings = AscendSettings()
+    shadow: bool = False
+    node_selector: dict[str, str] = {}
 
     def __post_init__(self) -> None:
         try:

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth_cli import check, events, get, replay, run, sandbox, status, up, why
+from berth_cli import asking, run, sandbox, up
 from berth_model.errors import BerthError, first_error
 from berth_model.text import printable
 
@@ -17,9 +17,11 @@ app = typer.Typer(
 )
 _RUNNING = (up.up, run.run, run.migrate, status.status)
 _ASKING = (get.get, why.why, check.check, events.events, replay.replay)
-for command in (*_RUNNING, *_ASKING):
-    app.command()(command)
-app.add_typer(sandbox.app, name="sandbox")
+for command in (up.up, run.run, run.migrate):
+    app.command(rich_help_panel="Run")(command)
+for question in asking.COMMANDS:
+    app.command(rich_help_panel="Ask")(question)
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Run")
 
 
 def main() -> None:

@@ -5,6 +5,8 @@ from typing import Any
 
 from berth_sandbox import hami
 
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+
 
 def pod_manifest(
     name: str,
@@ -73,3 +75,16 @@ def workload_manifest(kind: str, pod: dict[str, Any], replicas: int) -> tuple[st
         "spec": spec | {"template": template},
     }
     return f"/apis/{group}/namespaces/{namespace}/{kind.lower()}s", manifest
+
+
+def queue_manifest(name: str, **spec: Any) -> dict[str, Any]:
+    return {"apiVersion": VOLCANO, "kind": "Queue", "metadata": {"name": name}, "spec": spec}
+
+
+def group_manifest(name: str, namespace: str, **spec: Any) -> dict[str, Any]:
+    return {
+        "apiVersion": VOLCANO,
+        "kind": "PodGroup",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": spec,
+    }
