@@ -15,8 +15,6 @@ from berth_model.text import printable
 app = typer.Typer(
     help="A Kubernetes scheduler for AI accelerators.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-_RUNNING = (up.up, run.run, run.migrate, status.status)
-_ASKING = (get.get, why.why, check.check, events.events, replay.replay)
 for command in (up.up, run.run, run.migrate):
     app.command(rich_help_panel="Run")(command)
 for question in asking.COMMANDS:
