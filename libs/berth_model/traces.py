@@ -1,0 +1,24 @@
+"""Trace and span ids. They follow from the log, so every service knows them and the log holds none."""
+
+from hashlib import blake2b
+
+from berth_model.batch import Record
+from berth_model.objects import Pod
+from berth_model.sharing.groups import group_key, resolve_terms
+from berth_model.state import State
+
+
+def trace_key(state: State, pod: Pod) -> str:
+    """A gang or PodGroup has one trace, under the group's key. Any other pod has its own, under its uid."""
+    sharing, key = state.sharing, group_key(pod)
+    terms = resolve_terms(sharing.pod_groups.get(key), pod, sharing.workloads, sharing.classes)
+    return pod.uid if terms.is_loose else key
+
+
+def trace_id(key: str) -> str:
+    return blake2b(key.encode(), digest_size=16).hexdigest()
+
+
+def span_id(record: Record) -> str:
+    """Positions alone repeat after a restore from backup."""
+    return blake2b(f"{record.header.id}:{record.position}".encode(), digest_size=8).hexdigest()
