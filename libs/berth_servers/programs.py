@@ -33,7 +33,7 @@ async def fetch_postgres() -> Path:
     if postgres_account() and not cache.is_open_to_others(folder):
         folder = _SYSTEM_CACHE
     prefix = folder / f"postgres-{POSTGRES_VERSION}"
-    return await _from_conda("Postgres", [f"postgresql {POSTGRES_VERSION}.*"], prefix)
+    return await from_conda("Postgres", [f"postgresql {POSTGRES_VERSION}.*"], prefix)
 
 
 async def fetch_kubernetes() -> Path:
@@ -43,7 +43,7 @@ async def fetch_kubernetes() -> Path:
         f"kubernetes-server {KUBERNETES_VERSION}.*",
         f"kubernetes-client {KUBERNETES_VERSION}.*",
     ]
-    return await _from_conda("Kubernetes", specs, cache.cache_dir() / f"kubernetes-{KUBERNETES_VERSION}")
+    return await from_conda("Kubernetes", specs, cache.cache_dir() / f"kubernetes-{KUBERNETES_VERSION}")
 
 
 async def fetch_nats() -> Path:
@@ -71,7 +71,7 @@ async def fetch_all() -> None:
     await fetch_kubernetes()
 
 
-async def _from_conda(title: str, specs: list[str], prefix: Path) -> Path:
+async def from_conda(title: str, specs: list[str], prefix: Path) -> Path:
     async def install(prefix: Path, scratch: Path) -> None:
         from berth_servers import conda  # Slow to import, and needed once per machine.
 
