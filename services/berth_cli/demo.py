@@ -57,6 +57,13 @@ def demo(state_dir: options.StateDir = None) -> None:
     act(showcase.submit_mixed_workload)
     show("Eight pods run, and seven of them have cards or shares of cards", "get", "devices")
     show("One does not fit", "why", showcase.WAITING_POD)
+    act(showcase.submit_reclaim)
+    show(
+        "A Job borrowed two cards, until a gang came for its queue's share",
+        "events",
+        "--type=eviction.ordered",
+    )
+    show("The gang runs, and the Job's new pods wait", "get", "queues")
     show("Every decision can be run again from the log", "replay", "--verify")
     flag = f" --state-dir {shlex.quote(str(folder))}" if state_dir else ""
     print(_NEXT.format(programs=shlex.quote(str(Path(sys.executable).parent)), flag=flag))

@@ -30,6 +30,15 @@ class HoldKeeper:
             case e.HoldEnded(offer):
                 self._doomed.pop(offer, None)
                 self._last_missed.pop(offer, None)
+            case e.EvictionCancelled(uid) | e.EvictionRefused(uid) if staying := state.ledger.allocations.get(
+                uid
+            ):
+                account = state.ledger.account(staying.node)
+                for other in sorted(holds.of_pod.keys() & account.allocations.keys()) if account else ():
+                    if not holds.of_pod[other].terms.is_reservation:
+                        self._doomed.setdefault(
+                            holds.of_pod[other].offer, f"{staying.key} is staying after all"
+                        )
             case e.NodeObserved() | e.NodeRemoved() | e.NodeStalled():
                 name = event.node.name if isinstance(event, e.NodeObserved) else event.node
                 account = state.ledger.account(name)
@@ -47,7 +56,7 @@ class HoldKeeper:
             if why := self._failure(hold, docket.now_ms):
                 docket.lift(hold.offer)
                 docket.ended.add(hold.offer)
-                yield from end_hold(self._state, hold, why, failed=True)
+                yield from end_hold(docket, hold, why, failed=True)
 
     def commit_free(self, docket: Docket) -> Iterator[e.Event]:
         state = self._state

@@ -29,7 +29,7 @@ def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approv
             why = "it has a new plan" if plan.hold else "its room is free"
         else:
             why = f"{group.title} displaced it"
-        yield from end_hold(state, state.sharing.holds.by_offer[ended], why, failed=ended != offer)
+        yield from end_hold(docket, state.sharing.holds.by_offer[ended], why, failed=ended != offer)
     if plan.hold is None:
         yield from (e.AllocationCommitted(offer, allocation) for allocation in approval.allocations)
         return
@@ -42,10 +42,10 @@ def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approv
                 yield e.EvictionOrdered(victim.pod, victim.key, unit.rule, why, group.title, offer)
 
 
-def end_hold(state: State, hold: Hold, why: str, failed: bool) -> Iterator[e.Event]:
+def end_hold(docket: Docket, hold: Hold, why: str, failed: bool) -> Iterator[e.Event]:
     yield e.HoldEnded(hold.offer, why, failed)
     yield from (e.AllocationReleased(uid, e.Release.HOLD_ENDED) for uid in hold.pods)
-    sharing = state.sharing
+    sharing = docket.state.sharing
     spared = [
         uid for uid in hold.victims if uid in sharing.holds.evictions and uid not in sharing.deleting_since_ms
     ]
@@ -53,6 +53,7 @@ def end_hold(state: State, hold: Hold, why: str, failed: bool) -> Iterator[e.Eve
         group = sharing.group_of.get(uid)
         # Sparing the rest of a gang that may have begun to go would leave it below its minimum.
         if not (hold.has_evicted and group and group.terms.minimum.is_gang):
+            docket.spared.add(uid)
             yield e.EvictionCancelled(uid)
 
 

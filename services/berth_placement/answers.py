@@ -107,7 +107,7 @@ class Answer:
     def _selections(self, failures: list[Failure]) -> Iterator[list[Pod]]:
         if self._offer == self._group.key:
             return selections(self._group, self._pending, failures)
-        lone = not self._group.terms.minimum.is_gang or not self._group.standing_tally.lack()
+        lone = self._group.terms.is_loose or not self._group.standing_tally.lack()
         return iter([self._pending] if lone else [])
 
     def _try(self, way: Callable[[Sequence[Pod]], Plan | Failure | None]) -> Plan | Failure | None:

@@ -9,7 +9,7 @@ from berth_model.reasons import Limit, LimitKind
 from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import check_limits
 from berth_model.sharing.plans import Docket, total_usage
-from berth_model.sharing.rights import Rights
+from berth_model.sharing.rights import Rights, leaving_pods
 from berth_model.sharing.selection import pod_order
 from berth_model.sharing.toll import Toll, Unit
 from berth_model.sharing.usage import usage_of
@@ -103,10 +103,12 @@ class Claim:
         need: Resources = {}
         for pod in pods:
             add_to(need, self._state.least_usage(pod.shape))
-        self.victims = Victims(docket, docket.rights(offer, group, need))
+        self._rights = docket.rights(offer, group, need)
+        self.victims = Victims(docket, self._rights)
 
     def plan(self) -> Plan | Failure | None:
-        if not self.victims.all:
+        leaving = (*self._docket.gone, *leaving_pods(self._state, self._docket.now_ms))
+        if not (self.victims.all or any(map(self._rights.would_outrank, leaving))):
             return None
         # If the pods that are leaving anyway make enough room, nobody else need go.
         seats, units = seat_all(self._seater, self._pods), list[Unit]()
@@ -119,10 +121,8 @@ class Claim:
                 return None
             seats, units = self._spare(seats, _whole_groups(self.victims.toll.units))
         victims = [each.pod for unit in units for each in unit.allocations]
-        leaving = (*victims, *self._docket.gone, *self._state.sharing.deleting_since_ms)
-        grace_ms = max(
-            (self._state.pods[uid].member.grace_ms for uid in leaving if uid in self._state.pods), default=0
-        )
+        pods = self._state.pods
+        grace_ms = max((pods[uid].member.grace_ms for uid in (*victims, *leaving) if uid in pods), default=0)
         until_ms = self._docket.now_ms + grace_ms + self._state.config.eviction.hold_seconds * 1000
         return Plan(seats, e.HoldTerms(until_ms), victims)
 

@@ -63,9 +63,13 @@ def seat_all(seater: Seater, pods: Sequence[Pod]) -> list[Seat] | Failure:
     for _ in range(MAX_REORDERINGS):
         assert isinstance(answer, Failure)
         stuck = next(kind for kind in kinds if likeness(kind[0]) == likeness(answer.pod))
-        if stuck is kinds[0]:
+        others, peers = [kind for kind in kinds if kind is not stuck], stuck[0].shape.peers
+        if peers and peers.affinity and stuck is not kinds[-1]:
+            kinds = [*others, stuck]  # It may need a mate to be there first.
+        elif stuck is kinds[0]:
             return answer  # That kind does not fit even alone.
-        kinds = [stuck, *(kind for kind in kinds if kind is not stuck)]
+        else:
+            kinds = [stuck, *others]
         answer = _seat_in_order(seater, [pod for kind in kinds for pod in kind])
         if not isinstance(answer, Failure):
             return answer

@@ -72,9 +72,8 @@ def _reserve_at_ms(
 ) -> int:
     """A single pod that wants at most one device is not starved by smaller work, and reserves only by its SLA."""
     wait_ms = state.config.gangs.reserve_after_seconds * 1000
-    is_big = offer == group.key or any(
-        counts_devices(name) and amount > MILLI for name, amount in need.items()
-    )
+    devices = sum(amount for name, amount in need.items() if counts_devices(name))
+    is_big = group.terms.minimum.is_gang or devices > MILLI
     if not may_claim(group) or not (is_big or due_ms != NEVER):
         return NEVER
     at_ms = complete_ms + wait_ms if due_ms == NEVER else due_ms

@@ -109,7 +109,7 @@ class Roster:
         is_open = not refusal and group.is_admitted and (hold is None or hold.terms.is_reservation)
         chosen: list[Pod] = []
         is_short = bool(group.standing_tally.lack())
-        if is_open and group.terms.minimum.is_gang and (is_short or group.terms.minimum.subgroups):
+        if is_open and not group.terms.is_loose and (is_short or group.terms.minimum.subgroups):
             unplaced = [*group.pending, *(hold.pods if hold else ())]
             if hold or group.has_enough_pods:
                 waiting = sorted(
@@ -172,7 +172,7 @@ class Roster:
 
 def _goes_alone(group: Group, pod: Pod) -> bool:
     minimum, standing = group.terms.minimum, group.standing_tally
-    if not minimum.is_gang:
+    if group.terms.is_loose:
         return True
     subgroup = minimum.subgroup_of(pod)
     return not standing.lack() and (subgroup is None or standing.is_complete(subgroup))

@@ -1,12 +1,13 @@
 """The demo's workload, sized for the sandbox's default nodes."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from berth_kube.client import Api, ApiError
 from berth_kube.watch import list_all
 from berth_model.errors import BerthError
-from berth_sandbox.workload import pod_manifest, workload_manifest
+from berth_sandbox.workload import VOLCANO, group_manifest, pod_manifest, queue_manifest, workload_manifest
 
 NAMESPACE = "demo"
 WAITING_POD = f"{NAMESPACE}/big-model"
@@ -31,6 +32,28 @@ async def submit_mixed_workload(api: Api) -> None:
     await until_settled(api, running=8, waiting=1)
 
 
+async def submit_reclaim(api: Api) -> None:
+    """On the node with two whole cards, a Job borrows what another team deserves. That team then brings a gang."""
+    for name, cards in (("research", 2), ("batch", 0)):
+        await create(api, f"/apis/{VOLCANO}/queues", queue_manifest(name, deserved={"nvidia.com/gpu": cards}))
+    on_l4: dict[str, Any] = {
+        "namespace": NAMESPACE,
+        "gpus": 1,
+        "nodeSelector": {"nvidia.com/gpu.product": "L4"},
+    }
+    borrower = pod_manifest("sweep", annotations={"scheduling.volcano.sh/queue-name": "batch"}, **on_l4)
+    await create(api, *workload_manifest("Job", borrower, 2))
+    await until_settled(api, running=10, waiting=1)
+    group = group_manifest("pretraining", NAMESPACE, queue="research", minMember=2)
+    await create(api, f"/apis/{VOLCANO}/namespaces/{NAMESPACE}/podgroups", group)
+    for rank in range(2):
+        member = pod_manifest(
+            f"pretraining-{rank}", annotations={"scheduling.k8s.io/group-name": "pretraining"}, **on_l4
+        )
+        await create(api, _PODS, member)
+    await until_settled(api, running=10, waiting=1, among=("pretraining-0", "pretraining-1"))
+
+
 async def create(api: Api, path: str, manifest: dict[str, Any]) -> None:
     """What exists is left as it is, so the demo can be run twice."""
     try:
@@ -40,15 +63,19 @@ async def create(api: Api, path: str, manifest: dict[str, Any]) -> None:
             raise
 
 
-async def until_settled(api: Api, running: int, waiting: int) -> None:
-    """Until that many of the demo's pods run, and that many more run or say why they wait."""
+async def until_settled(api: Api, running: int, waiting: int, among: Sequence[str] = ()) -> None:
+    """Until that many of the demo's pods run, `among` them these, and that many more run or say why they wait."""
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while True:
-                statuses = [pod["status"] for pod in await list_all(api, _PODS, dict[str, Any])]
-                started = sum(status["phase"] == "Running" for status in statuses)
-                told = sum(_is_unschedulable(status) for status in statuses)
-                if started >= running and started + told >= running + waiting:
+                pods = await list_all(api, _PODS, dict[str, Any])
+                started = {pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] == "Running"}
+                told = sum(_is_unschedulable(pod["status"]) for pod in pods)
+                if (
+                    len(started) >= running
+                    and len(started) + told >= running + waiting
+                    and started >= set(among)
+                ):
                     return
                 await asyncio.sleep(_POLL_SECONDS)
     except TimeoutError:

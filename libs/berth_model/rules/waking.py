@@ -110,7 +110,11 @@ class RuleWaking:
     def _moves(self, event: e.Event) -> Iterator[_Move]:
         facts, charged = self._book.residents.facts, self._ledger.allocations
         match event:
-            case e.AllocationCommitted(allocation=new) | e.AllocationAdopted(new):
+            case (
+                e.AllocationCommitted(allocation=new)
+                | e.AllocationHeld(allocation=new)
+                | e.AllocationAdopted(new)
+            ):
                 old = charged.get(new.pod)
                 if old and old.node != new.node:
                     yield _Move(old.node, facts.get(new.pod), None)

@@ -55,6 +55,7 @@ class Docket:
         self.shares = Shares(state.sharing)
         self.gone: dict[str, None] = {}  # Evicted by an earlier plan.
         self.withheld: list[str] = []  # Charges that only stand in for room which is free already.
+        self.spared: set[str] = set()  # Their evictions were cancelled earlier in this decision.
         self.ended: set[str] = set()  # Holds.
         self.plans_ms = state.sharing.holds.recent_plans_ms(now_ms)
 
@@ -65,15 +66,21 @@ class Docket:
     def lift(self, offer: str) -> list[Allocation]:
         """Takes a hold out of the ledger, if there is one."""
         hold, ledger = self.state.sharing.holds.by_offer.get(offer), self.state.ledger
-        lifted = [ledger.allocations[uid] for uid in hold.pods] if hold and offer not in self.ended else []
+        pods = hold.seat_of if hold and offer not in self.ended else ()
+        lifted = [ledger.allocations[uid] for uid in pods if uid in ledger.allocations]
         for allocation in lifted:
             ledger.remove(allocation.pod)
         return lifted
 
     def skip_to_the_future(self) -> None:
-        """Takes the pods that are leaving anyway out of the ledger."""
-        for uid in (*leaving_pods(self.state, self.now_ms), *self.gone, *self.withheld):
-            self.state.ledger.remove(uid)
+        """Takes out of the ledger the pods that are leaving anyway, and the holds of pods that are gone."""
+        state = self.state
+        for uid in (*leaving_pods(state, self.now_ms), *self.gone, *self.withheld):
+            if uid not in self.spared:
+                state.ledger.remove(uid)
+        for hold in state.sharing.holds.by_offer.values():
+            if not all(uid in state.pods and state.pods[uid].wants_node for uid in hold.seat_of):
+                self.lift(hold.offer)
 
     def rights(self, offer: str, group: Group, need: Resources) -> Rights:
         return Rights(self.state, self.shares, offer, group, need, self.now_ms, self.gone)
@@ -123,7 +130,7 @@ class Docket:
             pods.append(pod)
         if len(pods) != len(plan.seats):
             return "the plan seats a pod twice"
-        if not group.terms.minimum.is_gang:
+        if group.terms.is_loose:
             return ""
         staying = (pod for uid, pod in group.standing.items() if uid not in self.gone)
         after = Tally(group.terms.minimum, staying) if self.gone else group.standing_tally.copy()

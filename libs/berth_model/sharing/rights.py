@@ -10,7 +10,7 @@ from functools import cached_property
 from berth_model.events import Rule
 from berth_model.objects import Allocation, AllocationState, Phase
 from berth_model.quantity import Resources, add_to, is_accelerator
-from berth_model.sharing.facts import Budget
+from berth_model.sharing.facts import ROOT, Budget
 from berth_model.sharing.groups import Group
 from berth_model.sharing.shares import Shares
 from berth_model.sharing.usage import usage_of
@@ -52,6 +52,13 @@ class Rights:
         if victim.queue == terms.queue:
             return Rule.PRIORITY if other.terms.priority < terms.priority else None
         return Rule.RECLAIM if self.is_borrowed(victim, {}) else None
+
+    def would_outrank(self, leaving: str) -> bool:
+        """Of a pod that is on its way out. Its queue may no longer be a borrower without it."""
+        terms, other = self.group.terms, self._sharing.group_of.get(leaving)
+        if other is None or other.terms.queue == terms.queue:
+            return other is not None and other.terms.priority < terms.priority
+        return bool(self._within - {ROOT})
 
     def is_borrowed(self, victim: Allocation, freed: Mapping[str, Resources]) -> bool:
         """Whether the claimant is owed its room and the victim is not. `freed` is by queue, ancestors included."""

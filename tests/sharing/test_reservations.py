@@ -1,0 +1,143 @@
+"""Big jobs start."""
+
+import pytest
+
+from berth_model import events as e
+from tests.sharing.team import Team
+
+WAIT_MS = 300_000
+
+
+def test_a_gang_starts_although_small_jobs_keep_coming(world):
+    world.nodes(16, gpus=2)
+    running = world.pods("small", 32, gpus=1)
+    world.settle()
+    gang = world.gang("gang", 8, gpus=2)
+    # Jobs end all over the cluster, and a new one is always waiting.
+    running.sort(key=lambda name: (world.cards_of(name), name))
+    for step in range(80):
+        running += world.pods(f"later{step}", 1, gpus=1)
+        world.advance(20_000)
+        oldest = world.placed(running)[0]
+        world.delete(oldest)
+        world.settle()
+        if world.now_ms < WAIT_MS:
+            assert not world.placed(gang)
+    assert (world.placed(gang), world.evicted()) == (gang, [])
+
+
+def test_the_nodes_that_will_free_up_best_are_reserved(world):
+    def occupy(node, count, kind="Job", **fields):
+        world.node(node, gpus=2)
+        world.owned(node, count, kind, gpus=1, nodeSelector={"kubernetes.io/hostname": node}, **fields)
+
+    occupy("a-server", 1, "ReplicaSet")
+    occupy("b-crowded", 2)
+    occupy("c-one-job", 1)
+    occupy("d-ends-soon", 2, activeDeadlineSeconds=1000)
+    world.settle()
+    world.gang("gang", 2, gpus=2)
+    world.advance(WAIT_MS - 1)
+    assert world.reserved() == set()
+    world.advance(1)
+    assert world.reserved() == {"c-one-job", "d-ends-soon"}
+    assert "Room for 2 pods is reserved" in world.reason("gang-0")
+
+
+def reserve_one_node(world):
+    world.node("n", gpus=2)
+    world.pod("blocker", gpus=1, activeDeadlineSeconds=1000)
+    world.settle()
+    world.pod("big", gpus=2, annotations={"volcano.sh/sla-waiting-time": "10s"})
+    world.advance(10_000)
+    assert world.reserved() == {"n"}
+
+
+BORROWERS = {
+    "ordinary work": ({}, False),
+    "work that ends in time": ({"activeDeadlineSeconds": 900}, True),
+    "work that ends too late": ({"activeDeadlineSeconds": 1100}, False),
+    "work that agrees to be evicted": ({"annotations": {"volcano.sh/preemptable": "true"}}, True),
+    "consent that a budget would block": (
+        {"annotations": {"volcano.sh/preemptable": "true"}, "labels": {"app": "guarded"}},
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize(("fields", "lent"), BORROWERS.values(), ids=BORROWERS.keys())
+def test_who_may_borrow_reserved_room(world, fields, lent):
+    world.budget("guard", 0, app="guarded")
+    reserve_one_node(world)
+    world.pod("small", gpus=1, **fields)
+    world.settle()
+    assert bool(world.node_of("small")) == lent
+
+
+def test_a_borrower_is_evicted_only_once_it_alone_is_in_the_way(world):
+    reserve_one_node(world)
+    world.pod("small", gpus=1, annotations={"volcano.sh/preemptable": "true"})
+    world.advance(100_000)
+    assert world.evicted() == []
+    world.finish("blocker")
+    world.advance(10_000)
+    world.play_out()
+    assert [(order.pod, order.rule) for order in world.events(e.EvictionOrdered)] == [("small", e.Rule.LOAN)]
+    assert world.node_of("big") == "n"
+
+
+def test_a_reserving_gang_takes_room_that_appears_elsewhere(world):
+    reserve_one_node(world)
+    world.node("new", gpus=2)
+    world.settle()
+    assert (world.node_of("big"), world.reserved()) == ("new", set())
+
+
+def test_a_reservation_moves_to_a_node_that_comes_free(world):
+    world.nodes(3, gpus=1)
+    world.pods("small", 3, gpus=1)
+    world.settle()
+    world.gang("gang", 2, gpus=1)
+    world.advance(WAIT_MS)
+    [other] = set(world.state.ledger.nodes) - world.reserved()
+    world.pod("late", gpus=1)
+    world.delete(*world.state.ledger.nodes[other].allocations)
+    world.settle()
+    assert (other in world.reserved(), world.node_of("late")) == (True, None)
+
+
+def test_a_reservation_is_renewed_without_a_gap(world):
+    reserve_one_node(world)
+    world.pod("small", gpus=1)
+    world.advance(3 * 3_600_000)
+    assert (world.reserved(), world.node_of("small")) == ({"n"}, None)
+
+
+def test_higher_priority_displaces_a_reservation_without_evicting(world):
+    reserve_one_node(world)
+    world.pod("urgent", gpus=1, priority=10)
+    world.settle()
+    assert (world.node_of("urgent"), world.evicted()) == ("n", [])
+
+
+def test_one_gang_of_a_queue_reserves_at_a_time(world):
+    world.nodes(4, gpus=1)
+    world.pods("small", 4, gpus=1)
+    world.settle()
+    for name in "ab":
+        world.gang(name, 2, gpus=1)
+    world.advance(2 * WAIT_MS)
+    assert list(world.state.sharing.holds.by_offer) == ["default/a"]
+
+
+@pytest.mark.parametrize(("size", "cards"), [(5, 1), (1, 3)], ids=["too many", "too wide"])
+def test_a_gang_that_can_never_fit_reserves_nothing_and_is_told_so(size, cards):
+    world = Team(gangs={"reserveAfterSeconds": 1})
+    world.nodes(2, gpus=2)
+    world.gang("gang", size, gpus=cards)
+    world.advance(5000)
+    assert world.reserved() == set()
+    assert "It can never fit" in world.reason("gang-0")
+    world.node("big", gpus=8)
+    world.settle()
+    assert world.node_of("gang-0")
