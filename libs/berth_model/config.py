@@ -12,8 +12,11 @@ from berth_model.scaling_settings import ScalingSettings
 from berth_model.settings import Name, Seconds, Section
 from berth_model.topology_settings import AscendSettings, TopologySettings
 
-NodePolicy = Literal["binpack", "spread"]
-NODE_POLICIES: tuple[NodePolicy, ...] = get_args(NodePolicy)
+NodePolicy = Literal["binpack", "spread", "best-fit", "least-waste"]
+ALL_NODE_POLICIES: tuple[NodePolicy, ...] = get_args(NodePolicy)
+# The two opposites, which are card policies too. A search that is stuck tries both.
+NODE_POLICIES: tuple[NodePolicy, ...] = ("binpack", "spread")
+LEAST_WASTE: NodePolicy = "least-waste"
 
 
 class Config(Section, frozen=True):
