@@ -6,15 +6,14 @@ import pytest
 
 from berth_binder.binding import bind, void
 from berth_binder.cluster import Cluster
-from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.objects import Allocation
 from berth_sandbox.hami import LOCK
 from tests.e2e.harness import eventually
+from tests.e2e.policies import refuse
 
 SMALL = {"gpus": 1, "gpumem": 1000}
 STALLED = "sandbox.berth.dev/plugin-stalled"
-POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolic"
 
 
 async def lock_of(cluster, node):
@@ -62,29 +61,9 @@ async def test_the_lock_is_freed_when_its_pod_goes_before_it_is_served(cluster):
     await cluster.annotate_node("n", {"sandbox.berth.dev/plugin-delay-seconds": None})
 
 
-async def refuse_bindings(cluster, pod):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
-    validation = {"expression": f"object.metadata.name != '{pod}'", "message": "not on my watch"}
-    metadata = {"name": cluster.namespace}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
-    await cluster.create(f"{POLICIES}ies", {"metadata": metadata, "spec": policy})
-    binding = {"policyName": cluster.namespace, "validationActions": ["Deny"]}
-    await cluster.create(f"{POLICIES}ybindings", {"metadata": metadata, "spec": binding})
-
-    async def in_force():
-        try:
-            await cluster.api.post(
-                f"{cluster.pods_path}/{pod}/binding", {"metadata": {"name": pod}, "target": {"name": "n"}}
-            )
-        except ApiError as error:
-            return "not on my watch" in error.message
-
-    await eventually(in_force)
-
-
 async def test_a_pod_that_policy_will_not_let_bind_gives_its_card_to_the_next(cluster):
     await cluster.node("n", gpus=1)
-    await refuse_bindings(cluster, "refused")
+    await refuse(cluster, "binding", "refused")
     await cluster.pod("refused", gpus=1)
     assert (await cluster.waiting("refused", "not on my watch"))["reason"] == "SchedulerError"
     await cluster.pod("next", gpus=1)

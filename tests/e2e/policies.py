@@ -1,0 +1,37 @@
+"""Admission policies on the real API server."""
+
+from berth_kube.client import ApiError
+from tests.e2e.harness import eventually
+
+_ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+
+
+async def refuse(cluster, subresource, pod):
+    """Returns once every binding or eviction of the pod is refused."""
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["CREATE"],
+        "resources": [f"pods/{subresource}"],
+    }
+    validation = {"expression": f"object.metadata.name != '{pod}'", "message": "not on my watch"}
+    metadata = {"name": cluster.namespace}
+    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    await cluster.create(f"{_ADMISSION}/validatingadmissionpolicies", {"metadata": metadata, "spec": policy})
+    binding = {"policyName": cluster.namespace, "validationActions": ["Deny"]}
+    await cluster.create(
+        f"{_ADMISSION}/validatingadmissionpolicybindings", {"metadata": metadata, "spec": binding}
+    )
+    bodies = {
+        "binding": {"target": {"name": "n"}},
+        "eviction": {"apiVersion": "policy/v1", "kind": "Eviction"},
+    }
+
+    async def in_force():
+        try:
+            path = f"{cluster.pods_path}/{pod}/{subresource}?dryRun=All"
+            await cluster.api.post(path, {"metadata": {"name": pod}} | bodies[subresource])
+        except ApiError as error:
+            return "not on my watch" in error.message
+
+    await eventually(in_force)
