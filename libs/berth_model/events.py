@@ -173,6 +173,14 @@ class PlanRejected(Event, frozen=True, tag="plan.rejected"):
     why: str
 
 
+class PlanShadowed(Event, frozen=True, tag="plan.shadowed"):
+    """The plan holds, and outside shadow mode it would have been carried out. This closes the offer."""
+
+    offer: str
+    allocations: tuple[Allocation, ...]
+    victims: tuple[str, ...] = ()  # NAMESPACE/NAME of the pods that would have been evicted.
+
+
 class AllocationCommitted(Event, frozen=True, tag="allocation.committed"):
     """The room is the pod's, and the binder may bind it. This closes the offer."""
 

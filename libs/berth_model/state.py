@@ -104,7 +104,7 @@ class State:
                 self.offers[offer] = Offer(event, header.seen)
             case e.PlanProposed(offer) if offer in self.offers:
                 self.offers[offer].extend(event)
-            case e.OfferRefused(offer) | e.PlanRejected(offer):
+            case e.OfferRefused(offer) | e.PlanRejected(offer) | e.PlanShadowed(offer):
                 self.offers.pop(offer, None)
             case e.OffersReturned(offers):
                 for offer in offers:
@@ -230,7 +230,9 @@ def _nodes_with_more_free(state: State, event: e.Event) -> Iterable[str]:
         case e.AllocationReleased() | e.AllocationAdopted():
             former = state.ledger.allocations.get(pod_of(event) or "")
             return (former.node,) if former else ()
-        case e.PlanRejected(offer) if offer in state.offers and (plan := state.offers[offer].plan):
+        case e.PlanRejected(offer) | e.PlanShadowed(offer) if offer in state.offers and (
+            plan := state.offers[offer].plan
+        ):
             # Placement counted the plan as taken when it answered the rest of the round.
             return dict.fromkeys(seat.node for seat in plan.seats)
         case e.ConfigChanged():
