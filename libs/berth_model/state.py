@@ -11,6 +11,7 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.ledger import Ledger
+from berth_model.mix import Mix
 from berth_model.objects import AllocationState, Pod, Seat, Shape
 from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
@@ -63,6 +64,7 @@ class State:
         self.rules = RuleBook(self.ledger, self.pods)
         self.rule_waking = RuleWaking(self.rules, self.ledger, self.pods)
         self.sharing = Sharing(self.pods, self.ledger, self.least_usage)
+        self.mix = Mix()
         self.facts = self.rules.tables | self.sharing.tables  # By kind, then key.
         self.offers: dict[str, Offer] = {}  # In the order of their round.
         self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
@@ -138,6 +140,7 @@ class State:
             case e.NodeResumed(name):
                 self._set_stall(name, "")
             case e.ConfigChanged(config):
+                self.mix.note_config(self.config, config, self.pods.values())
                 self.config, self.configured = config, True
             case e.SyncRequested():
                 self.sync_requested_at = self.position
@@ -175,6 +178,8 @@ class State:
                 self.rule_waking.note_refusal((uid,))
 
     def _put_pod(self, pod: Pod) -> None:
+        if pod.uid not in self.pods:
+            self.mix.note(pod, self.config)
         self.rule_waking.note_pod(self.pods.get(pod.uid), pod)
         self.rules.note_pod(pod)
         self.pods[pod.uid] = pod

@@ -63,7 +63,7 @@ def demo(state_dir: options.StateDir = None) -> None:
         "events",
         "--type=eviction.ordered",
     )
-    show("The gang runs, and the Job's new pods wait", "get", "queues")
+    show("Now the gang has them", "get", "queues")
     show("Every decision can be run again from the log", "replay", "--verify")
     flag = f" --state-dir {shlex.quote(str(folder))}" if state_dir else ""
     print(_NEXT.format(programs=shlex.quote(str(Path(sys.executable).parent)), flag=flag))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from berth_model.config import NODE_POLICIES, Config, NodePolicy
+from berth_model.config import ALL_NODE_POLICIES, Config, NodePolicy
 from berth_model.devices import DeviceRequest, Stage
 from berth_model.errors import BadInput
 from berth_model.family import ContainerView, Families, Family, PodView
@@ -107,11 +107,11 @@ def _read_devices(
 
 def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
     written = view.annotations.get(NODE_POLICY, "").strip()
-    if written and written not in NODE_POLICIES:
+    if written and written not in ALL_NODE_POLICIES:
         problems.append(
-            f"annotation {NODE_POLICY}: {quoted(written)} is unknown; {advise(written, NODE_POLICIES)}"
+            f"annotation {NODE_POLICY}: {quoted(written)} is unknown; {advise(written, ALL_NODE_POLICIES)}"
         )
-    return next((policy for policy in NODE_POLICIES if policy == written), None)
+    return next((policy for policy in ALL_NODE_POLICIES if policy == written), None)
 
 
 def _read_status(
