@@ -299,6 +299,13 @@ class EvictionRefused(Event, frozen=True, tag="eviction.refused"):
     why: str
 
 
+class ClaimRefused(Event, frozen=True, tag="claim.refused"):
+    """The API server would not bind the claimant, so none of its victims was evicted."""
+
+    offer: str
+    why: str
+
+
 class ReasonPosted(Event, frozen=True, tag="reason.posted"):
     """The pod shows the reason that was recorded at `position`, or no longer needs one."""
 

@@ -94,6 +94,11 @@ class Cluster:
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
         await self._api.post(f"{pod.path}/binding", binding)
 
+    async def try_binding(self, pod: PodRef, node: str) -> None:
+        """A dry run, which passes through admission like the real thing."""
+        binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
+        await self._api.post(f"{pod.path}/binding?dryRun=All", binding)
+
     async def mark_void(self, pod: PodRef, version: str, mark: int) -> None:
         metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": {VOID_MARK: str(mark)}}
         await self._api.patch(pod.path, {"metadata": metadata})

@@ -1,13 +1,15 @@
 """Carries out ordered evictions through the Eviction API, so that the API server enforces disruption budgets."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
 
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.patience import is_passing, pause, persist
 from berth_kube.client import ApiError
 from berth_model import events as e
+from berth_model.sharing.holds import Hold
 from berth_model.sharing.wording import describe_eviction
 from berth_model.text import printable
 
@@ -37,18 +39,31 @@ class Evictions:
 
     async def _carry_out(self, orders: list[e.EvictionOrdered]) -> None:
         await self._desk.synced.wait()
-        # If one victim is refused the others would go for nothing, so ask about all before any goes.
-        if (
-            orders[0].offer in self._sharing.holds.by_offer
-            and len(orders) > 1
-            and all(map(self._is_due, orders))
-        ):
-            refusals = await asyncio.gather(*(self._ask(order, dry_run=True) for order in orders))
-            for order, why in zip(orders, refusals, strict=True):
-                if why:
-                    self._desk.report(e.EvictionRefused(order.pod, why))
-                    return
-        await asyncio.gather(*map(self._evict, orders))
+        hold = self._sharing.holds.by_offer.get(orders[0].offer)
+        if hold is None or hold.has_evicted or await self._rehearse(hold, orders):
+            await asyncio.gather(*map(self._evict, orders))
+
+    async def _rehearse(self, hold: Hold, orders: list[e.EvictionOrdered]) -> bool:
+        """If the claimant or one victim is refused the others would go for nothing, so all are dry runs first."""
+        desk, pods = self._desk, self._desk.state.pods
+        claimants = [(pods[seat.pod], seat.node) for seat in hold.seats if seat.pod in pods]
+        tries = [
+            partial(desk.cluster.try_binding, PodRef(pod.namespace, pod.name, pod.uid), node)
+            for pod, node in claimants
+        ]
+        answers = await asyncio.gather(
+            *(self._request(f"try a binding of {hold.group}", each) for each in tries)
+        )
+        if why := next(filter(None, answers), ""):
+            desk.report(e.ClaimRefused(hold.offer, why))
+        if why or None in answers:
+            return False
+        refusals = await asyncio.gather(*(self._ask(order, dry_run=True) for order in orders))
+        for order, refusal in zip(orders, refusals, strict=True):
+            if refusal:
+                desk.report(e.EvictionRefused(order.pod, refusal))
+                return False
+        return True
 
     async def _evict(self, order: e.EvictionOrdered) -> None:
         desk = self._desk
@@ -71,14 +86,20 @@ class Evictions:
             failures += 1
 
     async def _ask(self, order: e.EvictionOrdered, dry_run: bool) -> str | None:
-        """Why the API server refuses; empty if it agrees; None if there is nothing to evict any more."""
+        evict = partial(self._desk.cluster.evict, _reference(order), dry_run)
+        return await self._request(f"evict pod {order.victim}", evict, lambda: self._is_due(order))
+
+    async def _request(
+        self, what: str, call: Callable[[], Awaitable[None]], is_due: Callable[[], bool] = lambda: True
+    ) -> str | None:
+        """Why the API server refuses; empty if it agrees; None if the request has become moot."""
 
         async def attempt() -> str | None:
             try:
                 async with self._slots:
-                    if not self._is_due(order):
+                    if not is_due():
                         return None
-                    await self._desk.cluster.evict(_reference(order), dry_run)
+                    await call()
                     return ""
             except ApiError as error:
                 # A pod under two budgets, or a webhook that is down, is a 500 for ever.
@@ -86,7 +107,7 @@ class Evictions:
                     raise
                 return None if error.status in (404, 409) else printable(str(error), 500)
 
-        return await persist(f"evict pod {order.victim}", attempt)
+        return await persist(what, attempt)
 
     def _is_due(self, order: e.EvictionOrdered) -> bool:
         sharing = self._sharing

@@ -43,6 +43,9 @@ class Launches:
             case e.GangUndone(group) if group in self._by_group:
                 for pod in self._by_group.pop(group).unbound:
                     del self._group_of[pod]
+        for changed in self._state.sharing.changed:
+            if changed.key in self._by_group:
+                self._end_if_over(changed.key)
 
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state
@@ -74,10 +77,14 @@ class Launches:
 
     def _settle(self, pod: str, lost: bool) -> None:
         key = self._group_of.pop(pod)
-        launch, group = self._by_group[key], self._state.sharing.groups.get(key)
+        launch = self._by_group[key]
         launch.unbound.remove(pod)
         launch.lost_a_pod |= lost
-        # A lost pod may yet be replaced, until the deadline.
+        self._end_if_over(key)
+
+    def _end_if_over(self, key: str) -> None:
+        """A lost pod may yet be replaced, until the deadline."""
+        launch, group = self._by_group[key], self._state.sharing.groups.get(key)
         if not launch.unbound and not (
             launch.lost_a_pod and group and group.standing and group.standing_tally.lack()
         ):

@@ -76,7 +76,7 @@ class HoldKeeper:
     def _failure(self, hold: Hold, now_ms: int) -> str:
         sharing = self._state.sharing
         if hold.refusal:
-            return f"an eviction was refused: {hold.refusal}"
+            return hold.refusal
         if hold.offer in self._doomed:
             return self._doomed[hold.offer]
         if refusal := check_group(sharing, sharing.groups[hold.group]):

@@ -29,7 +29,11 @@ class Setbacks:
     def evolve(self, record: Record) -> str | None:
         """Returns the offer that has a new setback."""
         match record.event:
-            case e.BindVoided(offer, why=why, refused=True) | e.GangUndone(offer, why):
+            case (
+                e.BindVoided(offer, why=why, refused=True)
+                | e.GangUndone(offer, why)
+                | e.ClaimRefused(offer, why)
+            ):
                 return self._add(offer, f"It could not be bound: {why}", record)
             case e.PlanRejected(offer, why):
                 self._rejections[offer] = self._rejections.get(offer, 0) + 1

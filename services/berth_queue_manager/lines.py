@@ -68,6 +68,7 @@ class Lines:
         self.by_key: dict[bytes, Line] = {}
         self.by_rank: dict[tuple[str, int], dict[bytes, Line]] = {}  # By queue and priority.
         self.reservable: dict[bytes, Line] = {}
+        self.with_untold: dict[bytes, Line] = {}
         self.requests: dict[str, Request] = {}
         self.joined_at: dict[str, int] = {}
 
@@ -107,6 +108,7 @@ class Lines:
             if not line.streams:
                 del self.by_key[line.key], self.by_rank[line.queue, line.priority][line.key]
                 self.reservable.pop(line.key, None)
+                self.with_untold.pop(line.key, None)
                 if not self.by_rank[line.queue, line.priority]:
                     del self.by_rank[line.queue, line.priority]
 

@@ -34,7 +34,6 @@ class QueueManager:
         self._admission = Admission(self.state)
         self._rounds = Rounds(self.state, self._lines)
         self._nodes_changed_at = 0
-        self._untold_lines: dict[bytes, None] = {}
 
     def evolve(self, record: Record) -> None:
         self._waking.evolve(record, nodes_with_new_room(self.state, record.event))
@@ -91,10 +90,7 @@ class QueueManager:
 
     def _reasons(self, awake: Awake, blockers: dict[str, Request]) -> Iterator[e.Event]:
         about_to_try = {*awake.for_room, *awake.for_one_try}
-        for key in self._untold_lines:
-            line = self._lines.by_key.get(key)
-            if line is None:
-                continue
+        for line in self._lines.with_untold.values():
             if line.parking and line not in about_to_try:
                 yield from (e.PodWaiting(uid, line.parking.refusal) for uid in line.untold)
             elif head := blockers.get(line.queue):
@@ -149,9 +145,9 @@ class QueueManager:
             (pod, None) for pod in pods if not (parking and self._roster.was_told(pod, parking.refusal))
         )
         if line.untold:
-            self._untold_lines[line.key] = None
+            self._lines.with_untold[line.key] = line
         else:
-            self._untold_lines.pop(line.key, None)
+            self._lines.with_untold.pop(line.key, None)
 
     def _line_of(self, pod: str) -> Line | None:
         return self._lines.of(self.offer_for(pod) or pod)

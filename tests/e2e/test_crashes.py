@@ -1,13 +1,17 @@
 """Berth's own processes die, and nothing is lost or booked twice."""
 
 import asyncio
+import os
+import signal
+import sys
 from collections import Counter
 
 import pytest
 
 from berth_model import events as e
-from berth_model.batch import SERVICES, WATCHER
+from berth_model.batch import INVENTORY, SERVICES, WATCHER
 from berth_sandbox.fleet import NodeSpec
+from berth_servers.state import read_pids
 from tests.e2e.harness import eventually
 
 QUARTER = {"gpus": 1, "gpumem_percentage": 25, "gpucores": 25}
@@ -56,3 +60,35 @@ async def test_berth_adopts_the_running_cluster_when_its_log_is_lost(cluster):
     assert len(await cluster.recorded(e.AllocationAdopted)) == 6
     await cluster.assert_clean_audit()
     await cluster.ready()
+
+
+async def test_a_standby_takes_over_from_a_frozen_leader_which_then_books_nothing(cluster):
+    await cluster.node("n", gpus=2)
+    await cluster.running(*await cluster.pods("first", 1, gpus=1))
+    command = ("-m", "berth_cli", "run", INVENTORY, f"--state-dir={cluster.sandbox.state_dir}")
+    standby = await asyncio.create_subprocess_exec(sys.executable, *command)
+    frozen = cluster.signal(INVENTORY, signal.SIGSTOP)
+    try:
+        await cluster.pods("next", 2, gpus=1)
+        await cluster.running(count=2)
+    finally:
+        os.kill(frozen, signal.SIGCONT)
+        standby.terminate()
+    assert await standby.wait() == 0
+    await cluster.delete("first-0")
+    await cluster.running("next-0", "next-1")
+    await cluster.assert_clean_audit()
+
+
+@pytest.mark.parametrize("server", ["postgres", "nats"])
+async def test_the_services_outlast_a_server_that_dies_in_a_burst(cluster, server):
+    await cluster.node("n", gpus=4)
+    services = {name: read_pids(cluster.sandbox.state_dir)[name] for name in SERVICES}
+    burst = asyncio.create_task(cluster.pods("p", 16, **QUARTER))
+    await eventually(lambda: cluster.recorded(e.PodObserved))
+    # For Postgres this is an immediate shutdown, with recovery at the next start.
+    cluster.signal(server, signal.SIGQUIT if server == "postgres" else signal.SIGKILL)
+    await cluster.running(*await burst)
+    await cluster.database.close()
+    await cluster.assert_clean_audit()
+    assert services.items() <= read_pids(cluster.sandbox.state_dir).items()

@@ -146,6 +146,16 @@ async def test_nobody_is_evicted_if_the_api_server_would_refuse_one_victim(clust
     assert not any("deletionTimestamp" in pod["metadata"] for pod in (await cluster.all_pods()).values())
 
 
+async def test_nobody_is_evicted_for_a_claimant_that_could_not_be_bound(cluster):
+    await cluster.node("n", gpus=1)
+    urgent = await add_class(cluster, 1000)
+    await cluster.running(*await cluster.pods("low", 1, gpus=1))
+    await refuse(cluster, "binding", "high")
+    await cluster.pod("high", gpus=1, **urgent)
+    await cluster.waiting("high", "not on my watch")
+    assert await cluster.recorded(e.PodEvicted) == []
+
+
 async def test_a_gang_with_a_pod_that_cannot_be_bound_holds_no_devices(cluster):
     await cluster.nodes(NodeSpec("a", gpus=2), NodeSpec("b", gpus=1))
     await refuse(cluster, "binding", "gang-1")

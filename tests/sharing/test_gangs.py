@@ -236,6 +236,21 @@ def test_a_gang_that_cannot_be_bound_in_full_is_undone_and_rests(world, failure)
     assert len(world.placed(state.pods)) == 3
 
 
+def test_a_gang_does_not_inherit_the_deadline_of_a_former_one_of_its_name(world):
+    world.node("n", gpus=2)
+    world.gang("gang", 2, gpus=1)
+    commit(world)
+    world.delete("gang-0")
+    world.settle()
+    world.delete("gang-1")
+    world.advance(599_000)
+    world.members("gang", 2, prefix="again", gpus=1)
+    commit(world)
+    world.now_ms += 2000
+    commit(world)
+    assert world.events(e.GangUndone) == []
+
+
 def test_mending_a_gang_goes_before_new_work(world):
     world.node("n", gpus=3)
     world.gang("gang", 3, gpus=1)

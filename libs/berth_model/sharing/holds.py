@@ -21,7 +21,7 @@ class Hold:
     seat_of: dict[str, Seat]  # By pod.
     victims: list[str] = field(default_factory=list)
     has_evicted: bool = False
-    refusal: str = ""  # Why one of its evictions failed.
+    refusal: str = ""  # Why the binder cannot carry it out.
 
     @property
     def pods(self) -> list[str]:
@@ -65,7 +65,9 @@ class Holds:
             case e.EvictionRefused(pod, why) if order := self.evictions.pop(pod, None):
                 self.spared_until_ms[pod] = now_ms + SPARED_MS
                 if hold := self.by_offer.get(order.offer):
-                    hold.refusal = why
+                    hold.refusal = f"an eviction was refused: {why}"
+            case e.ClaimRefused(offer, why) if offer in self.by_offer:
+                self.by_offer[offer].refusal = f"its binding would be refused: {why}"
             case e.PodEvicted(pod) if (order := self.evictions.get(pod)) and order.offer in self.by_offer:
                 self.by_offer[order.offer].has_evicted = True
             case e.EvictionCancelled(pod) | e.AllocationReleased(pod):
