@@ -1,6 +1,7 @@
 """Reads the configuration file."""
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,15 @@ from berth_model.text import advise, printable, quoted
 from berth_runtime.device_config import read_device_config
 from berth_runtime.yaml_files import read_documents
 
+# Set by `berth up --shadow`, so that no edit of the file can end shadow mode.
+FORCE_SHADOW = "BERTH_SHADOW"
+# A shadow that answered to its own name alone would have nothing to compare.
+_SHADOWED_SCHEDULERS = ["berth", "default-scheduler", "hami-scheduler", "volcano"]
+
+
+def is_shadow_forced() -> bool:
+    return os.environ.get(FORCE_SHADOW) == "true"
+
 
 def read_config(path: Path | None) -> Config:
     documents = read_documents(path) if path else []
@@ -24,6 +34,10 @@ def read_config(path: Path | None) -> Config:
         if path and isinstance(written, dict) and written.get("deviceConfig") is not None:
             written["deviceConfig"] = read_device_config(written["deviceConfig"], path.parent)
         settings = _tidy(written, types.type_info(Config), "")
+        config = msgspec.convert(settings, Config, strict=False)
+        if not (config.shadow or is_shadow_forced()):
+            return config
+        settings = {"schedulerNames": _SHADOWED_SCHEDULERS} | settings | {"shadow": True}
         return msgspec.convert(settings, Config, strict=False)
     except msgspec.ValidationError as error:
         problem, _, key = str(error).partition(" - at `$.")

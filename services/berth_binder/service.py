@@ -1,6 +1,7 @@
 """Starts a task for each piece of work on the agenda, and appends what the tasks report."""
 
 import asyncio
+import logging
 
 from berth_binder.cluster import Cluster, Notice
 from berth_binder.costs import COST_WRITERS, DeletionCosts
@@ -15,8 +16,16 @@ from berth_model import events as e
 from berth_model.batch import BINDER, Record
 from berth_model.family import Families
 from berth_model.objects import Allocation, Node
+from berth_model.pool import is_outside_pool
 from berth_model.rules.facts import Claim, Volume
+from berth_runtime.config import is_shadow_forced
 from berth_runtime.term import Term
+
+logger = logging.getLogger(__name__)
+
+
+class _ShadowBegan(Exception):
+    """Ends all the binder's tasks at once."""
 
 
 class Binder:
@@ -34,16 +43,27 @@ class Binder:
             self._news.append((record.event, nodes))
 
     async def lead(self, term: Term) -> None:
+        while True:
+            # Until a sync, the log's configuration may be that of an earlier run, which was no shadow.
+            while is_shadow_forced() or self.state.config.shadow or not self.state.cluster_synced_at:
+                await term.news()
+            try:
+                await self._write_until_shadow(term)
+            except* _ShadowBegan:
+                logger.info("shadow mode began, so nothing more is written to the cluster")
+
+    async def _write_until_shadow(self, term: Term) -> None:
         desk = Desk(self._agenda, self._cluster, term)
         self._news = []
         try:
             async with asyncio.TaskGroup() as tasks:
                 dispatcher = _Dispatcher(self._agenda, desk, tasks)
                 tasks.create_task(_append_reports(desk))
-                while True:
+                while not self.state.config.shadow:
                     news, self._news = self._news, []
                     dispatcher.follow(news)
                     await term.news()
+                raise _ShadowBegan
         finally:
             self._news = None
 
@@ -119,6 +139,8 @@ class _Dispatcher:
 
     def _stir(self, node: str) -> None:
         if node not in self._nodes:
+            if is_outside_pool(self._desk.state.ledger, node) and not self._agenda.handovers(node):
+                return  # Its lock is another scheduler's business.
             self._nodes[node] = NodeHandovers(self._desk, node)
             self._tasks.create_task(self._serve(node))
         self._nodes[node].news.set()

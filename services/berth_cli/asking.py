@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth_cli import check, events, get, replay, status, why
+from berth_cli import check, events, get, replay, shadow, status, why
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
@@ -11,4 +11,5 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     check.check,
     events.events,
     replay.replay,
+    shadow.shadow,
 )

@@ -20,3 +20,8 @@ def parse_moment(text: str) -> datetime:
         raise BadInput(
             f"{quoted(text)} is not a time; write 2026-03-01T08:15:00Z, or 10m for ten minutes ago"
         ) from None
+
+
+def format_moment(moment: datetime, precision: str = "seconds") -> str:
+    """In local time, and in a form that `parse_moment` reads."""
+    return moment.astimezone().isoformat(timespec=precision)

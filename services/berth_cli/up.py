@@ -18,6 +18,9 @@ def up(
     config: options.ConfigFile = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Only record what Berth would do. Write nothing to the cluster.")
+    ] = False,
 ) -> None:
     """Run Berth against a cluster until Ctrl-C. Without URLs, also run Postgres and NATS."""
     from berth_kube.client import connect
@@ -25,16 +28,23 @@ def up(
     from berth_servers.state import StateDir, default_up_dir
     from berth_servers.supervisor import supervise
 
-    read_config(config)
+    is_shadow = read_config(config).shadow or shadow
     state = StateDir(state_dir or default_up_dir())
 
     async def start(supervisor: "Supervisor") -> None:
         async with connect(kubeconfig) as api:
             await api.get("/version")
         await start_berth(
-            supervisor, kubeconfig, config, database_url=database_url, nats_url=nats_url, echo=True
+            supervisor,
+            kubeconfig,
+            config,
+            database_url=database_url,
+            nats_url=nats_url,
+            shadow=shadow,
+            echo=True,
         )
-        print(f"ready: Berth is scheduling; try `berth status --state-dir {state.path}`", flush=True)
+        doing, command = ("in shadow mode", "shadow") if is_shadow else ("scheduling", "status")
+        print(f"ready: Berth is {doing}; try `berth {command} --state-dir {state.path}`", flush=True)
 
     supervise(state, "berth up", start)
 
@@ -46,6 +56,7 @@ async def start_berth(
     *,
     database_url: str | None = None,
     nats_url: str | None = None,
+    shadow: bool = False,
     echo: bool = False,
 ) -> None:
     """Returns when all five services lead and the ledger matches the cluster."""
@@ -55,15 +66,15 @@ async def start_berth(
     from berth_log.bus import check_bus
     from berth_log.schema import migrate
     from berth_model.batch import BINDER, SERVICES, WATCHER
-    from berth_runtime.config import read_config
+    from berth_runtime.config import FORCE_SHADOW, read_config
     from berth_runtime.health import wait_until_ready
     from berth_servers import programs
     from berth_servers.nats import Nats
     from berth_servers.postgres import Postgres
     from berth_servers.state import Endpoints
 
-    state = supervisor.state
-    if read_config(config).gangs.install_crds:
+    state, configured = supervisor.state, read_config(config)
+    if configured.gangs.install_crds and not (shadow or configured.shadow):
         async with connect(kubeconfig) as api:
             try:
                 await install_defaults(Cluster(api))
@@ -87,6 +98,7 @@ async def start_berth(
         settings = {"BERTH_DATABASE_URL": database_url, "BERTH_NATS_URL": nats_url}
         if service in (WATCHER, BINDER):
             settings["BERTH_KUBECONFIG"] = str(kubeconfig)
+            settings |= {FORCE_SHADOW: "true"} if shadow else {}
         if service == WATCHER and config:
             settings["BERTH_CONFIG"] = str(config)
         await supervisor.add_module(service, "berth_cli", "run", service, settings=settings, echo=echo)

@@ -11,15 +11,20 @@ from berth_model.state import Plan, State
 
 
 def judge(docket: Docket, offered: e.GroupOffered, plan: Plan) -> list[e.Event]:
+    approval = approve(docket, offered, plan)
+    if isinstance(approval, str):
+        return [e.PlanRejected(offered.offer, approval)]
+    return list(enact(docket, offered.offer, docket.state.sharing.groups[offered.group], plan, approval))
+
+
+def approve(docket: Docket, offered: e.GroupOffered, plan: Plan) -> Approval | str:
+    """A string says why the plan does not hold."""
     offer, group = offered.offer, docket.state.sharing.groups.get(offered.group)
     if group is None:
-        return [e.PlanRejected(offer, "its group is gone")]
+        return "its group is gone"
     if offer != group.key and [seat.pod for seat in plan.seats] != [offer]:
-        return [e.PlanRejected(offer, "the plan does not seat the pod that was offered")]
-    approval = docket.check(offer, group, plan)
-    if isinstance(approval, str):
-        return [e.PlanRejected(offer, approval)]
-    return list(enact(docket, offer, group, plan, approval))
+        return "the plan does not seat the pod that was offered"
+    return docket.check(offer, group, plan)
 
 
 def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approval) -> Iterator[e.Event]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.devices import Grant, Stage
 from berth_model.objects import Allocation, AllocationState, Pod, Seat
+from berth_model.pool import is_outside_pool
 from berth_model.sharing.plans import charge_for
 from berth_model.state import State
 
@@ -53,6 +54,8 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int)
         if charged.queue and group and group.terms.problem:
             kept.append("queue")  # Deleting a PodGroup does not end its charge.
         allocation = replace(allocation, **{name: getattr(charged, name) for name in kept})
+    if is_outside_pool(state.ledger, node):
+        return replace(allocation, state=AllocationState.BOUND, resources={}, grants=(), shares={})
     return replace(allocation, state=AllocationState.BOUND, assumed=assumed and bool(grants))
 
 

@@ -7,6 +7,7 @@ from berth_inventory.gangs import Launches
 from berth_inventory.holds import HoldKeeper
 from berth_inventory.plans import judge
 from berth_inventory.reconcile import correction
+from berth_inventory.shadow import end_all_holds, judge_in_shadow
 from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
 from berth_model.decider import Decision, earliest
@@ -55,13 +56,15 @@ class Inventory:
             return Decision()
         with state.ledger.trial():
             docket = Docket(state, now_ms)
-            events = list(self._holds.end_failed(docket))
+            events = list(end_all_holds(docket) if state.config.shadow else self._holds.end_failed(docket))
             corrections = list(islice(self._corrections(now_ms), MAX_CORRECTIONS))
             events += corrections
             if len(corrections) == MAX_CORRECTIONS:
                 return Decision(events)
             if not state.ledger_synced:
                 events.append(e.LedgerSynced())
+            if state.config.shadow:
+                return Decision(events + [judge_in_shadow(docket, *each) for each in plans])
             # Undoing changes who counts as standing, so plans are judged in the next decision.
             if undoing := list(self._launches.undo_failed(now_ms)):
                 return Decision(events + undoing)

@@ -45,6 +45,9 @@ class QueueManager:
                 if (line := self._lines.of(offer)) and line.parking:
                     line.stride += 1
                     line.parking = line.parking._replace(refusals=1)
+            case e.PlanShadowed(offer) if self.state.config.shadow:
+                # It has had its answer. The roster brings it back when it, or the configuration, changes.
+                self._lines.leave(offer)
             case e.PodWaiting(uid, refusal):
                 self._on_told(uid, refusal)
             case e.NodeObserved() | e.NodeRemoved():

@@ -5,6 +5,7 @@ from berth_model.devices import Device
 from berth_model.errors import BadInput
 from berth_model.family import Families, NodeView
 from berth_model.objects import Node
+from berth_model.pool import OUTSIDE_POOL, is_in_pool
 from berth_model.quantity import Resources, parse_amount
 from berth_model.text import printable
 from berth_watcher.manifests import NodeManifest
@@ -12,6 +13,8 @@ from berth_watcher.manifests import NodeManifest
 
 def read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
     metadata = manifest.metadata
+    if not is_in_pool(metadata.labels, config):
+        return Node(metadata.name, labels=metadata.labels, taints=(OUTSIDE_POOL, *manifest.spec.taints))
     problems: dict[str, str] = {}
     allocatable: Resources = {}
     for name, text in sorted(manifest.status.allocatable.items()):

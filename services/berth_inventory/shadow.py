@@ -1,0 +1,24 @@
+"""In shadow mode a plan is judged and recorded, and never charged: the ledger follows the cluster alone."""
+
+from collections.abc import Iterator
+
+from berth_inventory.plans import approve, end_hold
+from berth_model import events as e
+from berth_model.sharing.plans import Docket
+from berth_model.state import Plan
+
+
+def judge_in_shadow(docket: Docket, offered: e.GroupOffered, plan: Plan) -> e.Event:
+    approval = approve(docket, offered, plan)
+    if isinstance(approval, str):
+        return e.PlanRejected(offered.offer, approval)
+    victims = (victim.key for unit in approval.victims for victim in unit.allocations)
+    return e.PlanShadowed(offered.offer, tuple(approval.allocations), tuple(victims))
+
+
+def end_all_holds(docket: Docket) -> Iterator[e.Event]:
+    """Those that are left from before shadow mode began."""
+    for hold in docket.state.sharing.holds.by_offer.values():
+        docket.lift(hold.offer)
+        docket.ended.add(hold.offer)
+        yield from end_hold(docket, hold, "shadow mode began", failed=False)
