@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from berth_log.codec import encode
 from berth_model import events as e
+from berth_model.sharing.usage import counts_devices, usage_of
 
 
 def allocation_changes(events: Sequence[e.Event]) -> str | None:
@@ -37,6 +38,11 @@ def allocation_changes(events: Sequence[e.Event]) -> str | None:
                         "resources": allocation.resources,
                         "devices": allocation.grants,
                         "assumed": allocation.assumed,
+                        "device_thousandths": {
+                            name: amount
+                            for name, amount in usage_of(allocation).items()
+                            if counts_devices(name)
+                        },
                     }
                 )
     if not (closed or opened or bound):

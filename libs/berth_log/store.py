@@ -10,6 +10,7 @@ from berth_log.allocations import allocation_changes
 from berth_log.codec import Unreadable, decode_events, encode
 from berth_log.database import Database, Rewound
 from berth_log.leases import Lease
+from berth_log.objects import about, observed_pods
 from berth_model.batch import FORMAT, Batch, Header
 from berth_model.events import Event
 
@@ -17,7 +18,7 @@ _PAGE_EVENTS = 10_000
 
 _APPEND = """
     SELECT first, coalesce(before::text, '')
-    FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+    FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 """
 _HEAD = text("SELECT position, coalesce(batch::text, '') FROM log_head")
 # Starts with the reader's last batch, to prove in the same snapshot that it is still there.
@@ -28,7 +29,19 @@ _READ = text("""
             WHERE position BETWEEN first_position AND last_position AND first_position > :after)
     FROM batches WHERE first_position BETWEEN :start AND :end ORDER BY first_position
 """)
-_POSITION_AT = text("SELECT coalesce(max(last_position), 0) FROM batches WHERE recorded_at <= :moment")
+# Times never decrease along the log, so bisection does the work of an index that every append would pay for.
+_POSITION_AT = text("""
+    WITH RECURSIVE bounds (low, high) AS (
+        SELECT CAST(0 AS bigint), position FROM log_head
+        UNION ALL
+        SELECT CASE WHEN is_later THEN low ELSE middle END, CASE WHEN is_later THEN middle - 1 ELSE high END
+        FROM bounds, LATERAL (SELECT (low + high + 1) / 2 AS middle) AS halving, LATERAL (
+            SELECT (SELECT recorded_at FROM events WHERE position = middle) > :moment AS is_later
+        ) AS probe
+        WHERE low < high
+    )
+    SELECT max(low) FROM bounds
+""")
 
 
 class Append:
@@ -63,6 +76,8 @@ class Append:
             retry,
             [event.type for event in self._events],
             [body.decode() for body in self.bodies],
+            [about(event) for event in self._events],
+            observed_pods(self._events),
             allocation_changes(self._events),
         )
         header = Header(

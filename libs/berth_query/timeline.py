@@ -1,21 +1,34 @@
 """Events as they are stored, for people and for scripts."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import msgspec
-from sqlalchemy import text
+from sqlalchemy import TextClause, text
 
 from berth_log.database import Database
 
 PAGE = 2000
 
-_AFTER = text("""
-    SELECT position, events.recorded_at, batch.writer, type, body::text
-    FROM events, LATERAL (
-        SELECT writer FROM batches WHERE last_position >= position ORDER BY last_position LIMIT 1
-    ) AS batch
+
+def entries_of(events: str) -> TextClause:
+    """Adds the writer to a query on `events`."""
+    return text(f"""
+        SELECT position, chosen.recorded_at, batch.writer, type, body::text
+        FROM ({events}) AS chosen, LATERAL (
+            SELECT writer FROM batches WHERE last_position >= position ORDER BY last_position LIMIT 1
+        ) AS batch
+        ORDER BY position
+    """)
+
+
+_AFTER = entries_of("""
+    SELECT * FROM events
     WHERE position > :after AND position <= :until
       AND (cardinality(CAST(:types AS text[])) = 0 OR type = ANY (:types))
+      AND (:namespace = ''
+           OR starts_with(regexp_replace(about, '^[A-Z][A-Za-z]*:', ''), :namespace || '/')
+           OR (SELECT namespace FROM pods WHERE uid = about) = :namespace)
     ORDER BY position LIMIT :page
 """)
 
@@ -28,9 +41,17 @@ class Entry(msgspec.Struct):
     event: msgspec.Raw
 
 
-async def read_entries(database: Database, after: int, until: int, types: list[str]) -> list[Entry]:
+async def read_entries(
+    database: Database, after: int, until: int, types: Sequence[str], namespace: str = ""
+) -> list[Entry]:
     """At most one page."""
-    rows = await database.run(_AFTER, after=after, until=until, types=types, page=PAGE)
+    return await query_entries(
+        database, _AFTER, after=after, until=until, types=types, namespace=namespace, page=PAGE
+    )
+
+
+async def query_entries(database: Database, query: TextClause, **parameters: object) -> list[Entry]:
+    rows = await database.run(query, **parameters)
     return [
         Entry(position, time, writer, kind, msgspec.Raw(body)) for position, time, writer, kind, body in rows
     ]

@@ -1,6 +1,6 @@
 """Nodes, devices and allocations as `berth get` lists them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -160,8 +160,8 @@ def _device_notes(device: Device, row: DeviceRow) -> Iterator[str]:
         yield f"under full contention: {', '.join(shares)}"
 
 
-def allocation_rows(state: State) -> list[AllocationRow]:
-    return [allocation_row(each) for each in sorted(state.ledger.allocations.values(), key=lambda it: it.key)]
+def allocation_rows(allocations: Iterable[Allocation]) -> list[AllocationRow]:
+    return [allocation_row(each) for each in sorted(allocations, key=lambda it: (it.key, it.pod))]
 
 
 def allocation_row(allocation: Allocation) -> AllocationRow:

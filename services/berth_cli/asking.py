@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth_cli import check, events, get, replay, shadow, status, why
+from berth_cli import check, events, get, history, replay, shadow, status, usage, why
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
@@ -10,6 +10,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     why.why,
     check.check,
     events.events,
+    history.history,
+    usage.usage,
     replay.replay,
     shadow.shadow,
 )

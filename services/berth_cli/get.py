@@ -1,5 +1,6 @@
 """`berth get`."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
 
@@ -33,13 +34,16 @@ def get(
     from berth_cli.tables import TABLES
     from berth_devices import FAMILIES
     from berth_model.state import State
-    from berth_query.past import read_into
+    from berth_query.past import allocations_at, read_into
+    from berth_query.views import allocation_rows
 
     moment = parse_moment(at) if at else None
     table = TABLES[kind]
-    rows = table.rows(
-        ask(state_dir, database_url, lambda database: read_into(database, State(FAMILIES), moment))
-    )
+    rows: Sequence[object]
+    if moment and kind is Kind.ALLOCATIONS:
+        rows = allocation_rows(ask(state_dir, database_url, lambda it: allocations_at(it, moment)))
+    else:
+        rows = table.rows(ask(state_dir, database_url, lambda it: read_into(it, State(FAMILIES), moment)))
     if output is options.Format.JSON:
         print_json(rows)
     else:

@@ -88,5 +88,9 @@ TABLES = {
     "devices": Table(
         "NODE INDEX MODEL MEMORY-MIB PHYSICAL-MIB CORES SLOTS PODS NOTES", views.device_rows, _device_cells
     ),
-    "allocations": Table("POD NODE STATE CPU MEMORY DEVICES", views.allocation_rows, _allocation_cells),
+    "allocations": Table(
+        "POD NODE STATE CPU MEMORY DEVICES",
+        lambda state: views.allocation_rows(state.ledger.allocations.values()),
+        _allocation_cells,
+    ),
 }

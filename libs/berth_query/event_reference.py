@@ -1,0 +1,76 @@
+"""Writes docs/events.md and the events' JSON Schema from the code: `python -m berth_query.event_reference docs`."""
+
+import json
+import sys
+from functools import reduce
+from operator import or_
+from pathlib import Path
+
+import msgspec
+
+from berth_log.codec import SUBJECT_PREFIX
+from berth_model.events import EVENT_TYPES
+
+_PAGE = """\
+# Events
+
+This page and [events.schema.json](events.schema.json), the JSON Schema of every event, are written by
+`python -m berth_query.event_reference docs`.
+
+## Reading them from NATS
+
+The JetStream stream `BERTH` keeps the subjects `{prefix}>` for 7 days or 1 GiB. Any NATS client can read them. A
+message is JSON, holds one run of events of one type, and is under 512 KiB:
+
+```json
+{{"batch": {{"id": "…", "previous": "…", "first": 66, "last": 66, "writer": "binder", "epoch": 1, "seen": 63,
+           "now_ms": 1798193707669, "decision_version": 0, "format": 1}},
+ "position": 66,
+ "events": [{{"type": "pod.bound", "pod": "c6f0af21-d65a-4538-894d-293126818490", "node": "gpu-a100"}}]}}
+```
+
+Order messages by `position`, which is that of the first event. One can be missing, if its writer died before
+publishing or NATS was down, and an event too large for a message leaves `events` empty; [Postgres](audit.md) has them
+all. Whoever can publish on these subjects can make Berth act, so give readers a user that cannot.
+
+## Subjects
+
+A field in brackets is left out when it has its default value. `pod` is a uid, or the whole fact in `pod.observed`.
+`offer` is a pod's uid or a gang's `NAMESPACE/NAME`. Expect new fields and new subjects in later versions.
+
+| Subject | Fields | Meaning |
+|---|---|---|
+{rows}
+"""
+
+
+def documents() -> dict[str, str]:
+    """By file name."""
+    rows = []
+    for name, kind in EVENT_TYPES.items():
+        fields = (f"`{it.name}`" if it.required else f"[`{it.name}`]" for it in msgspec.structs.fields(kind))
+        rows.append(
+            f"| `{SUBJECT_PREFIX}{name}` | {', '.join(fields)} | {' '.join((kind.__doc__ or '').split())} |"
+        )
+    page = _PAGE.format(prefix=SUBJECT_PREFIX, rows="\n".join(rows))
+    return {"events.md": page, "events.schema.json": _schema()}
+
+
+def _schema() -> str:
+    """One definition on each line, so that a change to one type changes one line."""
+    schema = msgspec.json.schema(reduce(or_, EVENT_TYPES.values()))
+    lines = []
+    for name, definition in sorted(schema.pop("$defs").items()):
+        if "description" in definition:
+            # Python versions differ in how they indent docstrings.
+            definition["description"] = " ".join(definition["description"].split())
+        lines.append(f"  {json.dumps(name)}: {json.dumps(definition)}")
+    opening = json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema"} | schema).removesuffix(
+        "}"
+    )
+    return opening + ',\n "$defs": {\n' + ",\n".join(lines) + "\n }\n}\n"
+
+
+if __name__ == "__main__":
+    for file_name, content in documents().items():
+        (Path(sys.argv[1]) / file_name).write_text(content, encoding="utf-8")

@@ -1,0 +1,98 @@
+"""The events of one pod, group, node or device. Every query here runs on an index."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from berth_log.database import Database
+from berth_log.objects import object_key
+from berth_query.timeline import Entry, entries_of, query_entries
+
+_PODS_NAMED = text(
+    "SELECT uid, group_key FROM pods WHERE (namespace, name) = (:namespace, :name) OR uid = :name"
+)
+_PODS_OF_GROUP = text("SELECT uid, group_key FROM pods WHERE namespace = :namespace AND group_name = :name")
+# The charges on a node, or on one of its devices: where each began, and whose it was.
+_CHARGES = text("""
+    SELECT position, pod_uid FROM allocations
+    WHERE node = ANY (:nodes)
+      AND (:device = '' OR devices @> jsonb_build_array(jsonb_build_object('device', CAST(:device AS text))))
+    ORDER BY position + 0 DESC LIMIT :limit
+""")
+_NODES_WITH_DEVICE = text("""
+    SELECT DISTINCT substr(about, length('Node:') + 1) FROM events
+    WHERE about > 'Node:' AND about < 'Node;' AND strpos(body::text, '"id":' || to_json(CAST(:device AS text))) > 0
+""")
+# The sums keep the planner from walking the whole log backwards to save a sort.
+_EVENTS = entries_of("""
+    SELECT * FROM events WHERE about = ANY (:objects)
+    UNION ALL
+    SELECT * FROM events WHERE about = ANY (:groups) AND NOT starts_with(type, 'fact.')
+    UNION ALL
+    SELECT * FROM events WHERE position = ANY (:charges)
+    UNION ALL
+    SELECT ending.* FROM unnest(CAST(:charges AS bigint[]), CAST(:holders AS text[])) AS charge (began, pod), LATERAL (
+        SELECT * FROM events WHERE about = pod AND position > began AND type = 'allocation.released'
+        ORDER BY position + 0 LIMIT 1
+    ) AS ending
+    ORDER BY position DESC LIMIT :limit
+""")
+
+
+class _Scope(NamedTuple):
+    objects: list[str]
+    groups: list[str] = []  # Of a pod: what is decided for its gang is decided for it.
+    charges: list[int] = []
+    holders: list[str] = []
+
+
+async def read_history(database: Database, kind: str | None, name: str, limit: int) -> list[Entry]:
+    """The latest events, oldest first. Without a kind, those of the first kind that has the name."""
+    for each in [kind] if kind else _SCOPES:
+        scope = await _SCOPES[each](database, name, limit)
+        if entries := await query_entries(database, _EVENTS, limit=limit, **scope._asdict()):
+            # A corrected charge and its correction end with the same release.
+            return list({entry.position: entry for entry in entries}.values())
+    return []
+
+
+def _split(name: str) -> dict[str, str]:
+    namespace, _, own = name.rpartition("/")
+    return {"namespace": namespace or "default", "name": own}
+
+
+async def _pod(database: Database, name: str, limit: int) -> _Scope:
+    pods = await database.run(_PODS_NAMED, **_split(name))
+    return _Scope([uid for uid, _ in pods], [group for _, group in pods])
+
+
+async def _group(database: Database, name: str, limit: int) -> _Scope:
+    pods = await database.run(_PODS_OF_GROUP, **_split(name))
+    return _Scope(["/".join(_split(name).values()), *{key for pod in pods for key in pod}])
+
+
+async def _node(database: Database, name: str, limit: int) -> _Scope:
+    return await _charges(database, [name], "", limit)
+
+
+async def _device(database: Database, name: str, limit: int) -> _Scope:
+    nodes = [node for (node,) in await database.run(_NODES_WITH_DEVICE, device=name)]
+    return await _charges(database, nodes, name, limit)
+
+
+async def _charges(database: Database, nodes: list[str], device: str, limit: int) -> _Scope:
+    charges = await database.run(_CHARGES, nodes=nodes, device=device, limit=limit)
+    return _Scope(
+        [object_key("Node", node) for node in nodes],
+        charges=[position for position, _ in charges],
+        holders=[pod for _, pod in charges],
+    )
+
+
+_SCOPES: dict[str, Callable[[Database, str, int], Awaitable[_Scope]]] = {
+    "pod": _pod,
+    "group": _group,
+    "node": _node,
+    "device": _device,
+}
