@@ -13,7 +13,7 @@ from berth_model.family import Families
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
 from berth_model.objects import AllocationState, Pod, Seat, Shape
-from berth_model.quantity import Resources
+from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
 from berth_model.rules.book import RuleBook
 from berth_model.rules.waking import RuleWaking
@@ -87,6 +87,12 @@ class State:
 
     def least_usage(self, shape: Shape) -> Resources:
         return self.sharing.capacity.least_usage(shape, self.families, self.config)
+
+    def least_need(self, pods: Iterable[Pod]) -> Resources:
+        need: Resources = {}
+        for pod in pods:
+            add_to(need, self.least_usage(pod.shape))
+        return need
 
     def evolve(self, record: Record) -> None:
         self.position, event, header = record

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.fit import likeness, recheck, survey
 from berth_model.objects import Pod, Seat
-from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason, Refusal, Survey
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS, Hold
 from berth_model.sharing.loans import lends_to
+from berth_model.sharing.node_groups import node_groups_of
 from berth_model.sharing.plans import Approval, Docket
 from berth_model.sharing.prospects import could_claim
 from berth_model.sharing.refusals import check_group, check_need, check_size, refuse_for
@@ -74,9 +74,7 @@ class Answer:
         first = next(self._selections([]), None)
         if not first:
             return WITHDRAWN
-        need: Resources = {}
-        for pod in first:
-            add_to(need, state.least_usage(pod.shape))
+        need = state.least_need(first)
         # With pods to choose from, another choice may be smaller.
         is_only_choice = len(first) == len(self._pending)
         over_limit = check_need(state.sharing, group, need)
@@ -141,7 +139,9 @@ class Answer:
 
     def _by_eviction(self, pods: Sequence[Pod]) -> Plan | Failure | None:
         docket = self._docket
-        if not could_claim(self._state.sharing, docket.shares, self._offer, self._group):
+        if not could_claim(
+            self._state.sharing, docket.shares, self._offer, self._group, self._state.least_need(pods)
+        ):
             return None
         docket.skip_to_the_future()
         claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
@@ -186,7 +186,7 @@ class Answer:
         assert failure
         if failure.limit:
             return refuse_for(state.sharing, self._group, failure.limit)
-        key = (likeness(failure.pod), self._group.terms.queue)
+        key = (likeness(failure.pod), node_groups_of(state.sharing, failure.pod) and self._group.terms.queue)
         if failure.wanted == 1:
             if key not in self._surveys:
                 self._surveys[key] = survey(state, failure.pod)

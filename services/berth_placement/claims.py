@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from berth_model import events as e
 from berth_model.objects import Allocation, AllocationState, Pod, Seat
-from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Limit, LimitKind
 from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import check_limits
@@ -33,7 +32,7 @@ class Victims:
         self.obstacle = ""  # Something that protected a pod which the claimant outranks.
         self.retry_at_ms = 0
         self._ranks: dict[str, Rank] = {}
-        self.all = [each for _, each in sorted(rights.allocations.items()) if self._admit(each)]
+        self.all = [each for each in rights.outranked() if self._admit(each)]
 
     def candidates(self) -> dict[str, list[Allocation]]:
         by_node: dict[str, list[Allocation]] = {}
@@ -72,7 +71,7 @@ class Victims:
 
     def _admit(self, allocation: Allocation) -> bool:
         rights = self._rights
-        if not (allocation.group and rights.rule_for(allocation) and self._docket.is_on_record(allocation)):
+        if not self._docket.is_on_record(allocation):
             return False
         if why := rights.protection(allocation):
             self.obstacle = self.obstacle or why
@@ -100,10 +99,7 @@ class Claim:
     def __init__(self, docket: Docket, seater: Seater, offer: str, group: Group, pods: Sequence[Pod]) -> None:
         self._docket, self._seater, self._state = docket, seater, docket.state
         self._offer, self._group, self._pods = offer, group, pods
-        need: Resources = {}
-        for pod in pods:
-            add_to(need, self._state.least_usage(pod.shape))
-        self._rights = docket.rights(offer, group, need)
+        self._rights = docket.rights(offer, group, self._state.least_need(pods))
         self.victims = Victims(docket, self._rights)
 
     def plan(self) -> Plan | Failure | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from berth_model.fit import likeness
 from berth_model.objects import Pod
-from berth_model.quantity import Resources, add_to
+from berth_model.quantity import Resources
 from berth_model.sharing.groups import Group
 from berth_model.sharing.loans import run_limit_ms
 from berth_model.sharing.rights import consents, may_claim
@@ -27,9 +27,7 @@ def make_request(
 ) -> Request:
     """`spare` has a gang's other waiting pods, which could stand in for the chosen ones."""
     terms, is_gang = group.terms, offer == group.key
-    need: Resources = {}
-    for pod in chosen:
-        add_to(need, state.least_usage(pod.shape))
+    need = state.least_need(chosen)
     complete_ms = max(pod.created_ms for pod in chosen)
     created_ms = (
         group.spec.created_ms if group.spec and terms.explicit else min(pod.created_ms for pod in chosen)

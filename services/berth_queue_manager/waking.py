@@ -126,7 +126,7 @@ class Waking:
                 if parking is None or parking.resting:
                     continue
                 if (may_borrow and request.may_borrow) or could_claim(
-                    sharing, shares, request.ticket.offer, request.group
+                    sharing, shares, request.ticket.offer, request.group, request.need
                 ):
                     if parking.retry_at_ms:
                         yield line, parking.retry_at_ms

@@ -56,10 +56,6 @@ class Sharing:
             self._tree = Tree(self.queues, self.capacity.total)
         return self._tree
 
-    def lowest_priority(self, queue: str) -> int | None:
-        """Among the queue's groups that hold anything."""
-        return min(self.by_priority.get(queue, ()), default=None)
-
     def is_leaving(self, uid: str) -> bool:
         return uid in self.holds.evictions or uid in self.deleting_since_ms
 

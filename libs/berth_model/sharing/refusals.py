@@ -1,10 +1,8 @@
 """Why a group cannot be placed, whatever the nodes say. Shared by the deciders and `berth why`."""
 
-from collections.abc import Iterable
-
 from msgspec.structs import replace
 
-from berth_model.quantity import PODS, Resources, add_to
+from berth_model.quantity import PODS, Resources
 from berth_model.reasons import Limit, LimitKind, Reason, Refusal
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.groups import Group
@@ -40,13 +38,6 @@ def held(hold: Hold) -> Refusal:
     return Refusal(
         Reason.AWAITS_VICTIMS, f"Its room is held, and pods are leaving it{evicted}.", about="claim"
     )
-
-
-def least_need(group: Group, pods: Iterable[str]) -> Resources:
-    need: Resources = {}
-    for uid in pods:
-        add_to(need, group.pending[uid])
-    return need
 
 
 def check_size(sharing: Sharing, group: Group, need: Resources) -> Refusal | None:

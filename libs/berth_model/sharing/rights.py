@@ -34,13 +34,27 @@ class Rights:
         self.state, self.shares, self.group, self.now_ms, self.gone = state, shares, group, now_ms, gone
         self._sharing, self._tree = state.sharing, state.sharing.tree
         self.allocations = dict(state.ledger.allocations)
-        self.used = self._summed(state.sharing.usage.of_queue)
-        self.held = self._summed(state.sharing.usage.held_by_queue)
+        self.used = self._tree.summed(state.sharing.usage.of_queue)
+        self.held = self._tree.summed(state.sharing.usage.held_by_queue)
         queue = group.terms.queue
         self._measure = shares.measure(queue, need)
         self._within = {name for name in self._tree.paths[queue] if self._is_within(name, need)}
+        self._borrowed: dict[tuple[str, ...], bool] = {}
         own = self._sharing.holds.by_offer.get(offer)
         self._lender = offer if own and own.terms.is_reservation else ""
+
+    def outranked(self) -> list[Allocation]:
+        """All for which there is a rule, in order of uid."""
+        terms, by_priority = self.group.terms, self._sharing.by_priority
+        groups = [
+            keys for priority, keys in by_priority.get(terms.queue, {}).items() if priority < terms.priority
+        ]
+        for queue in self.shares.borrowers if self._within - {ROOT} else ():
+            groups += by_priority.get(queue, {}).values() if queue != terms.queue else ()
+        pods = {uid for keys in groups for key in keys for uid in self._sharing.charged.get(key, ())}
+        if self._lender:
+            pods.update(uid for uid, each in self.allocations.items() if self._lender in each.borrowed_from)
+        return [self.allocations[uid] for uid in sorted(pods) if self.rule_for(self.allocations[uid])]
 
     def rule_for(self, victim: Allocation) -> Rule | None:
         """The rule under which the claimant outranks this allocation, whatever protects it."""
@@ -51,7 +65,10 @@ class Rights:
             return Rule.LOAN
         if victim.queue == terms.queue:
             return Rule.PRIORITY if other.terms.priority < terms.priority else None
-        return Rule.RECLAIM if self.is_borrowed(victim, {}) else None
+        kind = (victim.queue, victim.state, *victim.resources, *victim.shares)
+        if kind not in self._borrowed:
+            self._borrowed[kind] = self.is_borrowed(victim, {})
+        return Rule.RECLAIM if self._borrowed[kind] else None
 
     def would_outrank(self, leaving: str) -> bool:
         """Of a pod that is on its way out. Its queue may no longer be a borrower without it."""
@@ -98,7 +115,7 @@ class Rights:
                 if refused
                 else f"{victim.key} has not run long enough"
             )
-        if len(self.budgets_of(victim)) > 1:
+        if len(self.budgets_of(victim.pod)) > 1:
             return f"{victim.key} is under two disruption budgets, so Kubernetes will not evict it"
         return ""
 
@@ -113,19 +130,16 @@ class Rights:
             self._sharing.holds.spared_until_ms.get(victim.pod, 0),
         )
 
-    def budgets_of(self, victim: Allocation) -> list[Budget]:
-        return self._budgets_of(victim.pod)
-
     @cached_property
     def disruptions_under_way(self) -> dict[str, int]:
         """By budget. They count until the pod is gone, since a budget's status may not show them yet."""
         counts: dict[str, int] = {}
         for uid in {*self._sharing.holds.evictions, *self.gone}:
-            for budget in self._budgets_of(uid):
+            for budget in self.budgets_of(uid):
                 counts[budget.key] = counts.get(budget.key, 0) + 1
         return counts
 
-    def _budgets_of(self, uid: str) -> list[Budget]:
+    def budgets_of(self, uid: str) -> list[Budget]:
         pod = self.state.pods.get(uid)
         if pod is None or pod.status.phase is not Phase.RUNNING:
             return []  # The API server lets a pending pod go whatever its budget says.
@@ -153,13 +167,6 @@ class Rights:
         after = dict(self.used.get(queue, {}))
         add_to(after, need)
         return bool(self._measure) and self.shares.is_within(queue, after, self._measure)
-
-    def _summed(self, by_queue: dict[str, Resources]) -> dict[str, Resources]:
-        summed: dict[str, Resources] = {}
-        for queue, amounts in by_queue.items():
-            for name in self._tree.paths.get(queue, ()):
-                add_to(summed.setdefault(name, {}), amounts)
-        return summed
 
 
 def consents(state: State, uid: str) -> bool:

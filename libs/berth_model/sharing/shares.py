@@ -1,9 +1,10 @@
 """What each queue is entitled to. Use beyond that is borrowed, and can be taken back."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
-from berth_model.quantity import CPU, MEMORY, Resources, add_to, is_accelerator
+from berth_model.quantity import CPU, MEMORY, Resources, is_accelerator
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.facts import ROOT
 from berth_model.sharing.limits import available
@@ -47,29 +48,26 @@ class Shares:
 
     def __init__(self, sharing: Sharing) -> None:
         self._tree = sharing.tree
-        self._demand: dict[str, Resources] = {}
-        for amounts in (sharing.usage.of_queue, sharing.wanted):
-            for queue, amount in amounts.items():
-                for name in self._tree.paths.get(queue, ()) if amount else ():
-                    add_to(self._demand.setdefault(name, {}), amount)
+        self._used = self._tree.summed(sharing.usage.of_queue)
+        self._wanted = self._tree.summed(sharing.wanted)
         self._available = {resource: available(sharing, resource) for resource in sharing.capacity.total}
-        self._used = {
-            queue: {name: amount for name, amount in used.items() if name in _HOST or is_accelerator(name)}
-            for queue, used in sharing.usage.of_queue.items()
-            if used and queue in self._tree.paths
-        }
-        self._borrowers: list[str] | None = None
         self._splits: dict[tuple[str, str, bool], dict[str, int]] = {}
 
-    def has_borrower(self, besides: str) -> bool:
-        """Whether another queue uses more of anything than it is entitled to."""
-        if self._borrowers is None:
-            self._borrowers = [
-                queue
-                for queue, used in self._used.items()
-                if len(self._demand) > len(self._tree.paths[queue]) and not self.is_within(queue, used, used)
-            ]
-        return any(queue != besides for queue in self._borrowers)
+    @cached_property
+    def borrowers(self) -> list[str]:
+        """The leaves that use more of anything than they are entitled to, while another queue has work."""
+        active = [name for name in self._used.keys() | self._wanted.keys() if not self._tree.children[name]]
+        return sorted(name for name in active if len(active) > 1 and self._is_over(name))
+
+    def is_owed(self, queue: str, need: Resources) -> bool:
+        """Whether the queue, or an ancestor below the root, would be within its entitlement with that added."""
+        measure = self.measure(queue, need)
+        return any(
+            all(
+                self._used.get(name, {}).get(it, 0) + need[it] <= self.entitlement(name, it) for it in measure
+            )
+            for name in self._tree.paths[queue][:-1]
+        )
 
     def entitlement(self, queue: str, resource: str) -> int:
         """Its `deserved`; else its part by weight of what the siblings' `deserved` leave, up to its demand."""
@@ -95,6 +93,12 @@ class Shares:
             (BILLION * used[name] // max(1, self._portion(queue, name, False)) for name in counted), default=0
         )
 
+    def _is_over(self, queue: str) -> bool:
+        used = self._used.get(queue, {})
+        return not self.is_within(
+            queue, used, (name for name in used if name in _HOST or is_accelerator(name))
+        )
+
     def _portion(self, queue: str, resource: str, up_to_demand: bool) -> int:
         if queue == ROOT:
             whole = self._available.get(resource, 0)
@@ -108,7 +112,7 @@ class Shares:
         amount, claimants = self._portion(parent, resource, up_to_demand), {}
         for name in self._tree.children[parent]:
             queue, floor = self._tree.queues[name], self._floor(name, resource)
-            demand = self._demand.get(name, {}).get(resource, 0)
+            demand = sum(each.get(name, {}).get(resource, 0) for each in (self._used, self._wanted))
             most = 0 if resource in queue.deserved or not demand else demand if up_to_demand else amount
             claimants[name] = Claimant(queue.weight, floor, min(most, queue.capability.get(resource, most)))
         if sum(max(it.floor, it.most) for it in claimants.values()) <= amount:

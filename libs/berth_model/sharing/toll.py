@@ -96,7 +96,7 @@ class Toll:
     def _spending(self, unit: Unit) -> dict[str, int]:
         spent: dict[str, int] = {}
         for allocation in unit.allocations:
-            for budget in self._rights.budgets_of(allocation):
+            for budget in self._rights.budgets_of(allocation.pod):
                 spent[budget.key] = spent.get(budget.key, self._spent.get(budget.key, 0)) + 1
         return spent
 

@@ -52,6 +52,14 @@ class Tree:
                 return groups
         return None
 
+    def summed(self, by_queue: Mapping[str, Resources]) -> dict[str, Resources]:
+        """Each queue's amounts with those of all below it. Queues with nothing are left out."""
+        summed: dict[str, Resources] = {}
+        for queue, amounts in by_queue.items():
+            for name in self.paths.get(queue, ()) if amounts else ():
+                add_to(summed.setdefault(name, {}), amounts)
+        return summed
+
     def branches(self, one: str, other: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """The paths of two queues, up to just below their nearest common ancestor."""
         first, second = self.paths[one], self.paths[other]
