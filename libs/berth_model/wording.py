@@ -1,8 +1,10 @@
 """Reasons in words, for pod conditions, Events and `berth why`."""
 
+from collections.abc import Iterable
+
 from berth_model.objects import Allocation
 from berth_model.quantity import format_amount
-from berth_model.reasons import CROWDING, Cause, Miss, Refusal, Survey
+from berth_model.reasons import CROWDING, Cause, Count, Miss, Refusal, Survey
 from berth_model.text import plural, some_of
 
 # For each cause: what a count of nodes is labelled, and what one node is said to do.
@@ -87,10 +89,12 @@ def describe_survey(survey: Survey) -> str:
             f"but at most {miss.devices_found} on one node."
         )
     total = sum(count.nodes for count in survey.counts)
-    counts = ", ".join(
-        f"{count.nodes} {_PHRASES[count.cause][0].format(resource=count.resource)}" for count in survey.counts
-    )
+    counts = describe_counts(survey.counts)
     return " ".join([*sentences, f"0 of {plural(total, 'node')} can take it: {counts}."])
+
+
+def describe_counts(counts: Iterable[Count]) -> str:
+    return ", ".join(f"{it.nodes} {_PHRASES[it.cause][0].format(resource=it.resource)}" for it in counts)
 
 
 def describe_miss(node: str, miss: Miss) -> str:
