@@ -25,7 +25,7 @@ from berth_watcher.sources import PODS, SOURCES, Source
 MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
 RELIST_MS = 10 * 60_000
-CONFIG_POLL_SECONDS = 2
+CONFIG_POLL_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
@@ -134,11 +134,14 @@ class Watcher:
             facts[key] = source.read(item, config, self.state.families)
 
     async def _reload_config(self, term: Term) -> None:
-        complaint = ""
+        complaint, last_read = "", self._config
         while self._config_file:
             try:
-                self._config, complaint = read_config(self._config_file), ""
-                term.wake()
+                before, last_read, complaint = last_read, read_config(self._config_file), ""
+                # A file that is being saved in place is empty for a moment, and empty is valid.
+                if last_read == before != self._config:
+                    self._config = last_read
+                    term.wake()
             except BadInput as error:
                 if str(error) != complaint:
                     complaint = str(error)
