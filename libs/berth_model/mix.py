@@ -7,6 +7,8 @@ from berth_model.config import LEAST_WASTE, Config
 from berth_model.objects import Pod, Shape
 from berth_model.value import fingerprint
 
+Edition = tuple[tuple[Shape, int], ...]
+
 MAX_SHAPES = 256
 MAX_PODS_PER_EDITION = 512
 # Past this many pods all counts are halved, so the mix follows a workload that changes.
@@ -18,7 +20,7 @@ class Mix:
 
     def __init__(self) -> None:
         # The commonest shapes and their counts. Tables are derived from it, so it is replaced only now and then.
-        self.edition: tuple[tuple[Shape, int], ...] = ()
+        self.edition: Edition = ()
         self._counts: Counter[bytes] = Counter()
         self._shapes: dict[bytes, Shape] = {}
         self._seen = 0

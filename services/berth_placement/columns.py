@@ -36,7 +36,7 @@ class Columns:
         touched.clear()
 
     def candidates(self, shape: Shape) -> Mask:
-        mask = self._allowed_by(shape.rules).copy()
+        mask = self.allowed_by(shape.rules).copy()
         for resource, wanted in shape.resources.items():
             mask &= self._free[resource] >= wanted if resource in self._free else False
         if shape.devices:
@@ -47,10 +47,13 @@ class Columns:
         """The used share of a resource, in millionths."""
         return self._fullness[resource] if resource in self._fullness else self._zeros()
 
+    def free(self, resource: str) -> Column:
+        return self._free[resource] if resource in self._free else self._zeros()
+
     def used(self, resource: str) -> Column:
         return self._used[resource] if resource in self._used else self._zeros()
 
-    def _allowed_by(self, rules: NodeRules | None) -> Mask:
+    def allowed_by(self, rules: NodeRules | None) -> Mask:
         key = fingerprint(rules)
         if key not in self._rule_masks:
             if len(self._rule_masks) >= _MAX_RULE_MASKS:
@@ -81,6 +84,8 @@ class Columns:
         self._free: defaultdict[str, Column] = defaultdict(self._zeros)
         self._used: defaultdict[str, Column] = defaultdict(self._zeros)
         self._fullness: defaultdict[str, Column] = defaultdict(self._zeros)
+        self.outlooks: dict[str, object] = {}  # What `least_waste` derives from the nodes, by family.
+        self.revisions = self._zeros()  # How often each row was filled.
         self.labels = LabelColumns(self.accounts)
         self._rule_masks: dict[bytes, tuple[NodeRules | None, Mask]] = {}
         for row, account in enumerate(self.accounts):
@@ -89,9 +94,11 @@ class Columns:
 
     def _fill(self, row: int, account: Account) -> None:
         node = account.node
+        self.revisions[row] += 1
         self.labels.touch(row, node is not self._nodes[row])
         if node is not self._nodes[row]:
             self._nodes[row] = node
+            self.outlooks.clear()
             self.has_accelerators[row] = node.has_accelerators
             for column in (*self._free.values(), *self._used.values(), *self._fullness.values()):
                 column[row] = 0

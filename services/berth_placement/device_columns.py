@@ -18,15 +18,17 @@ class DeviceColumns:
         self.memory_mib = zeros()  # What a percentage is taken of.
         self.free_memory_mib = zeros() - 1  # -1 where it takes no more.
         self.free_cores = zeros()
+        self.present = np.zeros((devices, rows), np.bool_)
         self.registered = np.zeros(rows, np.bool_)
         self.load = np.zeros(rows, np.int64)
         self._idle = np.zeros((devices, rows), np.bool_)
         self._largest_share_mib, self._unit_mib = zeros(), zeros() + 1
+        self._total_mib, self._total_cores = zeros() + 1, zeros()
         self._carved = np.zeros(rows, np.bool_)  # One device may give a container several instances.
         # Text is held as numbers: a group by its rank on the node, the rest by first appearance.
-        self._group, self._id, self._kind = zeros(), zeros(), zeros()
+        self._group, self._id, self.kind = zeros(), zeros(), zeros()
         self._ids: dict[str, int] = {}
-        self._kinds: dict[tuple[str, str], tuple[int, Device]] = {}
+        self.kinds: dict[Device, int] = {}
         self._nodes: list[Node | None] = [None] * rows
 
     def fill(self, row: int, family: str, account: Account) -> None:
@@ -53,18 +55,26 @@ class DeviceColumns:
         )
 
     def could_serve(self, request: DeviceRequest, ask: Ask) -> Mask:
-        fitting = self._fitting(request, ask)
+        fitting = self.fitting(request, ask)
         some: Mask = np.logical_or.reduce(fitting)
         return some if ask.count == 1 else some & (self._carved | (fitting.sum(axis=0) >= ask.count))
 
     def groups_needed(self, request: DeviceRequest, ask: Ask) -> Column:
         """Over how many NUMA nodes, or the like, the container's devices would have to lie."""
-        fitting = self._fitting(request, ask)
+        fitting = self.fitting(request, ask)
         sizes = [(fitting & (self._group == group)).sum(axis=0) for group in range(self._group.max() + 1)]
         needed: Column = 1 + (np.sort(sizes, axis=0)[::-1].cumsum(axis=0) < ask.count).sum(axis=0)
         return needed
 
-    def _fitting(self, request: DeviceRequest, ask: Ask) -> Mask:
+    def free_percent(self, rows: Column) -> Column:
+        """Of each device in these rows, by the scarcer of memory and cores."""
+        memory = WHOLE * self.free_memory_mib.take(rows, axis=1) // self._total_mib.take(rows, axis=1)
+        total = self._total_cores.take(rows, axis=1)
+        cores = np.where(total, WHOLE * self.free_cores.take(rows, axis=1) // np.maximum(total, 1), WHOLE)
+        free: Column = np.maximum(np.minimum(memory, cores), 0)
+        return free
+
+    def fitting(self, request: DeviceRequest, ask: Ask) -> Mask:
         if ask.memory_mib:
             fitting = (self.free_memory_mib >= ask.memory_mib) & (self._largest_share_mib >= ask.memory_mib)
         else:
@@ -81,9 +91,7 @@ class DeviceColumns:
                 listed = [self._ids[each] for each in rule.values if each in self._ids]
                 fitting &= np.isin(self._id, listed, invert=rule.exclude)
             else:
-                fitting &= np.isin(
-                    self._kind, [kind for kind, one in self._kinds.values() if rule.allows(one)]
-                )
+                fitting &= np.isin(self.kind, [kind for one, kind in self.kinds.items() if rule.allows(one)])
         return fitting
 
     def _describe(self, row: int, devices: list[Device]) -> None:
@@ -91,16 +99,33 @@ class DeviceColumns:
         count, groups = len(devices), sorted({device.numa for device in devices})
         self.registered[row], self.load[row] = count > 0, 0
         self._carved[row] = any(device.profiles for device in devices)
+        self.present[:count, row], self.present[count:, row] = True, False
         self.free_memory_mib[count:, row] = -1
+        self._total_mib[:count, row] = [max(1, device.memory_mib) for device in devices]
+        self._total_cores[:count, row] = [0 if device.profiles else device.cores for device in devices]
         self.memory_mib[:count, row] = [device.registered_mib or device.memory_mib for device in devices]
         self._largest_share_mib[:count, row] = [device.largest_share_mib for device in devices]
         self._unit_mib[:count, row] = [device.unit_mib for device in devices]
         self._group[:count, row] = [groups.index(device.numa) for device in devices]
         self._id[:count, row] = [self._ids.setdefault(device.id, len(self._ids)) for device in devices]
-        self._kind[:count, row] = [
-            self._kinds.setdefault((device.model, device.mode), (len(self._kinds), device))[0]
-            for device in devices
-        ]
+        self.kind[:count, row] = [self.kinds.setdefault(_kind_of(it), len(self.kinds)) for it in devices]
+
+
+def _kind_of(device: Device) -> Device:
+    """Without what tells it from others of its model and size."""
+    return Device(
+        device.family,
+        "",
+        0,
+        device.model,
+        device.slots,
+        device.memory_mib,
+        device.cores,
+        mode=device.mode,
+        physical_mib=device.physical_mib,
+        registered_mib=device.registered_mib,
+        unit_mib=device.unit_mib,
+    )
 
 
 def _free_memory_mib(device: Device, use: Use) -> int:

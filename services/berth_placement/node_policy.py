@@ -1,21 +1,29 @@
-"""The node policies, binpack and spread."""
+"""The node policies, as keys to rank by."""
 
 import numpy as np
 
 from berth_model.card_policy import NUMA_FIRST, policy_words
 from berth_model.config import Config
-from berth_model.devices import DeviceRequest, Layout
+from berth_model.devices import WHOLE, DeviceRequest, Layout
 from berth_model.objects import Shape
 from berth_model.quantity import CPU, MEMORY, PODS, is_accelerator
-from berth_placement.arrays import Column
+from berth_placement.arrays import MILLION, Column
 from berth_placement.columns import Columns
 
+_MAX_CPU = 1 << 40  # Keeps products within 64 bits.
 
-def policy_keys(columns: Columns, shape: Shape, config: Config) -> list[Column]:
+
+def policy_keys(columns: Columns, shape: Shape, config: Config, waste: Column | None = None) -> list[Column]:
+    """`waste` is what the pod would add on each node, for the policy `least-waste`."""
+    policy = shape.node_policy or config.node_scheduler_policy
+    closeness = _closeness(columns, shape.devices, config) if shape.devices else []
+    if policy == "best-fit":
+        return [*closeness, -_room(columns)]
     counted = shape.devices.resource if shape.devices else None
     load = _load(columns, shape, counted or next(filter(is_accelerator, shape.resources), None))
-    closeness = _closeness(columns, shape.devices, config) if shape.devices else []
-    if (shape.node_policy or config.node_scheduler_policy) == "binpack":
+    if waste is not None:
+        return [*closeness, -waste, load]
+    if policy != "spread":
         return [*closeness, load]
     emptiness = [-load, -columns.used(PODS)]
     return [
@@ -33,6 +41,18 @@ def _closeness(columns: Columns, request: DeviceRequest, config: Config) -> list
     if NUMA_FIRST not in words and request.layout is not Layout.LARGEST_GROUP:
         return []
     return [-np.sum([devices.groups_needed(request, ask) for ask in several], axis=0)]
+
+
+def _room(columns: Columns) -> Column:
+    """Free CPU plus free devices, each as a share of the largest node's."""
+    cpu = columns.free(CPU)
+    room: Column = (
+        MILLION * np.clip(cpu, 0, _MAX_CPU) // np.clip((cpu + columns.used(CPU)).max(), 1, _MAX_CPU)
+    )
+    for devices in columns.devices.values():
+        free = devices.free_percent(np.arange(len(cpu))).sum(axis=0)
+        room = room + MILLION * free // (WHOLE * max(1, int(devices.present.sum(axis=0).max())))
+    return room
 
 
 def _load(columns: Columns, shape: Shape, accelerator: str | None) -> Column:

@@ -13,13 +13,18 @@ from berth_placement.node_policy import policy_keys
 
 
 def ranked(
-    columns: Columns, shape: Shape, config: Config, candidates: Mask, preferences: Sequence[Column] = ()
+    columns: Columns,
+    shape: Shape,
+    config: Config,
+    candidates: Mask,
+    preferences: Sequence[Column] = (),
+    waste: Column | None = None,
 ) -> Iterator[int]:
     """The candidates' rows, best first. The best usually fits, so the rest are sorted only on demand."""
     rows = np.flatnonzero(candidates)
     if not len(rows):
         return
-    keys = _keys(columns, shape, config, preferences)
+    keys = _keys(columns, shape, config, preferences, waste)
     best = rows
     for key in keys:
         values = key[best]
@@ -28,7 +33,9 @@ def ranked(
     yield from rows[np.lexsort([-key[rows] for key in reversed(keys)])][1:].tolist()
 
 
-def _keys(columns: Columns, shape: Shape, config: Config, preferences: Sequence[Column]) -> list[Column]:
+def _keys(
+    columns: Columns, shape: Shape, config: Config, preferences: Sequence[Column], waste: Column | None
+) -> list[Column]:
     """Higher is better. A later key only breaks the ties of an earlier one."""
     keys = [] if any(map(is_accelerator, shape.resources)) else [-columns.has_accelerators.astype(np.int64)]
-    return [*keys, *preferences, *policy_keys(columns, shape, config)]
+    return [*keys, *preferences, *policy_keys(columns, shape, config, waste)]

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from berth_model.config import LEAST_WASTE
+from berth_model.devices import DeviceFilter
 from berth_model.fit import fit
+from berth_model.ledger import Account
 from berth_model.objects import Pod, Seat
 from berth_model.state import State
 from berth_placement.arrays import Column, Mask
 from berth_placement.columns import Columns
+from berth_placement.least_waste import estimate
 from berth_placement.preferences import narrow, preference_keys
 from berth_placement.ranking import ranked
 
@@ -23,7 +29,27 @@ def seats_for(
     candidates = narrow(state, columns.labels, pod, columns.candidates(pod.shape))
     if within is not None:
         candidates = candidates & within
+    if not candidates.any():
+        return
     preferences = [*preference_keys(state, columns.labels, pod, candidates), *last_preferences]
-    for row in ranked(columns, pod.shape, state.config, candidates, preferences):
-        if isinstance(seat := fit(state, pod, columns.accounts[row]), Seat):
-            yield seat
+    waste = None
+    if (pod.shape.node_policy or state.config.node_scheduler_policy) == LEAST_WASTE:
+        waste = estimate(columns, state.mix.edition, pod.shape, candidates)
+    for row in ranked(
+        columns, pod.shape, state.config, candidates, preferences, waste.added if waste else None
+    ):
+        account = columns.accounts[row]
+        seat = _on_card(state, pod, account, waste.card[row]) if waste and waste.card[row] >= 0 else None
+        if isinstance(found := seat or fit(state, pod, account), Seat):
+            yield found
+
+
+def _on_card(state: State, pod: Pod, account: Account, position: int) -> Seat | None:
+    """None leaves the card to the usual choice: the pod's own card policy and its NUMA node come first."""
+    request = pod.shape.devices
+    if request is None or request.policy:
+        return None
+    card = [device for device in account.node.devices if device.family == request.family][position]
+    confined = replace(request, filters=(*request.filters, DeviceFilter(LEAST_WASTE, "id", (card.id,))))
+    seat = fit(state, replace(pod, shape=replace(pod.shape, devices=confined)), account)
+    return seat if isinstance(seat, Seat) and not seat.numa else None
