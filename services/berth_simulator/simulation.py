@@ -20,12 +20,12 @@ MAX_STEPS = 100_000
 
 
 class Simulation:
-    def __init__(self, families: Families, config: Config | None = None) -> None:
+    def __init__(self, families: Families, config: Config | None = None, now_ms: int = 0) -> None:
         self.state = State(families)
         self._circumstances = Circumstances(self.state)
         self.deciders = {decider.name: decider for decider in new_deciders(families)}
         self.log: list[Batch] = []
-        self.now_ms = 0
+        self.now_ms = now_ms
         self.to_bind: deque[Allocation] = deque()
         self._folded = dict.fromkeys(self.deciders, 0)  # In batches.
         self._wake_at_ms: dict[str, int | None] = {}
@@ -100,11 +100,13 @@ class Simulation:
         end_ms = self.now_ms + milliseconds
         self.settle()
         while self.now_ms < end_ms:
-            deadlines = (
-                each for each in self._wake_at_ms.values() if each is not None and each > self.now_ms
-            )
-            self.now_ms = min([end_ms, *deadlines])
+            self.now_ms = self.next_stop_ms(end_ms)
             self.settle()
+
+    def next_stop_ms(self, end_ms: int) -> int:
+        """The end, unless a service wants to decide before it."""
+        deadlines = (each for each in self._wake_at_ms.values() if each is not None and each > self.now_ms)
+        return min([end_ms, *deadlines])
 
     def _amend(self) -> bool:
         if amendments := list(self._circumstances.amendments()):

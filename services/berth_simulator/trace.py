@@ -10,6 +10,7 @@ MAX_CPU_MILLI = 10**9
 MAX_MEMORY_MIB = 10**9
 MAX_GPUS = 64
 MAX_SECONDS = 10**12
+MAX_PRIORITY = 10**9
 WHOLE_GPU_MILLI = 1000
 
 _NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
@@ -39,6 +40,8 @@ class TracePod:
     created_seconds: int | None = None
     deleted_seconds: int | None = None
     scheduled_seconds: int | None = None
+    queue: str = ""
+    priority: int = 0
 
 
 def read_nodes(path: Path) -> list[TraceNode]:
@@ -56,12 +59,13 @@ def read_pods(path: Path) -> list[TracePod]:
     lines: dict[str, int] = {}
     pods = []
     required = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
-    for row in read_table(path, required, optional=("gpu_spec", *_TIMES)):
+    for row in read_table(path, required, optional=("gpu_spec", "queue", "priority", *_TIMES)):
         name = _name(row, "name", lines, max_length=253)
         listed = filter(None, (model.strip() for model in row.text("gpu_spec").split("|")))
         models = tuple(dict.fromkeys(_model(row, "gpu_spec", model) for model in listed))
-        times = (row.integer(column, MAX_SECONDS) if row.text(column) else None for column in _TIMES)
-        pods.append(TracePod(name, *_cpu_and_memory(row), *_gpus(row), models, *times))
+        queue = _name(row, "queue", {}, max_length=253) if row.text("queue") else ""
+        priority = row.integer("priority", MAX_PRIORITY) if row.text("priority") else 0
+        pods.append(TracePod(name, *_cpu_and_memory(row), *_gpus(row), models, *_times(row), queue, priority))
     return pods
 
 
@@ -84,6 +88,14 @@ def _model(row: Row, column: str, model: str) -> str:
 
 def _cpu_and_memory(row: Row) -> tuple[int, int]:
     return row.integer("cpu_milli", MAX_CPU_MILLI), row.integer("memory_mib", MAX_MEMORY_MIB)
+
+
+def _times(row: Row) -> tuple[int | None, int | None, int | None]:
+    created, deleted, scheduled = (row.integer(it, MAX_SECONDS) if row.text(it) else None for it in _TIMES)
+    for column, start in (("creation_time", created), ("scheduled_time", scheduled)):
+        if deleted is not None and start is not None and deleted < start:
+            raise row.error("deletion_time", f"{deleted} is before the {column}, {start}")
+    return created, deleted, scheduled
 
 
 def _gpus(row: Row) -> tuple[int, int]:

@@ -1,0 +1,43 @@
+"""Reads the files that `berth simulate` is given."""
+
+import sys
+from pathlib import Path
+
+from berth_cli.applying import Applied
+from berth_cli.manifests import read_objects
+from berth_model import events as e
+from berth_model.config import Config
+from berth_model.errors import BadInput
+from berth_simulator import trace, trace_facts
+from berth_simulator.scenario import Change, Scenario
+
+
+class Inputs:
+    def __init__(self, nodes: Path | None, pods: Path | None, files: list[Path], config: Config) -> None:
+        self.manifests = read_manifests(files, config)
+        self._nodes = [
+            *map(trace_facts.node_fact, trace.read_nodes(nodes) if nodes else ()),
+            *self.manifests.nodes,
+        ]
+        self._pods = trace.read_pods(pods) if pods else []
+        if not self._nodes:
+            raise BadInput("there are no nodes: pass --nodes CSV, or Node manifests with -f")
+        if len({node.name for node in self._nodes}) < len(self._nodes):
+            raise BadInput(f"a node of {nodes} is also among the manifests; give it once")
+        if bool(self._pods) == bool(self.manifests.arrivals):
+            raise BadInput("give the pods either with --pods CSV or as manifests with -f")
+
+    def scenario(self, seed: int | None, demand_percent: int | None, *, departures: bool) -> Scenario:
+        gpus = sum(len(node.devices) for node in self._nodes)
+        drawn = trace_facts.resample(self._pods, gpus, seed, demand_percent)
+        arrivals = self.manifests.arrivals or trace_facts.arrivals_of(drawn)
+        changes = [Change(0, e.NodeObserved(node)) for node in self._nodes]
+        changes += [*trace_facts.queues_of(self._pods), *self.manifests.changes]
+        return Scenario(changes, arrivals if departures else [it._replace(runs_ms=None) for it in arrivals])
+
+
+def read_manifests(files: list[Path], config: Config) -> Applied:
+    applied = Applied(read_objects(files), config)
+    for note in applied.notes:
+        print(f"berth: {note}", file=sys.stderr)
+    return applied
