@@ -1,30 +1,54 @@
 """Why a pod or group waits, where it went, or who evicted it. The numbers are computed now, not recalled."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from msgspec import Struct
 
 from berth_model.events import EvictionOrdered
 from berth_model.objects import Allocation, AllocationState, Pod
-from berth_model.reasons import Refusal
+from berth_model.reasons import Count, Refusal
 from berth_model.sharing.groups import Group
 from berth_model.sharing.selection import pod_order
 from berth_model.sharing.wording import describe_eviction
 from berth_model.state import Plan, State
 from berth_model.text import nearest_spelling, plural
-from berth_model.wording import describe, describe_seat
+from berth_model.wording import describe, describe_counts, describe_seat
 from berth_query.sharing import GroupRow, group_row
 from berth_query.views import AllocationRow, allocation_row
+
+
+class RunnerUp(Struct):
+    node: str
+    why: str
+
+
+class Choice(Struct):
+    """How the nodes compared when a pod's seat was committed."""
+
+    node_policy: str
+    card_policy: str
+    fitting_nodes: int
+    runners_up: list[RunnerUp]
+    misses: list[Count]
+
+
+@dataclass
+class Past:
+    """Of the last pod that had the name in question."""
+
+    uid: str
+    seat: Allocation | None = None
+    choice: Choice | None = None  # None unless Berth chose the seat.
+    eviction: EvictionOrdered | None = None
 
 
 class Oracle(Protocol):
     """What only the deciding services can say."""
 
     state: State
-
-    @property
-    def evictions(self) -> Mapping[str, EvictionOrdered]: ...
+    past: Past | None
 
     def place_in_line(self, pod: Pod) -> tuple[int, int] | None: ...
 
@@ -33,29 +57,33 @@ class Oracle(Protocol):
 
 class Answer(Struct):
     name: str
-    state: str  # waiting, committed, bound, finished, deleting, evicted, ignored, unknown, or a group's phase
+    # One of waiting, committed, bound, finished, deleting, evicted, gone, ignored, unknown, or a group's phase.
+    state: str
     message: str
     refusal: Refusal | None = None
     allocation: AllocationRow | None = None
     group: GroupRow | None = None
     place_in_line: int | None = None
     eviction: EvictionOrdered | None = None
+    choice: Choice | None = None
     warnings: tuple[str, ...] = ()
 
 
-def explain(oracle: Oracle, name: str, now_ms: int) -> Answer:
-    key, state = name if "/" in name else f"default/{name}", oracle.state
+def explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
+    state, past = oracle.state, oracle.past
     pods = {pod.key: pod for pod in state.pods.values()}
     # Of a workload's several groups, such as a Job that was made again, the newest.
     groups = {title: it for it in state.sharing.groups.values() for title in (it.key, it.title)}
-    pod, order = pods.get(key), oracle.evictions.get(key)
-    if order and (pod is None or pod.uid == order.pod):
-        return Answer(key, "evicted", describe_eviction(order), eviction=order)
-    if pod:
+    if past and past.eviction:
+        message = " ".join((describe_eviction(past.eviction), *_recall(past)))
+        return Answer(key, "evicted", message, eviction=past.eviction, choice=past.choice)
+    if pod := pods.get(key):
         answer, group = _explain_pod(oracle, pod, now_ms), state.sharing.group_of.get(pod.uid)
-        answer.warnings = pod.warnings
+        answer.warnings, answer.choice = pod.warnings, past.choice if past else None
     elif group := groups.get(key):
         answer = _explain_group(oracle, group, now_ms)
+    elif past:
+        return Answer(key, "gone", " ".join(("It was deleted.", *_recall(past))), choice=past.choice)
     else:
         guess = nearest_spelling(key, [*pods, *groups], cutoff=0.85)
         return Answer(
@@ -82,11 +110,12 @@ def _explain_pod(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
     if state.is_unplaced(pod):
         return _explain_wait(oracle, pod, now_ms)
     if allocation := state.ledger.allocations.get(pod.uid):
-        message = _describe_placement(state, pod, allocation)
+        message = _describe_placement(allocation, oracle.past.choice if oracle.past else None)
         return Answer(pod.key, allocation.state, message, allocation=allocation_row(allocation))
     if pod.status.finished:
         where = f" on node {pod.status.node}" if pod.status.node else ""
-        return Answer(pod.key, "finished", f"It ended as {pod.status.phase}{where}, and holds nothing.")
+        ending = f"It ended as {pod.status.phase}{where}, and holds nothing."
+        return Answer(pod.key, "finished", " ".join((ending, *_recall(oracle.past))))
     if pod.status.node:
         return Answer(pod.key, "bound", f"It is on node {pod.status.node}, and is about to be charged.")
     if pod.status.deleting:
@@ -103,6 +132,7 @@ def _explain_wait(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
         answer = Answer(pod.key, "waiting", describe(outlook), outlook)
     else:
         until = "its turn" if state.ledger_synced else "the log to catch up with the cluster"
+        until = "another scheduler, since Berth is in shadow mode" if state.config.shadow else until
         cost = f" if {plural(len(outlook.victims), 'pod')} go" if outlook and outlook.victims else ""
         answer = Answer(
             pod.key,
@@ -116,18 +146,29 @@ def _explain_wait(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
     return answer
 
 
-def _describe_placement(state: State, pod: Pod, allocation: Allocation) -> str:
+def _describe_placement(allocation: Allocation, choice: Choice | None) -> str:
     if allocation.assumed:
         return (
             f"It runs on node {allocation.node}. Its devices are unknown, so all of them are charged for it."
         )
     verb = "is bound to" if allocation.state is AllocationState.BOUND else "is being bound to"
-    seat = f"It {verb} {describe_seat(allocation)}."
-    if pod.uid not in state.chosen_under:
-        return f"{seat} Berth did not choose that: it found the pod there."
-    config, request = state.chosen_under[pod.uid], pod.shape.devices
-    policy = pod.shape.node_policy or config.node_scheduler_policy
-    seat += f" Of the nodes where it fitted, its preferences and node policy {policy} ranked that one first."
-    if request and allocation.grants:
-        seat += f" Card policy {request.policy or config.gpu_scheduler_policy} chose the cards."
-    return seat
+    return " ".join((f"It {verb} {describe_seat(allocation)}.", *_describe_choice(choice)))
+
+
+def _recall(past: Past | None) -> Iterator[str]:
+    if past and past.seat:
+        yield f"It was on {describe_seat(past.seat)}."
+        yield from _describe_choice(past.choice)
+
+
+def _describe_choice(choice: Choice | None) -> Iterator[str]:
+    if choice is None:
+        yield "Berth did not choose that: it found the pod there."
+        return
+    fitting = plural(choice.fitting_nodes, "node")
+    yield f"It fitted on {fitting}, ranked by its preferences and node policy {choice.node_policy}."
+    yield from (f"Runner-up {each.node}: {each.why}." for each in choice.runners_up)
+    if choice.misses:
+        yield f"The other nodes: {describe_counts(choice.misses)}."
+    if choice.card_policy:
+        yield f"Card policy {choice.card_policy} chose the cards."

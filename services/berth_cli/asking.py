@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from berth_cli import check, events, get, history, replay, shadow, status, usage, why
+from berth_cli import check, events, export, get, history, replay, shadow, status, usage, why
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
@@ -12,6 +12,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     events.events,
     history.history,
     usage.usage,
+    export.export,
     replay.replay,
     shadow.shadow,
 )

@@ -1,42 +1,87 @@
 """`berth check`."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth_cli import options
-from berth_model.text import plural, printable
+from berth_model.text import plural, printable, some_of
+
+if TYPE_CHECKING:
+    from berth_cli.findings import Result
+    from berth_cli.manifests import Object
+    from berth_simulator.forecast import Forecast
 
 Files = Annotated[
     list[Path],
     typer.Option("--filename", "-f", help="A YAML or JSON file, a folder of them, or - for standard input."),
 ]
+Offline = Annotated[bool, typer.Option("--offline", help="Ask no installation. --config implies it.")]
 
 
 def check(
-    files: Files, config: options.ConfigFile = None, output: options.Output = options.Format.TEXT
+    files: Files,
+    config: options.ConfigFile = None,
+    offline: Offline = False,
+    state_dir: options.StateDir = None,
+    database_url: options.DatabaseUrl = None,
+    nats_url: options.NatsUrl = None,
+    output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Find the mistakes in pods and workloads, without a cluster. Exits 1 if a pod could not run."""
+    """Find the mistakes in pods and workloads and, with an installation, say whether they would start now.
+
+    It changes nothing. Exit 1 if a pod could not run, or would have to wait.
+    """
     from berth_cli.findings import examine
+    from berth_cli.installation import running_here
     from berth_cli.manifests import read_objects
     from berth_cli.printing import print_json
     from berth_runtime.config import read_config
 
-    settings = read_config(config)
-    results = [result for found in read_objects(files) for result in examine(found, settings)]
+    settings, objects = read_config(config), list(read_objects(files))
+    results: Sequence[Result]
+    if offline or config or not (state_dir or database_url or running_here()):
+        results = [result for found in objects for result in examine(found, settings)]
+    else:
+        results = _ask_installation(objects, state_dir, database_url)
     errors, warnings = sum(len(each.errors) for each in results), sum(len(each.warnings) for each in results)
+    forecasts: list[Forecast | None] = [getattr(each, "forecast", None) for each in results]
     if output is options.Format.JSON:
         print_json(results)
     else:
-        for result in results:
+        for result, forecast in zip(results, forecasts, strict=True):
             where = f"{result.file}: {result.object} {result.template}".rstrip()
-            lines = [f"error: {each}" for each in result.errors] + [
-                f"warning: {each}" for each in result.warnings
-            ]
-            for line in lines or ["ok"]:
+            for line in list(_lines(result, forecast)) or ["ok"]:
                 print(printable(f"{where}: {line}", 4000))
         counts = f"{plural(errors, 'error')}, {plural(warnings, 'warning')}"
         print(f"{plural(len(results), 'pod template')}: {counts}")
-    if errors:
+    if errors or any(each and len(each.seats) < each.pods for each in forecasts):
         raise typer.Exit(1)
+
+
+def _ask_installation(
+    objects: "list[Object]", state_dir: Path | None, database_url: str | None
+) -> "Sequence[Result]":
+    from berth_cli.installation import ask
+    from berth_cli.prospects import foresee
+    from berth_devices import FAMILIES
+    from berth_query.past import read_into
+    from berth_runtime.term import wall_clock_ms
+    from berth_simulator.rehearsal import Rehearsal
+
+    rehearsal = ask(state_dir, database_url, lambda database: read_into(database, Rehearsal(FAMILIES)))
+    return foresee(objects, rehearsal, wall_clock_ms())
+
+
+def _lines(result: "Result", forecast: "Forecast | None") -> Iterator[str]:
+    yield from (f"error: {each}" for each in result.errors)
+    yield from (f"warning: {each}" for each in result.warnings)
+    if forecast and forecast.seats:
+        nodes = some_of(sorted({seat.node for seat in forecast.seats}), 8)
+        when = "once pods that are leaving have gone" if forecast.starts == "after-eviction" else "now"
+        when = f"after evicting {some_of(forecast.evicts, 20)}" if forecast.evicts else when
+        yield f"{plural(len(forecast.seats), 'pod')} would start on {nodes} {when}"
+    if forecast and forecast.reason:
+        yield f"{plural(forecast.pods - len(forecast.seats), 'pod')} would wait: {forecast.reason}"

@@ -13,12 +13,14 @@ from berth_servers.state import Endpoints, StateDir, default_sandbox_dir, defaul
 T = TypeVar("T")
 
 
+def running_here() -> Path | None:
+    folders = (default_sandbox_dir(), default_up_dir())
+    return next((folder for folder in folders if StateDir(folder).read_run().is_alive()), None)
+
+
 def find_endpoints(state_dir: Path | None) -> Endpoints:
-    if state_dir:
-        return read_endpoints(state_dir)
-    for folder in (default_sandbox_dir(), default_up_dir()):
-        if StateDir(folder).read_run().is_alive():
-            return read_endpoints(folder)
+    if folder := state_dir or running_here():
+        return read_endpoints(folder)
     raise BadInput("no Berth is running here: pass --database-url or --state-dir, or run `berth sandbox up`")
 
 

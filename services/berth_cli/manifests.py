@@ -29,6 +29,8 @@ class Object(NamedTuple):
 class Template(NamedTuple):
     path: str  # Within its object. Empty for a bare pod.
     pod: Json  # As the API server would hand it on: no nulls, and quantities as text.
+    replicas: object = 1  # As written.
+    role: str = ""  # The name of its task, where an object has several.
 
 
 def read_objects(paths: Iterable[Path]) -> Iterator[Object]:
@@ -47,7 +49,7 @@ def read_objects(paths: Iterable[Path]) -> Iterator[Object]:
 
 def templates_of(manifest: Json) -> list[Template]:
     """Raises BadInput for what the API server would not take."""
-    found = list(_find_templates(manifest, ""))
+    found = list(_find_templates(manifest, "", {}))
     if not found and manifest["kind"] in _WITH_PODS:
         raise BadInput("it has no list of containers where one belongs; check the indentation")
     spec, metadata = _mapping(manifest, "spec"), _mapping(manifest, "metadata")
@@ -55,16 +57,24 @@ def templates_of(manifest: Json) -> list[Template]:
     is_volcano = str(manifest.get("apiVersion")).startswith("batch.volcano.sh/")
     inherited = {"schedulerName": spec.get("schedulerName", "volcano")} if is_volcano else {}
     templates = []
-    for path, template in found:
+    for path, template, holder in found:
         names = {
             "name": str(metadata.get("name", "")),
             "namespace": str(metadata.get("namespace", "default")),
         }
         own = {key: _texts(_mapping(template, "metadata"), key) for key in ("labels", "annotations")}
-        templates.append(
-            Template(path, {"metadata": names | own, "spec": inherited | _spec(template["spec"])})
-        )
+        pod = {"metadata": names | own, "spec": inherited | _spec(template["spec"])}
+        role = holder.get("name") or path.removesuffix(".template").rpartition(".")[2].lower()
+        templates.append(Template(path, pod, _replicas(holder), str(role) if len(found) > 1 else ""))
     return templates
+
+
+def _replicas(holder: Json) -> object:
+    """How many pods run at once."""
+    replicas, completions = holder.get("replicas", holder.get("parallelism", 1)), holder.get("completions")
+    return (
+        min(replicas, completions) if isinstance(replicas, int) and isinstance(completions, int) else replicas
+    )
 
 
 def _files(path: Path) -> list[Path]:
@@ -98,17 +108,17 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(item) for item in value if item is not None] if isinstance(value, list) else value
 
 
-def _find_templates(value: Any, path: str) -> Iterator[tuple[str, Json]]:
-    """By their form, so that any operator's workload is understood."""
+def _find_templates(value: Any, path: str, holder: Json) -> Iterator[tuple[str, Json, Json]]:
+    """By their form, so that any operator's workload is understood. Each comes with the mapping that holds it."""
     if isinstance(value, list):
         for index, item in enumerate(value):
-            yield from _find_templates(item, f"{path}[{index}]")
+            yield from _find_templates(item, f"{path}[{index}]", holder)
     elif isinstance(value, dict):
         if isinstance(value.get("spec"), dict) and isinstance(value["spec"].get("containers"), list):
-            yield path, value
+            yield path, value, holder
         else:
             for key, item in value.items():
-                yield from _find_templates(item, f"{path}.{key}".lstrip("."))
+                yield from _find_templates(item, f"{path}.{key}".lstrip("."), value)
 
 
 def _mapping(parent: Json, key: str) -> Json:

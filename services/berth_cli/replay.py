@@ -1,5 +1,8 @@
 """`berth replay`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,13 +11,16 @@ from berth_cli import options
 
 if TYPE_CHECKING:
     from berth_log.database import Database
-    from berth_simulator.replay import Verdict
+    from berth_simulator.replay import Replay, Verdict
 
 
 def replay(
     verify: Annotated[
         bool, typer.Option("--verify", help="Exit 1 if any decision comes out differently.")
     ] = False,
+    bundle: Annotated[
+        Path | None, typer.Option(help="From `berth export`, in place of an installation.")
+    ] = None,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
@@ -24,7 +30,7 @@ def replay(
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
 
-    verdict = ask(state_dir, database_url, _replay_log)
+    verdict = _replay_bundle(bundle) if bundle else ask(state_dir, database_url, _replay_log)
     if output is options.Format.JSON:
         print_json(verdict)
     else:
@@ -34,18 +40,34 @@ def replay(
 
 
 async def _replay_log(database: "Database") -> "Verdict":
+    from berth_log.store import read_log
+
+    with _replaying() as replayed:
+        async for batch in read_log(database):
+            replayed.add(batch)
+    return replayed.verdict
+
+
+def _replay_bundle(path: Path) -> "Verdict":
+    from berth_log.bundle import read_bundle
+
+    with _replaying() as replayed:
+        for batch in read_bundle(path):
+            replayed.add(batch)
+    return replayed.verdict
+
+
+@contextmanager
+def _replaying() -> "Iterator[Replay]":
     from berth_devices import FAMILIES
     from berth_log.codec import Unreadable
-    from berth_log.store import read_log
     from berth_simulator.replay import Replay
 
     replayed = Replay(FAMILIES)
     try:
-        async for batch in read_log(database):
-            replayed.add(batch)
+        yield replayed
     except Unreadable as error:
         replayed.verdict.ok, replayed.verdict.damage = False, str(error)
-    return replayed.verdict
 
 
 def _print_verdict(verdict: "Verdict") -> None:

@@ -26,8 +26,9 @@ def why(
     from berth_runtime.term import wall_clock_ms
     from berth_simulator.inquiry import Inquiry
 
-    inquiry = ask(state_dir, database_url, lambda database: read_into(database, Inquiry(FAMILIES)))
-    answer = explain(inquiry, printable(name), wall_clock_ms())
+    key = printable(name if "/" in name else f"default/{name}")
+    inquiry = ask(state_dir, database_url, lambda database: read_into(database, Inquiry(FAMILIES, key)))
+    answer = explain(inquiry, key, wall_clock_ms())
     if output is options.Format.JSON:
         print_json(answer)
     else:

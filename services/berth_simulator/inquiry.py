@@ -1,4 +1,4 @@
-"""Asks the real deciding code what it would say about one pod now. It changes nothing."""
+"""Asks the real deciding code what it would say about one pod. It changes nothing."""
 
 from berth_model import events as e
 from berth_model.batch import Record
@@ -10,38 +10,60 @@ from berth_model.state import Plan
 from berth_placement.answers import Answer, No
 from berth_placement.columns import Columns
 from berth_placement.seater import Seater
+from berth_query.why import Past
 from berth_queue_manager.service import QueueManager
+from berth_simulator.runners_up import review_choice
 
 # No offer was made, so placement would not know of these.
 _ONLY_IN_LINE = (Reason.BIND_FAILED, Reason.BEHIND, Reason.NEVER_FITS)
 
 
 class Inquiry:
-    def __init__(self, families: Families) -> None:
-        self._queue_manager = QueueManager(families)
+    """`key` is the NAMESPACE/NAME whose past it notes while it folds the log."""
+
+    def __init__(self, families: Families, key: str) -> None:
+        self._queue_manager, self._key = QueueManager(families), key
         self.state = self._queue_manager.state
-        self.evictions: dict[str, e.EvictionOrdered] = {}  # The last one, by NAMESPACE/NAME.
-        self._orders: dict[str, e.EvictionOrdered] = {}
+        self.past: Past | None = None
+        self._order: e.EvictionOrdered | None = None
 
     def evolve(self, record: Record) -> None:
-        self._queue_manager.evolve(record)
+        past = self.past
         match event := record.event:
-            case e.EvictionOrdered(pod):
-                self._orders[pod] = event
-            case e.PodEvicted(pod) if order := self._orders.pop(pod, None):
-                self.evictions[order.victim] = order
+            case e.PodObserved(pod) if pod.key == self._key and not (past and past.uid == pod.uid):
+                self.past = Past(pod.uid)
+            case e.AllocationCommitted(allocation=seat) if past and past.uid == seat.pod:
+                pod_then = self.state.pods.get(seat.pod)
+                past.seat, past.choice = seat, review_choice(self.state, pod_then, seat) if pod_then else None
+            case e.AllocationAdopted(seat) if past and past.uid == seat.pod:
+                past.choice = past.choice if past.seat and past.seat.node == seat.node else None
+                past.seat = seat
+            case e.AllocationReleased(uid, e.Release.VOID) if past and past.uid == uid:
+                past.seat = past.choice = None
+            case e.EvictionOrdered(victim=self._key):
+                self._order = event
+            case e.PodEvicted(uid) if past and past.uid == uid:
+                past.eviction = self._order
+        self._queue_manager.evolve(record)
 
     def place_in_line(self, pod: Pod) -> tuple[int, int] | None:
         return self._queue_manager.place_in_line(pod.uid)
 
     def outlook(self, pod: Pod, now_ms: int) -> Plan | Refusal | None:
-        state = self.state
-        group, told = state.sharing.group_of[pod.uid], state.waiting.get(pod.uid)
-        if refusal := self._queue_manager.reason_aside(pod.uid):
-            return refusal
-        offer = self._queue_manager.offer_for(pod.uid)
-        if offer is None or (told and told.refusal.reason in _ONLY_IN_LINE):
-            return told.refusal if told else None
-        seater = Seater(state, Columns(state.ledger), set())
-        answer = Answer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, {}).find()
-        return answer.refusal if isinstance(answer, No) else answer[0]
+        return outlook(self._queue_manager, pod, now_ms)
+
+
+def outlook(queue_manager: QueueManager, pod: Pod, now_ms: int) -> Plan | Refusal | None:
+    state = queue_manager.state
+    group, told = state.sharing.group_of[pod.uid], state.waiting.get(pod.uid)
+    refusal, offer = queue_manager.reason_aside(pod.uid), queue_manager.offer_for(pod.uid)
+    if state.config.shadow and refusal and refusal.reason is Reason.TOO_FEW_PODS and group.has_enough_pods:
+        # It has left its line only because the shadow has answered it.
+        offer = group.key if group.terms.minimum.is_gang and group.standing_tally.lack() else pod.uid
+    elif refusal:
+        return refusal
+    if offer is None or (told and told.refusal.reason in _ONLY_IN_LINE):
+        return told.refusal if told else None
+    seater = Seater(state, Columns(state.ledger), set())
+    answer = Answer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, {}).find()
+    return answer.refusal if isinstance(answer, No) else answer[0]

@@ -1,6 +1,7 @@
 """Runs every recorded decision again, on the state and at the time that its batch names, and compares."""
 
 from collections import deque
+from collections.abc import Sequence
 from itertools import zip_longest
 
 import msgspec
@@ -31,38 +32,56 @@ class Verdict(msgspec.Struct):
     damage: str = ""  # Why the log could not be read to its end.
 
 
-class Replay:
+class Reruns:
+    """Give it each batch in order: first to `decide`, then to `add`."""
+
     def __init__(self, families: Families) -> None:
-        self.verdict = Verdict()
+        self.other_versions = 0
         # A batch comes after the position that it saw, so each decider trails the log.
         self._deciders: dict[str, tuple[Decider, deque[Batch]]] = {
             decider.name: (decider, deque()) for decider in new_deciders(families)
         }
 
-    def add(self, batch: Batch) -> None:
+    def decide(self, batch: Batch) -> Sequence[Event] | None:
+        """What the batch's writer decides in its place. None for a batch that cannot be run again."""
         header = batch.header
-        self.verdict.events += len(batch.events)
-        if header.writer in self._deciders and not _is_sync_request(batch):
-            decider, unseen = self._deciders[header.writer]
-            while unseen and unseen[0].header.last <= header.seen:
-                fold(decider, unseen.popleft())
-            if header.decision_version in (decider.version, 0):
-                self._compare(batch, decider)
-            else:
-                self.verdict.other_versions += 1
+        if header.writer not in self._deciders or _is_sync_request(batch):
+            return None
+        decider, unseen = self._deciders[header.writer]
+        while unseen and unseen[0].header.last <= header.seen:
+            fold(decider, unseen.popleft())
+        if header.decision_version in (decider.version, 0):
+            return decider.decide(header.now_ms).events
+        self.other_versions += 1
+        return None
+
+    def add(self, batch: Batch) -> None:
         for _, unseen in self._deciders.values():
             unseen.append(batch)
 
-    def _compare(self, batch: Batch, decider: Decider) -> None:
+
+class Replay:
+    def __init__(self, families: Families) -> None:
+        self.verdict = Verdict()
+        self._reruns = Reruns(families)
+
+    def add(self, batch: Batch) -> None:
+        self.verdict.events += len(batch.events)
+        if (decided := self._reruns.decide(batch)) is not None:
+            self._compare(batch, decided)
+        self.verdict.other_versions = self._reruns.other_versions
+        self._reruns.add(batch)
+
+    def _compare(self, batch: Batch, decided: Sequence[Event]) -> None:
         verdict = self.verdict
         verdict.decisions += 1
-        pairs = zip_longest(batch.events, decider.decide(batch.header.now_ms).events)
+        pairs = zip_longest(batch.events, decided)
         for position, (recorded, replayed) in enumerate(pairs, start=batch.header.first):
             if recorded != replayed:
                 verdict.ok = False
                 verdict.different += 1
                 if len(verdict.differences) < MAX_DIFFERENCES:
-                    verdict.differences.append(Difference(position, decider.name, recorded, replayed))
+                    verdict.differences.append(Difference(position, batch.header.writer, recorded, replayed))
                 return
 
 

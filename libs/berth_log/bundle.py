@@ -1,0 +1,74 @@
+"""A log as one file: gzipped JSON lines, with a heading and then one batch on each line."""
+
+import gzip
+import zlib
+from collections.abc import AsyncIterable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from berth_log.codec import Unreadable, decode_events, encode
+from berth_model.batch import Batch, Header
+from berth_model.errors import BadInput
+
+_VERSION = 1
+_MAX_HEADING_BYTES = 4096
+
+
+class Heading(msgspec.Struct):
+    events: int
+    names_hashed: bool
+    berth_bundle: int = _VERSION
+
+
+class _Line(msgspec.Struct):
+    batch: Header
+    events: msgspec.Raw
+
+
+async def write_bundle(path: Path, heading: Heading, batches: AsyncIterable[Batch]) -> None:
+    """It overwrites nothing, and leaves nothing behind if it fails."""
+    try:
+        path.touch(mode=0o600, exist_ok=False)  # noqa: ASYNC240
+        try:
+            with gzip.open(path, "wb", compresslevel=6) as file:
+                file.write(encode(heading) + b"\n")
+                async for header, events in batches:
+                    file.write(encode({"batch": header, "events": events}) + b"\n")
+        except BaseException:
+            path.unlink()  # noqa: ASYNC240
+            raise
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+
+
+def read_bundle(path: Path) -> Iterator[Batch]:
+    """Raises BadInput for a file that is no bundle, and Unreadable for a bundle that is damaged."""
+    heading, last, previous = _read_heading(path), 0, ""
+    try:
+        with gzip.open(path) as file:
+            next(file)
+            for text in file:
+                line = msgspec.json.decode(text, type=_Line)
+                header, events = line.batch, decode_events(line.batch, line.events)
+                if (header.first, header.last, header.previous) != (last + 1, last + len(events), previous):
+                    raise Unreadable(f"the bundle has a gap after position {last}")
+                yield Batch(header, events)
+                last, previous = header.last, header.id
+    except (OSError, EOFError, zlib.error, msgspec.DecodeError) as error:
+        raise Unreadable(f"the bundle is damaged after position {last}: {error}") from None
+    if last != heading.events:
+        raise Unreadable(f"the bundle ends at position {last}, and its heading says {heading.events}")
+
+
+def _read_heading(path: Path) -> Heading:
+    try:
+        with gzip.open(path) as file:
+            heading = msgspec.json.decode(file.readline(_MAX_HEADING_BYTES), type=Heading)
+    except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError):
+        raise BadInput(f"{path}: not a bundle from `berth export`") from None
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    if heading.berth_bundle > _VERSION:
+        raise BadInput(f"{path}: it is from a newer Berth; upgrade this one")
+    return heading

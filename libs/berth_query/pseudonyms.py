@@ -1,0 +1,123 @@
+"""Stand-ins for the names in events. Any text counts as a name unless its field is known to hold none."""
+
+import hmac
+import re
+from bisect import bisect
+from collections.abc import Callable
+from enum import Enum
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.config import Config
+from berth_model.devices import DeviceFilter
+from berth_model.rules.facts import Fact, StorageDriver
+from berth_model.sharing.facts import DEFAULT_QUEUE, PLUGINS_DIALECT, ROOT
+
+T = TypeVar("T")
+
+# Fields with words that the rules read, or that a vendor or Berth chose.
+_VOCABULARY = frozenset(
+    """access_modes by driver effect family keys kind mode model node_policy operator phase policy profile profiles
+    protocol provisioner repelled_on resource state topology_key version""".split()  # noqa: SIM905
+)
+# Fields with label values, which selectors may compare as numbers.
+_LABELS = frozenset(("labels", "match_labels", "node_selector", "selector", "value", "values"))
+# Fields with sentences, which may quote names.
+_PROSE = frozenset(("about", "detail", "holders", "message", "problem", "problems", "warnings", "why"))
+_AUTOMATIC_GROUP = "podgroup-"
+# Names that the rules know. The letter that a stand-in starts with keeps its place among them.
+_LANDMARKS, _LETTERS = (DEFAULT_QUEUE, _AUTOMATIC_GROUP, ROOT), "aeqs"
+_KEPT = frozenset(("", DEFAULT_QUEUE, ROOT, "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"))
+_NUMBER = re.compile(r"-?[0-9]{1,18}")
+
+
+class Pseudonyms:
+    """`note` every event first, since a stand-in holds the rank of its name among all names."""
+
+    def __init__(self, secret: bytes) -> None:
+        self._secret = secret
+        self._names: set[str] = set()
+        self._stand_ins: dict[str, str] = {}
+
+    def note(self, event: e.Event) -> None:
+        def collect(name: str, is_number: bool) -> str:
+            if not is_number:
+                self._names.add(name)
+            return name
+
+        _rewrite(event, collect, str)
+
+    def hide(self, event: e.Event) -> e.Event:
+        if not self._stand_ins:
+            digits = len(str(len(self._names)))
+            self._stand_ins = {
+                name: f"{_LETTERS[bisect(_LANDMARKS, name)]}{rank:0{digits}}{self._hash(name)}"
+                for rank, name in enumerate(sorted(self._names))
+            }
+        return _rewrite(event, self._stand_in, self._hash)
+
+    def _stand_in(self, name: str, is_number: bool) -> str:
+        return self._stand_ins.get(name, name) if is_number else self._stand_ins[name]
+
+    def _hash(self, text: str) -> str:
+        return text and hmac.digest(self._secret, text.encode(), "sha256").hex()[:10]
+
+
+def without_prose(event: e.Event) -> e.Event:
+    return _rewrite(event, lambda name, _: name, lambda _: "")
+
+
+def _rewrite(event: T, rename: Callable[[str, bool], str], reword: Callable[[str], str]) -> T:
+    """`rename` is told whether its text is a number in a label."""
+
+    def part(name: str) -> str:
+        if name.startswith(_AUTOMATIC_GROUP):
+            return _AUTOMATIC_GROUP + part(name.removeprefix(_AUTOMATIC_GROUP))
+        if name.endswith(PLUGINS_DIALECT):
+            return part(name.removesuffix(PLUGINS_DIALECT)) + PLUGINS_DIALECT
+        return name if name in _KEPT else rename(name, False)
+
+    def path(text: str) -> str:
+        return "/".join(map(part, text.split("/")))
+
+    def label(text: str) -> str:
+        return rename(text, True) if _NUMBER.fullmatch(text) else path(text)
+
+    def walk(value: Any, change: Callable[[str], str]) -> Any:
+        match value:
+            case Enum():
+                return value
+            case str():
+                return change(value)
+            case tuple():
+                return tuple(walk(item, change) for item in value)
+            case dict():
+                return {key: walk(item, change) for key, item in value.items()}
+            case Struct():
+                return replace(value, **{name: field(value, name) for name in _fields_with_names(value)})
+            case _:
+                return value
+
+    def field(owner: Struct, name: str) -> Any:
+        value = getattr(owner, name)
+        if name == "min_roles":
+            return {path(role): count for role, count in value.items()}
+        return walk(value, reword if name in _PROSE else label if name in _LABELS else path)
+
+    rewritten: T = walk(event, path)
+    return rewritten
+
+
+def _fields_with_names(value: Struct) -> list[str]:
+    if isinstance(value, Config):
+        return ["node_selector", "scaling"]
+    if isinstance(value, DeviceFilter):
+        return ["values"] if value.by == "id" else []
+    if (value.kind() if isinstance(value, Fact) else getattr(value, "kind", "")) == StorageDriver.kind():
+        return []
+    # The `key` of anything but a fact is that of a label, a taint or an annotation.
+    has_named_key = isinstance(value, Fact | e.FactRemoved)
+    return [it for it in value.__struct_fields__ if it not in _VOCABULARY and (it != "key" or has_named_key)]

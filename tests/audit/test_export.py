@@ -1,0 +1,62 @@
+import gzip
+import json
+
+import pytest
+from msgspec.structs import replace
+from typer.testing import CliRunner
+
+from berth_cli.main import app
+from berth_devices import FAMILIES
+from berth_model import events as e
+from berth_model.errors import BadInput
+from berth_query.pseudonyms import Pseudonyms
+from berth_simulator.masking import Masking
+from berth_simulator.replay import Replay
+
+NAMES = ("gpu-a", "GPU-", "lab/", '"lab"', "shop", '"007', "worker", "urgent", "research", "training")
+
+
+def replay(bundle):
+    arguments = ["replay", "--verify", f"--bundle={bundle}", "-o", "json"]
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    return result.exit_code, json.loads(result.stdout)
+
+
+def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_path):
+    plain, hashed = tmp_path / "plain.gz", tmp_path / "hashed.gz"
+    installation.run("export", plain)
+    installation.run("export", hashed, "--hash-names")
+    assert replay(plain) == replay(hashed) == (0, installation.json("replay"))
+    for bundle, expected in ((plain, NAMES), (hashed, ())):
+        text = gzip.decompress(bundle.read_bytes()).decode()
+        assert tuple(name for name in NAMES if name in text) == expected
+    with pytest.raises(BadInput, match="exists"):
+        installation.run("export", plain)
+
+    whole = plain.read_bytes()
+    lines = gzip.decompress(whole).splitlines(keepends=True)
+    for words, damaged in {
+        "gap": gzip.compress(b"".join(lines[:5] + lines[6:])),
+        "ends at": gzip.compress(b"".join(lines[:-1])),
+        "damaged": whole[:-100],
+    }.items():
+        plain.write_bytes(damaged)
+        status, verdict = replay(plain)
+        assert (status, words in verdict["damage"]) == (1, True)
+    plain.write_text("kind: Pod")
+    with pytest.raises(BadInput, match="not a bundle"):
+        replay(plain)
+
+
+def test_hashing_does_not_mend_a_wrong_decision(day):
+    last = [batch for batch in day.log if isinstance(batch.events[0], e.PlanProposed)][-1]
+    (plan,) = last.events
+    last.events[0] = replace(plan, seats=(replace(plan.seats[0], node="gpu-b"),))
+    pseudonyms, replayed = Pseudonyms(b"secret"), Replay(FAMILIES)
+    for event in day.events(e.Event):
+        pseudonyms.note(event)
+    masking = Masking(FAMILIES, pseudonyms)
+    for batch in day.log:
+        replayed.add(masking.mask(batch))
+    assert replayed.verdict.differences[0].position == last.header.first
+    assert masking.different == replayed.verdict.different
