@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 import nats.errors
 from nats.aio.client import Client
@@ -12,7 +12,8 @@ from nats.aio.msg import Msg
 from nats.js.errors import NotFoundError
 
 from berth_log.codec import SUBJECT_PREFIX, messages_of
-from berth_model.batch import Batch
+from berth_log.urls import split_url
+from berth_model.batch import Batch, Record
 from berth_model.errors import BadInput, BerthError, Unreachable
 
 STREAM = "BERTH"
@@ -23,16 +24,20 @@ _STREAM_BYTES = 2**30
 _RETRY_SECONDS = 1
 _FLUSH_SECONDS = 2
 
+Traceparent = Callable[[Record], str | None]
+
 logger = logging.getLogger(__name__)
 
 
 class Bus:
     def __init__(self, url: str) -> None:
         try:
-            parts = urlsplit(url)
+            parts = split_url(url)
             self.address = f"{parts.netloc.rpartition('@')[2]}{'' if parts.port else ':4222'}"
         except ValueError:
-            raise BadInput("the NATS URL is garbled; write nats://USER:PASSWORD@HOST:PORT") from None
+            raise BadInput(
+                "the NATS URL is garbled; write nats://USER:PASSWORD@HOST:PORT, percent-encoded"
+            ) from None
         if parts.scheme not in ("nats", "tls") or not parts.hostname:
             raise BadInput("the NATS URL must look like nats://USER:PASSWORD@HOST:PORT")
         self._server = f"{parts.scheme}://{self.address}"
@@ -125,13 +130,18 @@ class Bus:
                     logger.warning("%s; reading from Postgres meanwhile", complaint)
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def publish(self, batch: Batch, bodies: Sequence[bytes]) -> None:
+    async def publish(
+        self, batch: Batch, bodies: Sequence[bytes], traceparent: Traceparent | None = None
+    ) -> None:
         with contextlib.suppress(OSError, nats.errors.Error):
             for subject, position, payload in messages_of(batch, bodies):
+                headers = {"Nats-Msg-Id": f"{batch.header.id}:{position}"}
+                if traceparent:
+                    first = Record(position, batch.events[position - batch.header.first], batch.header)
+                    if context := traceparent(first):
+                        headers["traceparent"] = context
                 if self.connected:
-                    await self._client.publish(
-                        subject, payload, headers={"Nats-Msg-Id": f"{batch.header.id}:{position}"}
-                    )
+                    await self._client.publish(subject, payload, headers=headers)
 
 
 async def check_bus(url: str) -> None:

@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import asyncpg
 from sqlalchemy import Executable, Row
@@ -12,6 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import create_async_engine
 
+from berth_log.urls import split_url
 from berth_model.errors import BadInput, BerthError, Unreachable
 from berth_model.text import printable
 
@@ -30,11 +30,11 @@ class Rewound(BerthError):
 class Database:
     def __init__(self, url: str) -> None:
         try:
-            parts = urlsplit(url)
+            parts = split_url(url)
             self.address = f"{parts.hostname or 'localhost'}:{parts.port or 5432}"
         except ValueError:
             raise BadInput(
-                "the database URL is garbled; write postgresql://USER:PASSWORD@HOST/NAME"
+                "the database URL is garbled; write postgresql://USER:PASSWORD@HOST/NAME, percent-encoded"
             ) from None
         if parts.scheme not in ("postgresql", "postgres"):
             raise BadInput("the database URL must start with postgresql://")

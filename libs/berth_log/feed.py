@@ -27,6 +27,9 @@ class Feed:
         self._arrived = asyncio.Event()
         self._behind = asyncio.Event()
         self.events_from_postgres = 0
+        self.caught_up = False  # At least once.
+        self.database_away = False
+        self._stored = 0
 
     @property
     def last(self) -> Header | None:
@@ -36,6 +39,11 @@ class Feed:
     def position(self) -> int:
         return self._assembly.position
 
+    @property
+    def head(self) -> int:
+        """The highest position that is known to exist."""
+        return max(self._stored, self._assembly.heard_of)
+
     def add(self, batch: Batch) -> None:
         """For a writer's own batch."""
         self._assembly.add_batch(batch)
@@ -44,6 +52,7 @@ class Feed:
     async def catch_up(self) -> None:
         """Delivers all that was committed before the call."""
         head, _ = await read_head(self._database)
+        self._stored = head
         while True:
             page = await read_page(self._database, self.last)
             for batch in page:
@@ -52,6 +61,7 @@ class Feed:
                     self._assembly.add_batch(batch)
                     self._drain()
             if not page or self.position >= head:
+                self.caught_up = True
                 return
 
     async def run(self) -> None:
@@ -74,17 +84,16 @@ class Feed:
             self._behind.set()
 
     async def _mend(self) -> None:
-        away = False
         while True:
             try:
                 await self._mend_once()
-                if away:
+                if self.database_away:
                     logger.info("Postgres is back")
-                away = False
+                self.database_away = False
             except Unreachable as error:
-                if not away:
+                if not self.database_away:
                     logger.warning("%s", error)
-                away = True
+                self.database_away = True
                 await asyncio.sleep(_HEAD_SECONDS)
 
     async def _mend_once(self) -> None:
@@ -107,4 +116,5 @@ class Feed:
         position, batch = await read_head(self._database)
         if last and (position < last.last or (position == last.last and batch != last.id)):
             raise Rewound(f"the batch that ends at position {last.last} is no longer stored")
+        self._stored = position
         return position

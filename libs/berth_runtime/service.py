@@ -7,18 +7,19 @@ import os
 import socket
 import uuid
 from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 from berth_log import leases
 from berth_log.bus import Bus
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
-from berth_log.schema import check_schema
 from berth_model.batch import WATCHER, Batch, Folder, Header, Record, fold
 from berth_model.decider import Decider
 from berth_model.errors import BerthError, Unreachable, first_error
 from berth_model.events import SyncRequested
 from berth_model.state import State
+from berth_runtime.telemetry import Telemetry, Vitals
 from berth_runtime.term import Term
 
 _CLAIM_SECONDS = 0.25
@@ -53,14 +54,15 @@ class Deciding:
             await term.news(decision.wake_at_ms)
 
 
-async def serve(new_service: Callable[[], Service], database_url: str, nats_url: str) -> None:
-    """Runs until it is cancelled. Postgres must answer at the start; later outages are waited out."""
+async def serve(
+    new_service: Callable[[], Service], database_url: str, nats_url: str, telemetry: Telemetry
+) -> None:
+    """Runs until it is cancelled. The schema must have been checked. Outages are waited out."""
     bus, holder, rewound = Bus(nats_url), str(uuid.uuid4()), False
     async with open_database(database_url) as database:
-        await check_schema(database)
         while True:
             try:
-                await _Replica(new_service(), database, bus, holder, rewound).run()
+                await _Replica(new_service(), database, bus, holder, rewound, telemetry).run()
             except* Rewound as errors:
                 logger.warning("%s; reading the log anew", first_error(errors))
                 rewound = True
@@ -69,12 +71,17 @@ async def serve(new_service: Callable[[], Service], database_url: str, nats_url:
 class _Replica:
     """One reading of the log, with any number of terms as leader."""
 
-    def __init__(self, service: Service, database: Database, bus: Bus, holder: str, rewound: bool) -> None:
+    def __init__(
+        self, service: Service, database: Database, bus: Bus, holder: str, rewound: bool, telemetry: Telemetry
+    ) -> None:
         self._service, self._database, self._bus, self._holder = service, database, bus, holder
         self._rewound = rewound
         self._feed = Feed(database, bus, self._fold)
         self._last_of: dict[str, Header] = {}
         self._term: Term | None = None
+        self._observers = telemetry.observers
+        self._traceparent = partial(telemetry.traceparent, service.state) if telemetry.traceparent else None
+        telemetry.vitals = self._vitals
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -89,10 +96,31 @@ class _Replica:
                 await asyncio.sleep(_CLAIM_SECONDS)
 
     def _fold(self, batch: Batch) -> None:
-        fold(self._service, batch)
+        if self._observers:
+            self._fold_observed(batch)
+        else:
+            fold(self._service, batch)
         self._last_of[batch.header.writer] = batch.header
         if self._term:
             self._term.on_batch()
+
+    def _fold_observed(self, batch: Batch) -> None:
+        own = self._term is not None and self._term.wrote(batch.header)
+        for record in batch.records():
+            for observer in self._observers:
+                observer.note(self._service.state, record, own)
+            self._service.evolve(record)
+
+    def _vitals(self) -> Vitals:
+        feed = self._feed
+        return Vitals(
+            self._service.state,
+            leading=self._term is not None and not feed.database_away,
+            head=feed.head,
+            caught_up=feed.caught_up,
+            database_connected=not feed.database_away,
+            bus_connected=self._bus.connected,
+        )
 
     async def _try_to_lead(self) -> None:
         name = self._service.name
@@ -106,7 +134,7 @@ class _Replica:
             # The former leader is fenced now, so this reads the last of its decisions.
             await self._feed.catch_up()
             last_now_ms = self._last_of[name].now_ms if name in self._last_of else 0
-            self._term = Term(self._database, self._bus, self._feed, lease, last_now_ms)
+            self._term = Term(self._database, self._bus, self._feed, lease, last_now_ms, self._traceparent)
             logger.info("leading in epoch %d from position %d", lease.epoch, self._feed.position)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_lease(lease))

@@ -5,14 +5,14 @@ import contextlib
 import time
 from collections.abc import Sequence
 
-from berth_log.bus import Bus
+from berth_log.bus import Bus, Traceparent
 from berth_log.database import Database
 from berth_log.feed import Feed
 from berth_log.leases import Lease
 from berth_log.store import Append
+from berth_model.batch import Header
 from berth_model.errors import Unreachable
 from berth_model.events import Event
-from berth_runtime.telemetry import trace_append
 
 _RETRY_SECONDS = 0.5
 
@@ -24,9 +24,17 @@ def wall_clock_ms() -> int:
 class Term:
     """Batches are folded whole and between awaits, so a service never sees half of one."""
 
-    def __init__(self, database: Database, bus: Bus, feed: Feed, lease: Lease, last_now_ms: int) -> None:
+    def __init__(
+        self,
+        database: Database,
+        bus: Bus,
+        feed: Feed,
+        lease: Lease,
+        last_now_ms: int,
+        traceparent: Traceparent | None,
+    ) -> None:
         self._database, self._bus, self._feed, self._lease = database, bus, feed, lease
-        self._now_ms = last_now_ms
+        self._now_ms, self._traceparent = last_now_ms, traceparent
         self._news = asyncio.Event()
         self._folded = asyncio.Event()
         self._appending = asyncio.Lock()
@@ -35,6 +43,9 @@ class Term:
         """Never decreases, not even from one leader to the next."""
         self._now_ms = max(self._now_ms, wall_clock_ms())
         return self._now_ms
+
+    def wrote(self, header: Header) -> bool:
+        return (header.writer, header.epoch) == (self._lease.service, self._lease.epoch)
 
     def on_batch(self) -> None:
         self._folded.set()
@@ -54,16 +65,14 @@ class Term:
         """Returns once the batch is stored and folded. Waits out an outage; raises Fenced or Rewound."""
         async with self._appending:
             append = Append(self._lease, self._feed.last, events, now_ms or self.now_ms(), version)
-            with trace_append(self._lease.service) as describe:
-                while True:
-                    try:
-                        batch = await append.run(self._database)
-                        break
-                    except Unreachable:
-                        await asyncio.sleep(_RETRY_SECONDS)
-                describe(batch)
+            while True:
+                try:
+                    batch = await append.run(self._database)
+                    break
+                except Unreachable:
+                    await asyncio.sleep(_RETRY_SECONDS)
             self._feed.add(batch)
-            await self._bus.publish(batch, append.bodies)
+            await self._bus.publish(batch, append.bodies, self._traceparent)
             while self._feed.position < batch.header.last:
                 self._folded.clear()
                 await self._folded.wait()

@@ -18,6 +18,12 @@ class ServiceName(StrEnum):
     WEBHOOK = "webhook"
 
 
+class CompatibleMetrics(StrEnum):
+    HAMI = "hami"
+    HAMI_LEGACY = "hami-legacy"
+    VOLCANO = "volcano"
+
+
 Kubeconfig = Annotated[
     Path | None,
     typer.Option(
@@ -34,6 +40,21 @@ TlsCert = Annotated[
     Path | None, typer.Option(envvar="BERTH_TLS_CERT", help="The webhook's certificate (PEM).")
 ]
 TlsKey = Annotated[Path | None, typer.Option(envvar="BERTH_TLS_KEY", help="The webhook's private key (PEM).")]
+LogFormat = Annotated[
+    options.Format, typer.Option(envvar="BERTH_LOG_FORMAT", help="JSON also logs each bind and eviction.")
+]
+MetricsListen = Annotated[
+    str | None,
+    typer.Option(
+        envvar="BERTH_METRICS_LISTEN",
+        metavar="[HOST:]PORT",
+        help="Serve /metrics, /healthz and /readyz. A port alone is on loopback.",
+    ),
+]
+Compatible = Annotated[
+    list[CompatibleMetrics] | None,
+    typer.Option(envvar="BERTH_COMPATIBLE_METRICS", help="Also export metrics under these names."),
+]
 
 
 def run(
@@ -46,16 +67,21 @@ def run(
     listen: Listen = "127.0.0.1:8443",
     tls_cert: TlsCert = None,
     tls_key: TlsKey = None,
+    log_format: LogFormat = options.Format.TEXT,
+    metrics_listen: MetricsListen = None,
+    compatible_metrics: Compatible = None,
 ) -> None:
     """Run one service. A second copy stands by, and takes over when the first one stops."""
     from berth_cli.installation import find_endpoints
+    from berth_cli.observing import Observing
     from berth_cli.services import run_service, run_webhook
     from berth_model.errors import BadInput
 
+    json_logs = log_format is options.Format.JSON
     if service is ServiceName.WEBHOOK:
         if not (tls_cert and tls_key):
             raise BadInput("the webhook needs --tls-cert and --tls-key")
-        run_webhook(listen, tls_cert, tls_key, config)
+        run_webhook(listen, tls_cert, tls_key, config, json_logs)
         return
     if state_dir:
         found = find_endpoints(state_dir)
@@ -63,7 +89,8 @@ def run(
         kubeconfig = kubeconfig or found.kubeconfig
     if not (database_url and nats_url):
         raise BadInput("a service needs --database-url and --nats-url, or --state-dir")
-    run_service(service, database_url, nats_url, kubeconfig, config)
+    observing = Observing(json_logs, metrics_listen, compatible_metrics or ())
+    run_service(service, database_url, nats_url, kubeconfig, config, observing)
 
 
 def migrate(
@@ -74,11 +101,15 @@ def migrate(
     """Create or upgrade the database's tables and, with a NATS URL, the JetStream stream."""
     import asyncio
 
+    from berth_cli.connections import DATABASE_SETTING, NATS_SETTING, blaming
     from berth_cli.installation import find_endpoints
     from berth_log import schema
     from berth_log.bus import check_bus
 
-    asyncio.run(schema.migrate(database_url or find_endpoints(state_dir).database_url))
+    database_url = database_url or find_endpoints(state_dir).database_url
+    with blaming(DATABASE_SETTING):
+        asyncio.run(schema.migrate(database_url))
     if nats_url:
-        asyncio.run(check_bus(nats_url))
+        with blaming(NATS_SETTING):
+            asyncio.run(check_bus(nats_url))
     print(f"The database has schema {schema.REVISION}.")

@@ -3,53 +3,69 @@
 import asyncio
 import contextlib
 import gc
-import re
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
 import uvloop
 
+from berth_cli.connections import DATABASE_SETTING, NATS_SETTING, blaming
+from berth_cli.observing import Observing, observed, parse_address
 from berth_devices import FAMILIES
+from berth_log.bus import Bus
+from berth_log.database import open_database
+from berth_log.schema import check_schema
 from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER, WATCHER
-from berth_model.errors import BadInput
-from berth_model.text import quoted
+from berth_model.errors import Unreachable
 from berth_runtime.config import read_config
+from berth_runtime.logs import start_logging
 from berth_runtime.service import Deciding, Service, serve
-from berth_runtime.telemetry import start_telemetry
 
 # The state is long-lived and has no cycles, so frequent collections would only walk it again and again.
 _ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def run_service(
-    name: str, database_url: str, nats_url: str, kubeconfig: Path | None, config: Path | None
+    name: str,
+    database_url: str,
+    nats_url: str,
+    kubeconfig: Path | None,
+    config: Path | None,
+    observing: Observing,
 ) -> None:
     async def run() -> None:
-        async with _factory(name, kubeconfig, config) as new_service:
-            await serve(new_service, database_url, nats_url)
+        async with observed(name, observing) as telemetry, _factory(name, kubeconfig, config) as new_service:
+            await _check_urls(database_url, nats_url)
+            await serve(new_service, database_url, nats_url, telemetry)
 
     read_config(config)
-    start_telemetry(name)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     uvloop.run(_until_signal(run()))
 
 
-def run_webhook(listen: str, chain: Path, key: Path, config: Path | None) -> None:
+def run_webhook(listen: str, chain: Path, key: Path, config: Path | None, json_logs: bool) -> None:
     from berth_cli.admission import ADMISSION
     from berth_webhook.certificate import Certificate
     from berth_webhook.server import Webhook
 
-    host, _, port = listen.rpartition(":")
-    if not (host and re.fullmatch("[0-9]{1,5}", port) and int(port) < 2**16):
-        raise BadInput(f"--listen: {quoted(listen)} is not HOST:PORT, such as 0.0.0.0:8443")
+    host, port = parse_address("--listen", listen)
 
     def announce(bound: int) -> None:
         print(f"ready: https://{host}:{bound}/webhook", flush=True)
 
     webhook = Webhook(ADMISSION, Certificate(chain, key), config)
-    start_telemetry("webhook")
-    uvloop.run(_until_signal(webhook.serve(host.strip("[]"), int(port), announce)))
+    start_logging("webhook", json_logs)
+    uvloop.run(_until_signal(webhook.serve(host.strip("[]"), port, announce)))
+
+
+async def _check_urls(database_url: str, nats_url: str) -> None:
+    with blaming(DATABASE_SETTING):
+        async with open_database(database_url) as database:
+            await check_schema(database)
+    # A service gets by while NATS is down, but a wrong password would never mend by itself.
+    with blaming(NATS_SETTING), contextlib.suppress(Unreachable):
+        async with Bus(nats_url).connection():
+            pass
 
 
 async def _until_signal(work: Awaitable[None]) -> None:

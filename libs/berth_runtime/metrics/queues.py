@@ -1,0 +1,85 @@
+"""Queues and waiting pods, which the leading queue manager reports."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from prometheus_client import Metric
+
+from berth_model.quantity import CPU, MEMORY, Resources, add_to
+from berth_model.sharing.facts import Queue
+from berth_model.sharing.shares import BILLION, Shares, dominant_share
+from berth_model.sharing.usage import MILLI, counts_devices
+from berth_model.state import State
+from berth_runtime.metrics.gauges import gauge
+
+# Whoever can create a pod can name any queue and any resource, so only those that exist become labels.
+NO_SUCH_QUEUE = "(unknown)"
+
+
+class Standing(NamedTuple):
+    """A queue with all below it, in the units of `berth_model.sharing.usage`."""
+
+    queue: Queue
+    used: Resources
+    wanted: Resources
+    entitled: Resources
+    capability: Resources
+
+
+def standings(state: State) -> list[Standing]:
+    sharing, tree, shares = state.sharing, state.sharing.tree, Shares(state.sharing)
+    resources = [it for it in sharing.capacity.total if it in (CPU, MEMORY) or counts_devices(it)]
+
+    def standing(name: str) -> Standing:
+        used: Resources = {}
+        wanted: Resources = {}
+        for below in tree.below[name]:
+            add_to(used, sharing.usage.of_queue.get(below, {}))
+            add_to(used, sharing.usage.held_by_queue.get(below, {}), -1)
+            add_to(wanted, sharing.wanted.get(below, {}))
+        queue = tree.queues[name]
+        return Standing(
+            queue,
+            {it: used.get(it, 0) for it in resources},
+            {it: wanted.get(it, 0) for it in resources},
+            {it: shares.entitlement(name, it) for it in resources},
+            {it: queue.capability[it] for it in resources if it in queue.capability},
+        )
+
+    return [standing(name) for name in tree.paths]
+
+
+def queue_metrics(state: State, now_ms: int) -> Iterator[Metric]:
+    queues, total = standings(state), state.sharing.capacity.total
+    for field, meaning in (
+        ("used", "What its pods are charged"),
+        ("wanted", "What its waiting pods ask for"),
+        ("entitled", "What it may use without borrowing"),
+        ("capability", "The most that it may use"),
+    ):
+        rows = (
+            ((each.queue.key, resource), amount if resource == MEMORY else amount / MILLI)
+            for each in queues
+            for resource, amount in getattr(each, field).items()
+        )
+        yield gauge(
+            f"berth_queue_{field}", f"{meaning}: CPUs, bytes or devices.", ("queue", "resource"), rows
+        )
+    shares = (((each.queue.key,), dominant_share(each.used, total) / BILLION) for each in queues)
+    yield gauge("berth_queue_share_ratio", "Its dominant share of the cluster.", ("queue",), shares)
+    yield from _waits(state, now_ms)
+
+
+def _waits(state: State, now_ms: int) -> Iterator[Metric]:
+    counts: Counter[tuple[str, str]] = Counter()
+    longest_ms: dict[str, int] = {}
+    for group in state.sharing.groups.values():
+        queue = group.terms.queue if group.terms.queue in state.sharing.tree.queues else NO_SUCH_QUEUE
+        for pod in filter(state.is_unplaced, group.members.values()):
+            waiting = state.waiting.get(pod.uid)
+            counts[queue, waiting.refusal.reason if waiting else "undecided"] += 1
+            longest_ms[queue] = max(longest_ms.get(queue, 0), now_ms - pod.created_ms)
+    yield gauge("berth_pods_waiting", "Pods without a node.", ("queue", "reason"), counts.items())
+    ages = (((queue,), age_ms / 1000) for queue, age_ms in longest_ms.items())
+    yield gauge("berth_queue_longest_wait_seconds", "The age of its oldest waiting pod.", ("queue",), ages)
