@@ -4,12 +4,13 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: help demo test lint
+.PHONY: help demo test lint chart
 
 help:
 	@echo "make demo   start a sandbox and show Berth at work"
 	@echo "make test   run the linters and all tests, on real servers"
 	@echo "make lint   run only ruff, mypy and import-linter"
+	@echo "make chart  regenerate the Helm chart's schema and CRDs from the code"
 
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(BIN)):$$PATH" berth sandbox demo
@@ -23,6 +24,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+chart: $(VENV)/.installed
+	$(BIN)/python helm/generate.py
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Berth into $(VENV)"

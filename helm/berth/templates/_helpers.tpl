@@ -1,0 +1,76 @@
+{{/* The prefix of every name. It leaves room for a suffix and for a StatefulSet's revision hash. */}}
+{{- define "berth.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-berth" .Release.Name) (contains "berth" .Release.Name) -}}
+{{- $name | trunc 40 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For objects outside any namespace, so that a shadow release can stand beside another. */}}
+{{- define "berth.clusterName" -}}
+{{- printf "%s-%s" .Release.Namespace (include "berth.name" .) -}}
+{{- end -}}
+
+{{- define "berth.services" -}}watcher queue-manager placement inventory binder{{- end -}}
+
+{{/* These take (list $ COMPONENT). */}}
+{{- define "berth.selector" -}}
+app.kubernetes.io/name: berth
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end -}}
+
+{{- define "berth.labels" -}}
+{{- $ := first . -}}
+{{ include "berth.selector" . }}
+app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ $.Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" $.Chart.Name $.Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{- define "berth.metadata" -}}
+name: {{ include "berth.name" (first .) }}-{{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "berth.labels" . | nindent 2 }}
+{{- end -}}
+
+{{/* A label selector for the pods of the five services. */}}
+{{- define "berth.servicePods" -}}
+matchLabels:
+  app.kubernetes.io/name: berth
+  app.kubernetes.io/instance: {{ .Release.Name | quote }}
+  berth.dev/role: service
+{{- end -}}
+
+{{/* Takes (list $ IMAGE). */}}
+{{- define "berth.image" -}}
+{{- $image := last . -}}
+{{- $path := list $image.registry $image.repository | compact | join "/" -}}
+{{- printf "%s:%s" $path ($image.tag | default (first .).Chart.AppVersion) | quote -}}
+{{- end -}}
+
+{{/* The configuration file, with HAMi's names for the policies folded in. */}}
+{{- define "berth.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- range $key, $policy := .Values.scheduler.defaultSchedulerPolicy -}}
+  {{- if and (hasKey $config $key) (ne (get $config $key) $policy) -}}
+    {{- fail (printf "config.%s and scheduler.defaultSchedulerPolicy.%s differ; set only one" $key $key) -}}
+  {{- end -}}
+  {{- $_ := set $config $key $policy -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}
+
+{{/* Takes (list $ SUFFIX KEY): what an earlier install put into that Secret, or nothing. */}}
+{{- define "berth.kept" -}}
+{{- $ := first . -}}
+{{- $name := printf "%s-%s" (include "berth.name" $) (index . 1) -}}
+{{- lookup "v1" "Secret" $.Release.Namespace $name | dig "data" (last .) "" | b64dec -}}
+{{- end -}}
+
+{{/* It starts with a letter, since NATS reads a leading digit as the start of a number. */}}
+{{- define "berth.password" -}}
+{{- include "berth.kept" . | default (printf "p%s" (randAlphaNum 31)) -}}
+{{- end -}}
+
+{{- define "berth.installsCrds" -}}
+{{- if and (not .Values.config.shadow) (dig "gangs" "installCrds" true .Values.config) }}true{{ end -}}
+{{- end -}}

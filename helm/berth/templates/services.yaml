@@ -1,0 +1,105 @@
+{{- range $service := include "berth.services" . | splitList " " }}
+{{- $self := list $ $service }}
+{{- $values := get $.Values.services (replace "-" "_" $service | camelcase | untitle) }}
+{{- $container := include "berth.container" (list $ $.Values.image $values.resources) }}
+---
+{{ include "berth.account" $self }}
+{{- if gt (int $values.replicas) 1 }}
+---
+{{ include "berth.budget" $self }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "berth.metadata" $self | nindent 2 }}
+spec:
+  replicas: {{ $values.replicas }}
+  # An old pod goes only when a new one has read the log.
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "berth.selector" $self | nindent 6 }}
+  template:
+    metadata: {{- include "berth.podMetadata" (append $self (dict "berth.dev/role" "service")) | nindent 6 }}
+    spec:
+      {{- include "berth.podSpec" (append $self 65532) | nindent 6 }}
+      # Not a hook, which would run before a bundled Postgres exists. A lock lets one pod at a time migrate.
+      initContainers:
+        - name: migrate
+          {{- $container | nindent 10 }}
+          args: [migrate]
+          env: {{- include "berth.databaseEnv" $ | nindent 12 }}
+          {{- if $.Values.postgres.external.caKey }}
+          volumeMounts:
+            - {name: postgres, mountPath: /etc/berth/postgres, readOnly: true}
+          {{- end }}
+      containers:
+        - name: {{ $service }}
+          {{- $container | nindent 10 }}
+          args:
+            - run
+            - {{ $service }}
+            - --log-format={{ $.Values.logs.format }}
+            - --metrics-listen=$(POD_IP):9395
+            {{- range $.Values.metrics.compatible }}
+            - --compatible-metrics={{ . }}
+            {{- end }}
+            {{- if eq $service "watcher" }}
+            - --config=/etc/berth/config/config.yaml
+            {{- end }}
+          env:
+            - name: POD_IP
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
+            {{- include "berth.databaseEnv" $ | nindent 12 }}
+            - name: BERTH_NATS_URL
+              valueFrom: {{ include "berth.urlSource" (list $ "nats") }}
+            {{- if $.Values.nats.external.caKey }}
+            - {name: SSL_CERT_FILE, value: /etc/berth/nats/ca.crt}
+            {{- end }}
+            {{- with $.Values.tracing.endpoint }}
+            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+            - {name: OTEL_TRACES_SAMPLER, value: traceidratio}
+            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.tracing.sampleRatio }}}
+            {{- end }}
+            {{- range $.Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: 9395}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+            {{- if eq $service "watcher" }}
+            - {name: config, mountPath: /etc/berth/config, readOnly: true}
+            {{- end }}
+            {{- range $server := list "postgres" "nats" }}
+            {{- if (get $.Values $server).external.caKey }}
+            - {name: {{ $server }}, mountPath: /etc/berth/{{ $server }}, readOnly: true}
+            {{- end }}
+            {{- end }}
+      volumes:
+        - {name: tmp, emptyDir: {sizeLimit: 16Mi}}
+        {{- if eq $service "watcher" }}
+        - {name: config, configMap: {name: {{ include "berth.name" $ }}-config}}
+        {{- end }}
+        {{- range $server := list "postgres" "nats" }}
+        {{- $external := (get $.Values $server).external }}
+        {{- if $external.caKey }}
+        - name: {{ $server }}
+          secret:
+            secretName: {{ quote $external.secretName }}
+            items: [{key: {{ quote $external.caKey }}, path: ca.crt}]
+        {{- end }}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,100 @@
+# docs/deploying.md describes these. A key that is not known fails the install.
+
+# Berth's configuration file, as in docs/configuration.md. A change needs no restart.
+config: {}
+#  schedulerNames: [berth, volcano]
+#  overcommit: {memory: 1.2, cores: 2}
+#  shadow: true
+
+# HAMi's names for config.nodeSchedulerPolicy and config.gpuSchedulerPolicy.
+scheduler:
+  defaultSchedulerPolicy: {}
+  #  nodeSchedulerPolicy: binpack
+  #  gpuSchedulerPolicy: spread
+
+# Build it from the Dockerfile, and push it where your nodes can pull it.
+image:
+  registry: ""
+  repository: berth
+  tag: "" # The chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# For all pods of the chart.
+nodeSelector: {}
+tolerations: []
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+
+# One replica leads; the others fold the log and stand by. Memory grows with the number of pods in the cluster.
+services:
+  watcher: &service
+    replicas: 2
+    resources:
+      requests: {cpu: 100m, memory: 256Mi}
+      limits: {memory: 2Gi}
+  queueManager: *service
+  placement: *service
+  inventory: *service
+  binder: *service
+
+# Further variables for the five services, such as OTEL_EXPORTER_OTLP_HEADERS from a Secret.
+extraEnv: []
+
+postgres:
+  # With a secretName, nothing is bundled.
+  external:
+    secretName: ""
+    urlKey: url # postgresql://USER:PASSWORD@HOST/NAME
+    caKey: "" # The key of a CA certificate in that Secret. The server must then prove its name.
+  # One pod, without TLS or backups: for a trial.
+  bundled:
+    image: {registry: "", repository: postgres, tag: "18"}
+    storage: {size: 8Gi, className: ""}
+    resources:
+      requests: {cpu: 250m, memory: 512Mi}
+      limits: {memory: 2Gi}
+
+nats:
+  external:
+    secretName: ""
+    urlKey: url # nats://USER:PASSWORD@HOST:PORT, or tls://...
+    caKey: ""
+  bundled:
+    image: {registry: "", repository: nats, tag: "2.11"}
+    storage: {size: 2Gi, className: ""}
+    resources:
+      requests: {cpu: 100m, memory: 128Mi}
+      limits: {memory: 1Gi}
+
+webhook:
+  enabled: false
+  replicas: 2
+  failurePolicy: Ignore
+  # With an issuerRef, cert-manager issues the certificate. Without, Helm makes one that lasts ten years.
+  certManager:
+    issuerRef: {}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+
+networkPolicy:
+  enabled: true
+  # Peers, as in a NetworkPolicy's `from`.
+  metricsFrom: [{namespaceSelector: {}}]
+  postgresFrom: []
+  natsFrom: []
+
+logs:
+  format: json
+
+tracing:
+  endpoint: "" # An OTLP/HTTP collector, such as http://collector.observability:4318.
+  sampleRatio: 1
+
+metrics:
+  compatible: [] # Any of hami, hami-legacy and volcano.
+  serviceMonitor: {enabled: false, interval: 30s, labels: {}}
+  prometheusRule: {enabled: false, labels: {}}
+  dashboard: {enabled: false, labels: {grafana_dashboard: "1"}}

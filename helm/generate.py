@@ -1,0 +1,124 @@
+"""Writes the files of the chart that follow from Berth's code. Run it as `make chart`."""
+
+import json
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from berth_cli.run import CompatibleMetrics
+from berth_model.card_policy import WORDS
+from berth_model.config import Config
+
+CHART = Path(__file__).parent / "berth"
+
+Schema = dict[str, Any]
+
+TEXT: Schema = {"type": "string"}
+WORD: Schema = {"type": "string", "minLength": 1}
+FLAG: Schema = {"type": "boolean"}
+OBJECT: Schema = {"type": "object"}
+OBJECTS: Schema = {"type": "array", "items": OBJECT}
+LABELS: Schema = {"type": "object", "additionalProperties": TEXT}
+REPLICAS: Schema = {"type": "integer", "minimum": 1}
+QUANTITY: Schema = {"type": ["string", "number"], "pattern": r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$"}
+
+
+def section(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def one_of(*words: str) -> Schema:
+    return {"enum": list(words)}
+
+
+def config_schema() -> Schema:
+    generated = msgspec.json.schema(Config)
+
+    def inlined(part: Any, closed: bool) -> Any:
+        if isinstance(part, list):
+            return [inlined(each, closed) for each in part]
+        if not isinstance(part, dict):
+            return part
+        if name := part.get("$ref", "").rpartition("/")[2]:
+            # HAMi's device-config.yaml is taken as it is, with the keys that are for its plugins.
+            return inlined(generated["$defs"][name], closed and name != "DeviceConfig")
+        kept = {key: part[key] for key in part if key not in ("title", "description", "default")}
+        if "properties" in part:
+            kept["properties"] = {key: inlined(each, closed) for key, each in part["properties"].items()}
+            kept["additionalProperties"] = not closed
+        if "pattern" in part:
+            kept["pattern"] = part["pattern"].replace(r"\Z", "$")  # Helm's expressions are Go's.
+        return {
+            key: it if key == "properties" else inlined(it, closed) for key, it in kept.items() if it != []
+        }
+
+    schema: Schema = inlined({"$ref": generated["$ref"]}, closed=True)
+    word = f" *({'|'.join(WORDS)}) *"
+    schema["properties"]["gpuSchedulerPolicy"]["pattern"] = f"^{word}(,{word})*$"
+    return schema
+
+
+def values_schema() -> Schema:
+    config = config_schema()
+    policies = {key: config["properties"][key] for key in ("nodeSchedulerPolicy", "gpuSchedulerPolicy")}
+    amounts = {"type": "object", "additionalProperties": QUANTITY}
+    resources = section(requests=amounts, limits=amounts)
+    service = section(replicas=REPLICAS, resources=resources)
+    image = {"registry": TEXT, "repository": WORD, "tag": TEXT}
+    server = section(
+        external=section(secretName=TEXT, urlKey=WORD, caKey=TEXT),
+        bundled=section(
+            image=section(**image), storage=section(size=QUANTITY, className=TEXT), resources=resources
+        ),
+    )
+    return {"$schema": "http://json-schema.org/draft-07/schema#"} | section(
+        **{"global": OBJECT},  # Helm adds it where this is a subchart.
+        config=config,
+        scheduler=section(defaultSchedulerPolicy=section(**policies)),
+        image=section(**image, pullPolicy=one_of("Always", "IfNotPresent", "Never")),
+        imagePullSecrets={"type": "array", "items": section(name=WORD)},
+        nodeSelector=LABELS,
+        tolerations=OBJECTS,
+        priorityClassName=TEXT,
+        podAnnotations=LABELS,
+        podLabels=LABELS,
+        services=section(
+            watcher=service, queueManager=service, placement=service, inventory=service, binder=service
+        ),
+        extraEnv={"type": "array", "items": section(name=WORD, value=TEXT, valueFrom=OBJECT)},
+        postgres=server,
+        nats=server,
+        webhook=section(
+            enabled=FLAG,
+            replicas=REPLICAS,
+            failurePolicy=one_of("Ignore", "Fail"),
+            certManager=section(issuerRef=section(name=WORD, kind=WORD, group=WORD)),
+            resources=resources,
+        ),
+        networkPolicy=section(enabled=FLAG, metricsFrom=OBJECTS, postgresFrom=OBJECTS, natsFrom=OBJECTS),
+        logs=section(format=one_of("json", "text")),
+        tracing=section(
+            endpoint=TEXT | {"pattern": "^(https?://.+)?$"},
+            sampleRatio={"type": "number", "minimum": 0, "maximum": 1},
+        ),
+        metrics=section(
+            compatible={"type": "array", "items": one_of(*CompatibleMetrics)},
+            serviceMonitor=section(enabled=FLAG, interval=TEXT | {"pattern": "^[0-9]+[smh]$"}, labels=LABELS),
+            prometheusRule=section(enabled=FLAG, labels=LABELS),
+            dashboard=section(enabled=FLAG, labels=LABELS),
+        ),
+    )
+
+
+def generated_files() -> dict[Path, str]:
+    return {
+        CHART / "values.schema.json": json.dumps(values_schema(), indent=2) + "\n",
+        CHART / "files" / "crds.yaml": files("berth_binder").joinpath("crds.yaml").read_text(),
+    }
+
+
+if __name__ == "__main__":
+    for path, content in generated_files().items():
+        path.write_text(content)
