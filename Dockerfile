@@ -1,0 +1,16 @@
+# docker build -t berth:0.1.0 .
+ARG PYTHON_IMAGE=python:3.11-slim
+
+FROM ${PYTHON_IMAGE} AS build
+WORKDIR /source
+COPY . .
+RUN python -m venv --without-pip /opt/berth \
+    && pip --python /opt/berth/bin/python install --no-cache-dir --constraint constraints.txt .
+
+FROM ${PYTHON_IMAGE}
+COPY --from=build /opt/berth /opt/berth
+# asyncpg looks for certificates under $HOME, which must be a folder that it may search.
+ENV PATH=/opt/berth/bin:$PATH PYTHONUNBUFFERED=1 HOME=/tmp
+USER 65532:65532
+ENTRYPOINT ["berth"]
+CMD ["--help"]
