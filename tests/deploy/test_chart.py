@@ -1,0 +1,144 @@
+"""`helm install`, `upgrade` and `uninstall` against a real API server."""
+
+import re
+import runpy
+
+import pytest
+import yaml
+
+from berth_model.batch import SERVICES
+from berth_runtime.config import read_config
+from berth_watcher.sources import SOURCES
+from tests.deploy.chart import CHART, CHECKOUT, Release, component
+
+QUEUES_CRD = "queues.scheduling.volcano.sh"
+READING = {"get", "list", "watch"}
+
+
+def test_the_generated_files_follow_the_code():
+    for path, content in runpy.run_path(CHECKOUT / "helm" / "generate.py")["generated_files"]().items():
+        assert path.read_text() == content, f"{path.name} is out of date: run `make chart`"
+
+
+def test_install_upgrade_and_uninstall(tools):
+    tools.kubectl("delete", "crd", "--all")
+    release, webhook = Release(tools), {"enabled": True}
+    assert "berth why" in release.helm("install", webhook=webhook).stdout
+
+    # The namespace would have refused any pod that is not `restricted`.
+    pods = release.pods(14)
+    assert sorted(map(component, pods)) == sorted([*SERVICES, "webhook"] * 2 + ["nats", "postgres"])
+    assert {pod["spec"]["schedulerName"] for pod in pods} == {"default-scheduler"}
+    assert {component(pod) for pod in pods if pod["spec"]["automountServiceAccountToken"]} == {
+        "watcher",
+        "binder",
+    }
+    assert set(map(component, release.get("poddisruptionbudgets"))) == {*SERVICES, "webhook"}
+    selectors = [each["spec"]["podSelector"]["matchLabels"] for each in release.get("networkpolicies")]
+    for pod in pods:
+        assert sum(each.items() <= pod["metadata"]["labels"].items() for each in selectors) == 1
+    assert {queue["metadata"]["name"] for queue in tools.get("queues")} == {"root", "default"}
+
+    def secrets():
+        return {it["metadata"]["name"]: it["data"] for it in release.get("secrets", "--selector=owner!=helm")}
+
+    before = secrets()
+    tools.kubectl("patch", "queue", "default", "--type=merge", '--patch={"spec": {"weight": 7}}')
+    release.helm("upgrade", webhook=webhook, config={"schedulerNames": ["volcano"]})
+    assert secrets() == before
+    assert "volcano" in release.get("configmap", "berth-config")["data"]["config.yaml"]
+    assert {each["metadata"]["generation"] for each in release.get("deployments,statefulsets")} == {1}
+
+    release.uninstall()
+    assert release.get("deployments,statefulsets,services,mutatingwebhookconfigurations") == []
+    assert tools.get("clusterroles", "--selector=app.kubernetes.io/name=berth") == []
+    assert tools.get("queue", "default")["spec"]["weight"] == 7
+    assert secrets() == {"berth-postgres": before["berth-postgres"]}
+
+    # The next release finds the CRDs, and leaves them as they are.
+    crd, other = tools.get("crd", QUEUES_CRD), Release(tools)
+    other.helm("install")
+    assert other.secret("berth-postgres")["password"] != release.secret("berth-postgres")["password"]
+    other.uninstall()
+    assert tools.get("crd", QUEUES_CRD) == crd
+
+
+def test_the_watcher_may_read_every_source_and_in_shadow_mode_nobody_may_write(tools):
+    release = Release(tools)
+    release.helm("install", config={"shadow": True})
+    rights = {service: release.rights(f"berth-{service}") for service in SERVICES}
+    release.uninstall()
+
+    paths = (
+        re.fullmatch(r"/(?:api|apis/([^/]+))/v\w+/(?:namespaces/[^/]+/)?(\w+)(?:\?.*)?", it.path)
+        for it in SOURCES
+    )
+    watched = {(verb, path[1] or "", path[2]) for path in paths for verb in ("list", "watch")}
+    assert watched <= rights["watcher"], "add these to helm/berth/templates/rbac.yaml"
+    assert {verb for verb, *_ in rights["watcher"] | rights["binder"]} == READING
+    assert not any(resource == "secrets" for *_, resource in rights["watcher"] | rights["binder"])
+    assert rights["queue-manager"] | rights["placement"] | rights["inventory"] == set()
+
+
+@pytest.mark.parametrize("config", [{"shadow": True}, {"gangs": {"installCrds": False}}])
+def test_no_crds_or_queues_where_they_are_not_wanted(tools, config):
+    assert {each["kind"] for each in tools.render(config=config)}.isdisjoint(
+        {"CustomResourceDefinition", "Queue"}
+    )
+
+
+def test_hamis_values_and_device_file_reach_the_configuration(tools, tmp_path):
+    policies = {"nodeSchedulerPolicy": "spread", "gpuSchedulerPolicy": "binpack,numa"}
+    devices = {"nvidia": {"defaultMemory": 2_000_000, "deviceSplitCount": 10}, "hygon": {}}
+    rendered = tools.render(
+        scheduler={"defaultSchedulerPolicy": policies},
+        config={"overcommit": {"memory": 1.5, "cores": 2}, "deviceConfig": devices},
+    )
+    (text,) = (each["data"]["config.yaml"] for each in rendered if each["metadata"]["name"] == "berth-config")
+    (tmp_path / "config.yaml").write_text(text)
+    config = read_config(tmp_path / "config.yaml")
+    assert (config.node_scheduler_policy, config.gpu_scheduler_policy) == ("spread", "binpack,numa")
+    assert (config.overcommit.memory, config.overcommit.cores) == (1.5, 2)
+    assert config.device_config.nvidia.default_memory == 2_000_000
+
+
+def test_monitoring_objects_and_an_issued_certificate(tools):
+    on = {"enabled": True, "labels": {"release": "monitoring"}}
+    rendered = tools.render(
+        metrics={"serviceMonitor": on, "prometheusRule": on, "dashboard": on},
+        webhook={"enabled": True, "certManager": {"issuerRef": {"name": "internal"}}},
+    )
+    found = {(each["kind"], each["metadata"]["name"]): each for each in rendered}
+    monitor, service = found["ServiceMonitor", "berth-metrics"], found["Service", "berth-metrics"]
+    assert monitor["metadata"]["labels"]["release"] == "monitoring"
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert found["PrometheusRule", "berth-alerts"]["spec"] == yaml.safe_load(
+        (CHART / "files/alerts.yaml").read_text()
+    )
+    assert (
+        found["ConfigMap", "berth-dashboard"]["data"]["berth.json"]
+        == (CHART / "files/dashboard.json").read_text()
+    )
+    mounted = found["Deployment", "berth-webhook"]["spec"]["template"]["spec"]["volumes"][-1]["secret"]
+    assert mounted["secretName"] == found["Certificate", "berth-webhook"]["spec"]["secretName"]
+
+
+WRONG = {
+    "config.schedulerName=berth": "schedulerName",
+    "config.overcommit.memory=0": "overcommit/memory",
+    "config.gpuSchedulerPolicy=tight": "gpuSchedulerPolicy",
+    "scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy=tight": "nodeSchedulerPolicy",
+    "services.binder.replicas=0": "binder/replicas",
+    "services.watcher.resources.limits.memory=2GB": "limits/memory",
+    "tracing.endpoint=collector:4317": "tracing/endpoint",
+    "postgres.external.caKey=ca.crt": "postgres.external.secretName",
+    "config.shadow=true,webhook.enabled=true": "config.shadow",
+    "config.gpuSchedulerPolicy=spread,scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy=binpack": "set only one",
+}
+
+
+@pytest.mark.parametrize(("setting", "words"), WRONG.items(), ids=WRONG.keys())
+def test_a_wrong_value_fails_the_install_and_is_named(tools, setting, words):
+    result = tools.helm("install", "berth", CHART, f"--set={setting}", check=False)
+    assert result.returncode == 1
+    assert words in result.stderr

@@ -1,0 +1,95 @@
+"""External Postgres and NATS: TLS through the chart's Secrets, and what a wrong URL says."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from berth_log.schema import migrate
+from berth_servers.postgres import Postgres
+from berth_servers.process import Command
+from berth_servers.programs import fetch_nats, fetch_postgres, postgres_account
+from berth_servers.server import LOOPBACK, free_port
+from tests.deploy.chart import Release, component, wait_for
+from tests.deploy.host import BERTH, Host, fetch
+from tests.e2e.webhook import write_certificate
+
+
+def secret(release, name, **data):
+    metadata = {"name": name, "namespace": release.namespace}
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}
+
+
+class PostgresWithTls(Postgres):
+    async def _create_cluster(self):
+        await super()._create_cluster()
+        for ending in ("crt", "key"):
+            file = self.folder / "data" / f"server.{ending}"
+            shutil.copy(self.folder.parent / f"tls.{ending}", file)
+            file.chmod(0o600)
+            if account := postgres_account():
+                os.chown(file, account.pw_uid, account.pw_gid)
+        (self.folder / "data" / "postgresql.auto.conf").write_text("ssl = on\n")
+
+
+def test_external_servers_must_prove_themselves_to_the_authority_in_their_secret(tools, run_aside, tmp_path):
+    stranger, authority = write_certificate(tmp_path).decode(), write_certificate(tmp_path).decode()
+    release, nats_port = Release(tools), free_port()
+    postgres = PostgresWithTls(run_aside(fetch_postgres()), tmp_path / "postgres", tmp_path)
+    run_aside(postgres.start())
+    try:
+        bus_url = f"tls://berth:secret@{LOOPBACK}:{nats_port}"
+        tools.create(
+            secret(release, "database", url=postgres.url, ca=authority),
+            secret(release, "bus", address=bus_url, ca=authority),
+        )
+        release.helm(
+            "install",
+            postgres={"external": {"secretName": "database", "caKey": "ca"}},
+            nats={"external": {"secretName": "bus", "urlKey": "address", "caKey": "ca"}},
+        )
+        pod = next(each for each in release.pods(10) if component(each) == "queue-manager")
+        with Host(release, tmp_path, run_aside) as host:
+            flags = ["--jetstream", "--store_dir=.", "--user=berth", "--pass=secret", "--tls"]
+            flags += ["--tlscert=tls.crt", "--tlskey=tls.key", f"--addr={LOOPBACK}", f"--port={nats_port}"]
+            host.start("nats", Command([run_aside(fetch_nats()), *flags], {}, tmp_path))
+            host.migrate([pod])
+            host.start_service("service", pod)
+            metrics = f"http://{LOOPBACK}:{host.ports['service']}/metrics"
+            wait_for(lambda: 'berth_bus_connected{component="queue-manager"} 1' in (fetch(metrics) or ""))
+
+        tools.kubectl(
+            "replace", "--filename=-", stdin=secret(release, "database", url=postgres.url, ca=stranger)
+        )
+        with pytest.raises(subprocess.CalledProcessError) as refused:
+            Host(release, tmp_path, run_aside).migrate([pod])
+        assert b"certificate verify failed" in refused.value.stderr
+        assert b"BERTH_DATABASE_URL" in refused.value.stderr
+    finally:
+        run_aside(postgres.stop())
+        release.uninstall()
+
+
+WRONG = {
+    "the database's password": ("BERTH_DATABASE_URL", "hunter2", "password authentication failed"),
+    "the bus's password": ("BERTH_NATS_URL", "hunter2", "refused the credentials"),
+    "a slash in the database's password": ("BERTH_DATABASE_URL", "4711/hunter2", "percent-encoded"),
+    "a question mark in the bus's password": ("BERTH_NATS_URL", "4711?hunter2", "percent-encoded"),
+}
+
+
+@pytest.mark.parametrize(("setting", "password", "words"), WRONG.values(), ids=WRONG.keys())
+def test_a_wrong_url_is_named_in_one_line_without_its_password(
+    run_aside, database_url, nats_url, setting, password, words
+):
+    run_aside(migrate(database_url))
+    urls = {"BERTH_DATABASE_URL": database_url, "BERTH_NATS_URL": nats_url}
+    urls[setting] = re.sub(r":\w+@", f":{password}@", urls[setting])
+    result = subprocess.run([*BERTH, "run", "queue-manager"], env=urls, capture_output=True, text=True)
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 2
+    assert setting in line
+    assert words in line
+    assert not re.search(r"hunter2|:4711\b", line)
