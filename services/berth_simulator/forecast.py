@@ -28,19 +28,16 @@ class Forecast(Struct):
 
 def forecast(rehearsal: Rehearsal, pods: Sequence[Pod]) -> Forecast:
     """For pods that the rehearsal has played."""
-    state = rehearsal.state
     seats, victims, waiting, is_delayed = [], set[str](), [], False
     for pod in pods:
-        seat, hold = state.ledger.allocations.get(pod.uid), state.sharing.holds.of_pod.get(pod.uid)
-        if seat is None or (hold and hold.terms.is_reservation):
+        if outcome := rehearsal.outcome(pod):
+            seats.append(Start(pod.key, outcome.node, outcome.devices))
+            victims.update(outcome.victims)
+            is_delayed |= outcome.is_held
+        else:
             waiting.append(pod)
-            continue
-        seats.append(Start(pod.key, seat.node, sorted({grant.device for grant in seat.grants})))
-        if hold:
-            is_delayed = True
-            victims.update(state.ledger.allocations[uid].key for uid in hold.victims)
     if not waiting:
         return Forecast("after-eviction" if is_delayed else "now", len(pods), seats, sorted(victims), "")
-    answer = outlook(rehearsal.queue_manager, state.pods[waiting[0].uid], rehearsal.now_ms)
+    answer = outlook(rehearsal.queue_manager, rehearsal.state.pods[waiting[0].uid], rehearsal.now_ms)
     reason = describe(answer) if isinstance(answer, Refusal) else "It waits for its turn."
     return Forecast("partly" if seats else "no", len(pods), seats, sorted(victims), reason)

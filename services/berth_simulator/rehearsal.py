@@ -1,6 +1,7 @@
 """Carries an installation's log on in memory, to see what the deciding services would do next."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +14,13 @@ from berth_queue_manager.service import QueueManager
 from berth_simulator.deciders import new_deciders
 from berth_simulator.simulation import MAX_STEPS
 from berth_watcher.circumstances import Circumstances
+
+
+class Outcome(NamedTuple):
+    node: str
+    devices: list[str]
+    is_held: bool  # Its room is not free yet.
+    victims: list[str]
 
 
 class Rehearsal:
@@ -31,29 +39,40 @@ class Rehearsal:
         for decider in self._deciders:
             decider.evolve(record)
 
-    def begin(self, now_ms: int) -> list[Record]:
+    def begin(self, now_ms: int) -> None:
         """Takes the log to be in step with the cluster, and Berth to be in charge of it."""
         state, self.now_ms = self.state, max(self.now_ms, now_ms)
         in_charge = [e.ConfigChanged(replace(state.config, shadow=False))] if state.config.shadow else []
         in_step = [] if state.cluster_synced_at else [e.ClusterSynced(state.position)]
-        return self.play([*in_charge, *in_step])
+        self.play([*in_charge, *in_step])
 
-    def play(self, observed: Sequence[e.Event], pods: Sequence[Pod] = ()) -> list[Record]:
-        """Returns what was appended, up to where the services came to rest."""
-        records = self._append(WATCHER, observed)
-        records += self._append(WATCHER, [e.PodObserved(self._circumstances.amend(pod)) for pod in pods])
+    def play(self, observed: Sequence[e.Event], pods: Sequence[Pod] = ()) -> None:
+        """Until the services come to rest."""
+        self._append(WATCHER, observed)
+        self._append(WATCHER, [e.PodObserved(self._circumstances.amend(pod)) for pod in pods])
         for _ in range(MAX_STEPS):
             position = self.state.position
-            records += self._append(WATCHER, list(self._circumstances.amendments()))
+            self._append(WATCHER, list(self._circumstances.amendments()))
             for decider in self._deciders:
-                records += self._append(decider.name, decider.decide(self.now_ms).events)
+                self._append(decider.name, decider.decide(self.now_ms).events)
             if self.state.position == position:
-                return records
+                return
         raise RuntimeError("the services never came to rest")
 
-    def _append(self, writer: str, events: Sequence[e.Event]) -> list[Record]:
+    def outcome(self, pod: Pod) -> Outcome | None:
+        """None if the pod goes on waiting, with or without a reservation."""
+        holds = self.state.sharing.holds
+        seat, hold = self.state.ledger.allocations.get(pod.uid), holds.of_pod.get(pod.uid)
+        if seat is None or (hold and hold.terms.is_reservation):
+            return None
+        victims = (
+            [holds.evictions[uid].victim for uid in hold.victims if uid in holds.evictions] if hold else []
+        )
+        return Outcome(
+            seat.node, sorted({grant.device for grant in seat.grants}), bool(hold), sorted(victims)
+        )
+
+    def _append(self, writer: str, events: Sequence[e.Event]) -> None:
         seen = self.state.position
         header = Header("", "", seen + 1, seen + len(events), writer, 0, seen, self.now_ms, 0, FORMAT)
-        batch = Batch(header, events)
-        fold(self, batch)
-        return list(batch.records())
+        fold(self, Batch(header, events))

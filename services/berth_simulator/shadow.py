@@ -119,12 +119,9 @@ class Comparison:
 
     def _placeable(self, now_ms: int) -> Iterator[Placeable]:
         self._rehearsal.begin(now_ms)
-        state = self._state
-        for pod in sorted(state.pods.values(), key=lambda pod: pod.key):
-            seat, hold = state.ledger.allocations.get(pod.uid), state.sharing.holds.of_pod.get(pod.uid)
-            if seat and pod.wants_node and not (hold and hold.terms.is_reservation):
-                evicts = sorted(state.ledger.allocations[uid].key for uid in (hold.victims if hold else ()))
-                yield Placeable(pod.key, _time(pod.created_ms), seat.node, _devices(seat.grants), evicts)
+        for pod in sorted(self._state.pods.values(), key=lambda pod: pod.key):
+            if pod.wants_node and (it := self._rehearsal.outcome(pod)):
+                yield Placeable(pod.key, _time(pod.created_ms), it.node, it.devices, it.victims)
 
 
 def _overbookings(account: Account, time: datetime) -> Iterator[Overbooking]:

@@ -58,6 +58,7 @@ def test_usage_is_cut_to_the_period_and_leaves_holds_out(installation):
         "research,lab,nvidia.com/gpu,3,3.000000,0.000000",
     ]
     assert installation.json("usage")[0]["device_hours"] == 1.000278
+    assert "007 nvidia.com/gpu 1 1.000" in " ".join(installation.run("usage").stdout.split())
     assert installation.json("usage", "--since=2999-01-01") == []
     with pytest.raises(BadInput, match="is after --until"):
         installation.run("usage", "--since=1h", "--until=2h")

@@ -10,6 +10,7 @@ from berth_model.devices import Grant
 from berth_model.objects import Phase, PodStatus
 from berth_sandbox.workload import group_manifest
 from berth_simulator.shadow import Comparison
+from tests.audit.conftest import Installation
 from tests.world import World
 
 
@@ -97,6 +98,20 @@ def test_the_report_has_differences_and_overbooked_cards(world):
     assert [(each.pods, each.ongoing) for each in report(world).overbooked] == [
         (["default/over", "default/same"], False)
     ]
+
+
+def test_the_report_in_words(world, run_aside, database_url):
+    for name in ("first", "second"):
+        world.pod(name, gpus=1, gpumem=600)
+        bind_as_another_scheduler(world, name, "a", 600)
+    world.pod("small")
+    installation = Installation(database_url)
+    run_aside(installation.record(world))
+    words = " ".join(installation.run("shadow").stdout.split())
+    assert "placed 1 of 2 pods differently" in words
+    assert "would wait node a is short of GPU memory" in words
+    assert "1200 of 1000 MiB ongoing default/first, default/second" in words
+    assert words.endswith("default/small a -")
 
 
 def test_nodes_outside_the_pool_take_no_pod_and_cost_no_queue():
