@@ -14,7 +14,6 @@ from berth_model import events as e
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.objects import Node, Pod
-from berth_model.reasons import Reason
 from berth_model.sharing.facts import PLUGINS_DIALECT, PodGroup, PriorityClass
 from berth_model.text import printable, quoted
 from berth_simulator.scenario import Arrival, Change
@@ -125,7 +124,7 @@ class Applied:
             spec.setdefault("preemptionPolicy", "Never" if named.never_preempts else "")
         written = with_scheduler({"metadata": own, "spec": spec}, self._config)
         pod = ADMISSION.read(ADMISSION.amend(written, self._config).pod, self._config)
-        if pod.obstacle and pod.obstacle.reason is not Reason.GATED:
+        if pod.obstacle:
             raise BadInput(pod.obstacle.message)
         return pod
 

@@ -8,7 +8,7 @@ import sys
 
 import typer
 
-from berth_cli import asking, run, sandbox, simulate, up
+from berth_cli import asking, run, sandbox, simulate, up, whatif
 from berth_model.errors import BerthError, first_error
 from berth_model.text import printable
 
@@ -19,7 +19,8 @@ for command in (up.up, run.run, run.migrate):
     app.command(rich_help_panel="Run")(command)
 for question in asking.COMMANDS:
     app.command(rich_help_panel="Ask")(question)
-app.command(rich_help_panel="Try out")(simulate.simulate)
+for experiment in (simulate.simulate, whatif.whatif):
+    app.command(rich_help_panel="Try out")(experiment)
 app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Run")
 
 

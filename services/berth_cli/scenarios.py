@@ -1,4 +1,4 @@
-"""Reads the files that `berth simulate` is given."""
+"""Reads the files that `berth simulate` and `berth whatif` are given."""
 
 import sys
 from pathlib import Path
@@ -14,7 +14,7 @@ from berth_simulator.scenario import Change, Scenario
 
 class Inputs:
     def __init__(self, nodes: Path | None, pods: Path | None, files: list[Path], config: Config) -> None:
-        self.manifests = read_manifests(files, config)
+        self.manifests = _read_manifests(files, config)
         self._nodes = [
             *map(trace_facts.node_fact, trace.read_nodes(nodes) if nodes else ()),
             *self.manifests.nodes,
@@ -36,7 +36,17 @@ class Inputs:
         return Scenario(changes, arrivals if departures else [it._replace(runs_ms=None) for it in arrivals])
 
 
-def read_manifests(files: list[Path], config: Config) -> Applied:
+def read_extra(files: list[Path], config: Config) -> Scenario:
+    """Manifests, and tables of nodes."""
+    tables = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
+    applied = _read_manifests([path for path in files if path not in tables], config)
+    nodes = [*(trace_facts.node_fact(it) for path in tables for it in trace.read_nodes(path)), *applied.nodes]
+    return Scenario(
+        [*(Change(0, e.NodeObserved(node)) for node in nodes), *applied.changes], applied.arrivals
+    )
+
+
+def _read_manifests(files: list[Path], config: Config) -> Applied:
     applied = Applied(read_objects(files), config)
     for note in applied.notes:
         print(f"berth: {note}", file=sys.stderr)

@@ -128,7 +128,7 @@ class Scorekeeper:
     def _follow(self, uid: str, has_begun: bool) -> None:
         state, stay = self.state, self._stays.get(uid)
         pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
-        if stay is None and pod and pod.wants_node:
+        if stay is None and pod and pod.wants_node and not pod.obstacle:
             stay = self._stays[uid] = _Stay(pod.key.removeprefix("default/"), "", self._now_ms)
         if stay is None:
             return

@@ -11,6 +11,7 @@ from berth_model.batch import fold
 from berth_model.config import Config
 from berth_model.family import Families
 from berth_model.objects import PodStatus
+from berth_model.sharing.facts import PodGroup
 from berth_simulator.scenario import Arrival, Scenario
 from berth_simulator.scorekeeper import Outcome, Scorekeeper
 from berth_simulator.simulation import Simulation
@@ -34,6 +35,7 @@ class _Timeline:
         self._numbers = count()
         self._present: dict[str, Arrival] = {}
         self._evicted: set[str] = set()
+        self._outlived: dict[str, None] = {}  # PodGroups that were deleted, but whose pods are still here.
         self._followed = 0  # In batches.
         for at_ms, event in scenario.changes:
             self._at(at_ms, event)
@@ -49,6 +51,7 @@ class _Timeline:
                     events.append(event)
             if events:
                 simulation.observe(*events)
+            self._remove_empty_groups()
             simulation.settle()
             self._follow_log()
             # These must not prolong the run.
@@ -91,7 +94,21 @@ class _Timeline:
     def _happen(self, happening: e.Event | Arrival | _Exit) -> e.Event | None:
         if isinstance(happening, _Exit):
             return None if self._is_void(happening) else self._leave(happening.pod)
-        return self._arrive(happening) if isinstance(happening, Arrival) else happening
+        match happening:
+            case Arrival():
+                return self._arrive(happening)
+            case e.FactRemoved(kind, key) if kind == PodGroup.kind():
+                self._outlived[key] = None
+                return None
+            case e.FactObserved(PodGroup(key)):
+                self._outlived.pop(key, None)
+        return happening
+
+    def _remove_empty_groups(self) -> None:
+        groups = self._simulation.state.sharing.groups
+        for key in [key for key in self._outlived if not (key in groups and groups[key].members)]:
+            del self._outlived[key]
+            self._simulation.observe(e.FactRemoved(PodGroup.kind(), key))
 
     def _arrive(self, arrival: Arrival) -> e.Event:
         pod = arrival.pod
