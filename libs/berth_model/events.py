@@ -94,7 +94,7 @@ class GroupAdmitted(Event, frozen=True, tag="group.admitted"):
 
 
 class AdmissionLapsed(Event, frozen=True, tag="admission.lapsed"):
-    """An admitted PodGroup has not brought its pods in time, and no longer keeps others from being admitted."""
+    """An admitted PodGroup has not started in time, and no longer keeps others from being admitted."""
 
     group: str
 
@@ -225,6 +225,7 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
     why: str
     claimant: str
     offer: str = ""
+    group: str = ""  # The victim's.
 
 
 class EvictionCancelled(Event, frozen=True, tag="eviction.cancelled"):

@@ -27,6 +27,7 @@ class Evictions:
     def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
         self._desk, self._tasks, self._sharing = desk, tasks, desk.state.sharing
         self._slots = asyncio.Semaphore(MAX_EVICTIONS_AT_ONCE)
+        self._begun: set[tuple[str, str]] = set()  # By offer, the gangs that have lost a pod.
         self.follow(self._sharing.holds.evictions.values())
 
     def follow(self, events: Iterable[e.Event]) -> None:
@@ -40,8 +41,9 @@ class Evictions:
     async def _carry_out(self, orders: list[e.EvictionOrdered]) -> None:
         await self._desk.synced.wait()
         hold = self._sharing.holds.by_offer.get(orders[0].offer)
-        if hold is None or hold.has_evicted or await self._rehearse(hold, orders):
+        if hold is None or hold.broken or await self._rehearse(hold, orders):
             await asyncio.gather(*map(self._evict, orders))
+            self._begun -= {(order.offer, order.group) for order in orders}
 
     async def _rehearse(self, hold: Hold, orders: list[e.EvictionOrdered]) -> bool:
         """If the claimant or one victim is refused the others would go for nothing, so all are dry runs first."""
@@ -73,6 +75,8 @@ class Evictions:
         group, failures = self._sharing.group_of.get(order.pod), 0
         while (why := await self._ask(order, dry_run=False)) is not None:
             if not why:
+                if group and group.terms.minimum.is_gang and order.group:
+                    self._begun.add((order.offer, order.group))
                 desk.report(e.PodEvicted(order.pod))
                 desk.notify(
                     Notice("Pod", *_reference(order), _REASONS[order.rule], describe_eviction(order), True)
@@ -110,8 +114,13 @@ class Evictions:
         return await persist(what, attempt)
 
     def _is_due(self, order: e.EvictionOrdered) -> bool:
-        sharing = self._sharing
-        return sharing.holds.evictions.get(order.pod) is order and order.pod not in sharing.deleting_since_ms
+        pod = self._desk.state.pods.get(order.pod)
+        if pod is None or pod.status.deleting or pod.status.finished:
+            return False
+        # A cancellation can cross the first eviction of a gang, whose rest must go all the same.
+        return (
+            self._sharing.holds.evictions.get(order.pod) is order or (order.offer, order.group) in self._begun
+        )
 
 
 def _reference(order: e.EvictionOrdered) -> PodRef:

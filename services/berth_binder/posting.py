@@ -116,10 +116,10 @@ class Posting:
         await deliver(f"post an Event for {notice.name}", post)
 
 
-async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> None:
-    """Outlasts an outage. Gives up on a refusal, which would otherwise block a writer for ever."""
+async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> bool:
+    """Outlasts an outage. Gives up on a refusal, which would otherwise block a writer for ever, and says so."""
 
-    async def attempt() -> None:
+    async def attempt() -> bool:
         try:
             await write()
         except ApiError as error:
@@ -127,5 +127,7 @@ async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> None:
                 raise
             if error.status != 404 and "NamespaceTerminating" not in error.causes:
                 logger.warning("cannot %s: %s", what, error)
+            return False
+        return True
 
-    await persist(what, attempt)
+    return await persist(what, attempt)

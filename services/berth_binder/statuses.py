@@ -21,6 +21,7 @@ from berth_model.wording import describe
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # Changes within this time become one write.
 PAUSE_SECONDS = 0.2
+RETRY_SECONDS = 3
 WRITES_AT_ONCE = 16
 
 Status = Mapping[str, object]
@@ -108,7 +109,7 @@ class Statuses:
             if condition and condition != was and condition["type"] == "Unschedulable":
                 about = ("PodGroup", namespace, name, group.spec.uid)
                 self._desk.notify(Notice(*about, "Unschedulable", condition["message"], True, VOLCANO))
-            await self._send(path, status)
+            await self._send(path, status, key)
 
     async def _write_queue(self, queue: Queue, counts: Counter[tuple[str, GroupPhase]]) -> None:
         tree, usage, name = self._sharing.tree, self._sharing.usage, queue.key
@@ -138,8 +139,16 @@ class Statuses:
         before = self._written.get(_queue_path(name), {}).get("allocated")
         return before if isinstance(before, dict) else ()
 
-    async def _send(self, path: str, status: Status) -> None:
-        await deliver(f"write {path}", partial(self._desk.cluster.set_status, path, status))
+    async def _send(self, path: str, status: Status, group: str | None = None) -> None:
+        """A job's controller may be waiting for this very write, so a refused one is tried again."""
+        if not await deliver(f"write {path}", partial(self._desk.cluster.set_status, path, status)):
+            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._forget_write, path, group)
+
+    def _forget_write(self, path: str, group: str | None) -> None:
+        self._written.pop(path, None)
+        if group:
+            self._stale_groups[group] = None
+        self._news.set()
 
 
 def _queue_path(name: str) -> str:

@@ -60,13 +60,22 @@ class HoldKeeper:
 
     def commit_free(self, docket: Docket) -> Iterator[e.Event]:
         state = self._state
-        for hold in state.sharing.holds.by_offer.values():
+        holds = list(state.sharing.holds.by_offer.values())
+        for younger, hold in enumerate(holds, start=1):
             # While it is on offer again, that offer decides.
-            if hold.offer not in docket.ended and hold.offer not in state.offers and self._is_free(hold):
+            if hold.offer in docket.ended or hold.offer in state.offers:
+                continue
+            with state.ledger.trial():
+                # A reservation is charged on top of what it waits for, which may be this very hold.
+                for other in holds[younger:]:
+                    if other.terms.is_reservation:
+                        docket.lift(other.offer)
+                if not self._is_free(hold):
+                    continue
                 group, plan = state.sharing.groups[hold.group], self._plan_now(docket, hold)
                 approval = docket.check(hold.offer, group, plan)
-                if not isinstance(approval, str):
-                    yield from enact(docket, hold.offer, group, plan, approval)
+            if not isinstance(approval, str):
+                yield from enact(docket, hold.offer, group, plan, approval)
 
     def next_deadline_ms(self) -> int | None:
         return min(

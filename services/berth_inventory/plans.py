@@ -44,7 +44,9 @@ def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approv
         for victim in unit.allocations:
             if victim.state is not AllocationState.HELD:
                 why = _explain(state, unit.rule, victim, group)
-                yield e.EvictionOrdered(victim.pod, victim.key, unit.rule, why, group.title, offer)
+                yield e.EvictionOrdered(
+                    victim.pod, victim.key, unit.rule, why, group.title, offer, victim.group
+                )
 
 
 def end_hold(docket: Docket, hold: Hold, why: str, failed: bool) -> Iterator[e.Event]:
@@ -56,8 +58,8 @@ def end_hold(docket: Docket, hold: Hold, why: str, failed: bool) -> Iterator[e.E
     ]
     for uid in spared:
         group = sharing.group_of.get(uid)
-        # Sparing the rest of a gang that may have begun to go would leave it below its minimum.
-        if not (hold.has_evicted and group and group.terms.minimum.is_gang):
+        # Sparing the rest of a gang that has begun to go would leave it below its minimum.
+        if not (group and group.key in hold.broken and group.terms.minimum.is_gang):
             docket.spared.add(uid)
             yield e.EvictionCancelled(uid)
 

@@ -51,8 +51,8 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int)
             *(("volumes", "numa") if charged.node == node else ()),
         ]
         group = state.sharing.group_of.get(pod.uid)
-        if charged.queue and group and group.terms.problem:
-            kept.append("queue")  # Deleting a PodGroup does not end its charge.
+        if charged.queue and group and (group.terms.problem or not group.terms.explicit):
+            kept.append("queue")  # Only editing its PodGroup moves a running pod to another queue.
         allocation = replace(allocation, **{name: getattr(charged, name) for name in kept})
     if is_outside_pool(state.ledger, node):
         return replace(allocation, state=AllocationState.BOUND, resources={}, grants=(), shares={})

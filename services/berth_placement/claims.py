@@ -80,7 +80,7 @@ class Victims:
         return not why
 
     def _rank(self, allocation: Allocation) -> Rank:
-        """Holds before running pods. Then the nearest queue, the lowest priorities, and elastic pods first."""
+        """Holds before running pods. Then the nearest queue, elastic pods before whole groups, lowest priority."""
         tree, group = self._sharing.tree, self._sharing.groups[allocation.group]
         rule = self._rights.rule_for(allocation) or e.Rule.PRIORITY
         return (
@@ -88,8 +88,8 @@ class Victims:
             _RULE_ORDER[rule],
             len(tree.branches(self._rights.group.terms.queue, allocation.queue)[0]),
             tree.queues[allocation.queue].priority,
+            group.terms.is_loose or group.standing_tally.members <= group.terms.minimum.members,
             group.terms.priority,
-            group.standing_tally.members <= group.terms.minimum.members,
         )
 
 
@@ -99,7 +99,7 @@ class Claim:
     def __init__(self, docket: Docket, seater: Seater, offer: str, group: Group, pods: Sequence[Pod]) -> None:
         self._docket, self._seater, self._state = docket, seater, docket.state
         self._offer, self._group, self._pods = offer, group, pods
-        self._rights = docket.rights(offer, group, self._state.least_need(pods))
+        self._rights = docket.rights(offer, group, pods, self._state.least_need(pods))
         self.victims = Victims(docket, self._rights)
 
     def plan(self) -> Plan | Failure | None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from berth_model import events as e
 from berth_model.decider import earliest
 from berth_model.quantity import PODS, Resources, add_to
@@ -10,13 +12,14 @@ from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import ceiling
 from berth_model.sharing.refusals import check_group, check_size, refuse_for
 from berth_model.state import State
+from berth_model.text import some_of
 
 
 class Admission:
     def __init__(self, state: State) -> None:
         self._state, self._sharing = state, state.sharing
         self._waiting: dict[str, Group] = {}
-        self._expected: dict[str, Group] = {}  # Admitted, and yet to bring their pods.
+        self._expected: dict[str, Group] = {}  # Admitted, and yet to start.
         self._holding: dict[str, dict[str, Group]] = {}  # Admitted and not over, by queue.
         self._holding_in: dict[str, str] = {}
 
@@ -32,7 +35,7 @@ class Admission:
             else:
                 self._waiting[key] = group
             if group.spec and group.terms.explicit and group.is_admitted:
-                is_active = key in self._sharing.charged or (bool(group.pending) and group.has_enough_pods)
+                is_active = key in self._sharing.charged
                 is_over = any(pod.status.finished for pod in (group.lead,) if pod) and not group.pending
                 if not (is_active or is_over or group.lapsed):
                     self._expected[key] = group
@@ -96,9 +99,11 @@ class Admission:
         for resource, wanted in need.items():
             top = ceiling(sharing, queue, resource) if resource != PODS else None
             if top and claimed.get(resource, 0) + wanted > top[2]:
-                return refuse_for(
-                    sharing, group, Limit(top[0], top[1], resource, wanted, claimed[resource], top[2])
-                )
+                limit = Limit(top[0], top[1], resource, wanted, claimed[resource], top[2])
+                refusal = refuse_for(sharing, group, limit)
+                promised = some_of([each.title for each in others if _minimum(each).get(resource)])
+                note = f" That counts the minResources promised to {promised}." if promised else ""
+                return replace(refusal, message=f"It is not admitted yet. {refusal.message}{note}")
         return None
 
     def _claimed(self, group: Group, admitted: list[Group]) -> Resources:

@@ -6,22 +6,26 @@ from tests.e2e.harness import eventually
 _ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 
 
-async def refuse(cluster, subresource, pod):
-    """Returns once every binding or eviction of the pod is refused."""
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE"],
-        "resources": [f"pods/{subresource}"],
-    }
-    validation = {"expression": f"object.metadata.name != '{pod}'", "message": "not on my watch"}
+async def deny(cluster, rule, allowed):
+    """Returns the path of the policy's binding. `allowed` is a CEL expression."""
+    validation = {"expression": allowed, "message": "not on my watch"}
     metadata = {"name": cluster.namespace}
-    policy = {"matchConstraints": {"resourceRules": [rule]}, "validations": [validation]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"apiVersions": ["*"]}]},
+        "validations": [validation],
+    }
     await cluster.create(f"{_ADMISSION}/validatingadmissionpolicies", {"metadata": metadata, "spec": policy})
     binding = {"policyName": cluster.namespace, "validationActions": ["Deny"]}
     await cluster.create(
         f"{_ADMISSION}/validatingadmissionpolicybindings", {"metadata": metadata, "spec": binding}
     )
+    return f"{_ADMISSION}/validatingadmissionpolicybindings/{cluster.namespace}"
+
+
+async def refuse(cluster, subresource, pod):
+    """Returns once every binding or eviction of the pod is refused."""
+    rule = {"apiGroups": [""], "operations": ["CREATE"], "resources": [f"pods/{subresource}"]}
+    await deny(cluster, rule, f"object.metadata.name != '{pod}'")
     bodies = {
         "binding": {"target": {"name": "n"}},
         "eviction": {"apiVersion": "policy/v1", "kind": "Eviction"},

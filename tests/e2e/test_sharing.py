@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 import yaml
 
+from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_sandbox.fleet import NodeSpec
 from berth_sandbox.workload import VOLCANO, group_manifest, queue_manifest, workload_manifest
 from tests.e2e.harness import eventually
-from tests.e2e.policies import refuse
+from tests.e2e.policies import deny, refuse
 from tests.sharing.team import GPU, LINK, QUEUE, gpus
 
 QUEUES = f"/apis/{VOLCANO}/queues"
@@ -164,6 +165,25 @@ async def test_a_gang_with_a_pod_that_cannot_be_bound_holds_no_devices(cluster):
     await eventually(lambda: cluster.recorded(e.GangUndone))
     await cluster.running(*await cluster.pods("next", 3, gpus=1), count=3)
     await cluster.assert_clean_audit()
+
+
+async def test_a_refused_status_is_written_again(cluster):
+    rule = {"apiGroups": ["scheduling.volcano.sh"], "operations": ["UPDATE"], "resources": ["podgroups"]}
+    policy, probe = await deny(cluster, rule, "false"), await add_group(cluster, "probe")
+
+    async def in_force():
+        try:
+            await cluster.api.patch(f"{probe}?dryRun=All", {"spec": {"minMember": 1}})
+        except ApiError as error:
+            return "not on my watch" in error.message
+
+    await eventually(in_force)
+    group = await add_group(cluster, "job")
+    await eventually(
+        lambda: f"cannot write {group}" in (cluster.sandbox.state_dir / "logs/binder.log").read_text()
+    )
+    await cluster.api.delete(policy)
+    await status_of(cluster, group, lambda status: status.get("phase") == "Inqueue")
 
 
 async def test_a_big_job_reserves_and_then_starts(cluster):

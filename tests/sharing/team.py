@@ -39,8 +39,8 @@ class Team(World):
     def lone(self, prefix, count, queue="default", annotations=None, **fields):
         return self.pods(prefix, count, annotations={QUEUE: queue} | (annotations or {}), **fields)
 
-    def owned(self, owner, count, kind="Job", **fields):
-        manifests = [pod_manifest(f"{owner}-{index}", **fields) for index in range(count)]
+    def owned(self, owner, count, kind="Job", first=0, **fields):
+        manifests = [pod_manifest(f"{owner}-{index}", **fields) for index in range(first, first + count)]
         for manifest in manifests:
             reference = {"kind": kind, "name": owner, "uid": owner, "controller": True}
             manifest["metadata"]["ownerReferences"] = [reference]

@@ -1,6 +1,7 @@
 """Reclaim and preemption."""
 
 import pytest
+from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER
@@ -365,3 +366,66 @@ def test_a_claim_that_counted_on_another_claims_victim_plans_again_if_that_one_s
     world.delete("high-0")
     world.play_out()
     assert (world.evicted(), world.node_of("high-1")) == (["wide"], "n")
+
+
+def test_elastic_pods_go_before_a_whole_gang_of_lower_priority(world):
+    world.node("n", gpus=7)
+    two_queues(world, 6, 1)
+    world.gang("whole", 4, queue="a", gpus=1)
+    world.gang("elastic", 3, minimum=1, queue="a", gpus=1, priority=5)
+    world.settle()
+    world.lone("b", 1, "b", gpus=1)
+    world.play_out()
+    assert world.evicted() == ["elastic-2"]
+
+
+@pytest.mark.parametrize("old_pod_stays", [True, False])
+def test_a_rolled_workloads_new_pod_claims_by_its_own_priority(world, old_pod_stays):
+    full_node(world, priority=500)
+    world.owned("set", 1, "StatefulSet", priority=1000)
+    world.settle()
+    world.owned("set", 1, "StatefulSet", first=1, gpus=1)
+    if not old_pod_stays:
+        world.delete("set-0")
+    world.play_out()
+    assert world.evicted() == []
+    assert world.state.sharing.group_of["set-1"].terms.priority == (1000 if old_pod_stays else 0)
+
+
+def test_a_gang_does_not_go_in_the_round_in_which_it_gains_a_pod(world):
+    world.node("n", gpus=2)
+    world.node("side", gpus=1, labels={"side": "yes"})
+    world.queue("a", deserved=gpus(0))
+    world.queue("b", deserved=gpus(2))
+    world.gang("v", 2, queue="a", gpus=1, nodeSelector={"kubernetes.io/hostname": "n"})
+    world.settle()
+    world.queue("a", deserved=gpus(0) | {"cpu": 64}, priority=9)
+    world.members("v", 1, prefix="extra")
+    world.lone("claimant", 1, "b", gpus=2)
+    world.advance(1000)
+    assert world.evicted() == ["extra-0", "v-0", "v-1"]
+
+
+def test_only_a_gang_that_has_begun_to_go_is_evicted_for_a_claimant_that_is_gone(world):
+    world.node("n", gpus=4)
+    for name in "ab":
+        world.gang(name, 2, gpus=1)
+    world.settle()
+    world.pod("high", gpus=4, **HIGH)
+    hold_without_evicting(world)
+    world.observe(e.PodProgressed("a-0", replace(world.state.pods["a-0"].status, deleting=True)))
+    world.delete("high")
+    world.play_out()
+    assert list(world.state.pods) == ["b-0", "b-1"]
+
+
+@pytest.mark.parametrize("sizes", [(6, 4), (4, 6)])
+def test_a_mixed_gang_preempts_whichever_node_is_tried_first(world, sizes):
+    for index, size in enumerate(sizes):
+        world.node(f"n-{index}", gpus=size)
+    world.pods("low", 10, gpus=1)
+    world.settle()
+    world.group("gang", 3)
+    gang = world.members("gang", 1, prefix="big", gpus=4, **HIGH) + world.members("gang", 2, gpus=3, **HIGH)
+    world.play_out()
+    assert world.placed(gang) == gang

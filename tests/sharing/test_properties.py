@@ -19,12 +19,14 @@ class Run:
         self.random, self.world = Random(number), Team(gangs={"reserveAfterSeconds": 60})
         self.jobs, self.serial = {}, 0
         random, world = self.random, self.world
-        world.nodes(random.randint(2, 4), gpus=4)
+        world.nodes(random.randint(2, 4), gpus=4, cpu_milli=8000)
         self.capabilities = {}
         for name in ("c", *LEAVES):
             spec = {"weight": random.randint(1, 3), "parent": "c" if name[1:] else "root"}
             if random.random() < 0.5:
                 spec["deserved"] = gpus(random.randint(0, 4))
+            if random.random() < 0.2:
+                spec["guarantee"] = {"resource": gpus(1)}
             if random.random() < 0.3:
                 self.capabilities[name] = random.randint(4, 8)
                 spec["capability"] = gpus(self.capabilities[name])
@@ -37,7 +39,10 @@ class Run:
         shape = random.choice(
             [{"gpus": 1}, {"gpus": 2}, {"gpus": 1, "gpumem_percentage": 50, "gpucores": 50}]
         )
-        self.jobs[name] = (minimum, shape | {"priority": random.choice([0, 0, 10])})
+        self.jobs[name] = (
+            minimum,
+            shape | {"cpu": random.choice("113"), "priority": random.choice([0, 0, 10])},
+        )
         self.world.gang(name, size, minimum, random.choice(LEAVES), **self.jobs[name][1])
 
     def pods_of(self, name):
@@ -99,6 +104,18 @@ def test_no_partial_gang_no_queue_above_its_capability_and_no_eviction_loop(numb
     world.advance(1_000_000)
     assert (len(world.evicted()), world.terminating()) == (evictions, [])
     assert all(uid in world.state.waiting for uid, pod in world.state.pods.items() if pod.wants_node)
+
+    # As running work ends, all that can ever fit gets its turn.
+    while running := world.placed(world.state.pods):
+        world.delete(
+            *(
+                uid
+                for name in sorted({world.state.pods[it].member.group for it in running})
+                for uid in run.pods_of(name)
+            )
+        )
+        world.advance(10_000)
+    assert world.state.ledger.allocations == {}
     assert world.replay().differences == []
 
 

@@ -310,3 +310,26 @@ def test_a_running_podgroup_that_moves_to_another_queue_takes_its_charge_along(w
     world.settle()
     of_queue = world.state.sharing.usage.of_queue
     assert (of_queue["default"], of_queue["other"][GPU]) == ({}, 2000)
+
+
+def test_a_new_pod_of_a_workload_does_not_move_its_running_mates_to_its_queue(world):
+    world.node("n", gpus=4)
+    world.queue("small", capability=gpus(1))
+    world.owned("set", 2, "StatefulSet", gpus=1)
+    world.advance(1000)
+    world.owned("set", 1, "StatefulSet", first=2, gpus=1, annotations={QUEUE: "small"})
+    world.settle()
+    assert [world.state.sharing.usage.of_queue[name][GPU] for name in ("default", "small")] == [2000, 1000]
+
+
+def test_an_admitted_group_that_cannot_be_placed_stops_blocking_its_queue(world):
+    world.node("n", gpus=8)
+    world.group("typo", 1, minResources=gpus(8))
+    world.members("typo", 1, gpus=8, nodeSelector={"no": "such"})
+    world.settle()
+    world.group("small", 1, minResources=gpus(1))
+    world.members("small", 1, gpus=1)
+    world.advance(599_000)
+    assert "promised to default/typo" in world.reason("small-0")
+    world.advance(1000)
+    assert world.node_of("small-0") == "n"

@@ -3,7 +3,7 @@
 import pytest
 
 from berth_model import events as e
-from tests.sharing.team import Team
+from tests.sharing.team import Team, gpus
 
 WAIT_MS = 300_000
 
@@ -44,11 +44,11 @@ def test_the_nodes_that_will_free_up_best_are_reserved(world):
     assert "Room for 2 pods is reserved" in world.reason("gang-0")
 
 
-def reserve_one_node(world):
+def reserve_one_node(world, **fields):
     world.node("n", gpus=2)
     world.pod("blocker", gpus=1, activeDeadlineSeconds=1000)
     world.settle()
-    world.pod("big", gpus=2, annotations={"volcano.sh/sla-waiting-time": "10s"})
+    world.pod("big", gpus=2, annotations={"volcano.sh/sla-waiting-time": "10s"}, **fields)
     world.advance(10_000)
     assert world.reserved() == {"n"}
 
@@ -141,3 +141,68 @@ def test_a_gang_that_can_never_fit_reserves_nothing_and_is_told_so(size, cards):
     world.node("big", gpus=8)
     world.settle()
     assert world.node_of("gang-0")
+
+
+def test_it_is_told_so_while_others_hold_room_too(world):
+    reserve_one_node(world)
+    world.queue("other")
+    world.lone("wide", 1, "other", gpus=2, nodeSelector={"no": "such"})
+    world.advance(WAIT_MS)
+    assert "It can never fit" in world.reason("wide-0")
+
+
+def test_a_later_reservation_does_not_keep_a_claimant_from_its_room(world):
+    world.node("n", gpus=8)
+    world.queue("default", capability=gpus(4))
+    world.pod("low", gpus=4)
+    world.settle()
+    world.pod("high", gpus=4, priority=10)
+    world.gang("gang", 2, gpus=2, annotations={"volcano.sh/sla-waiting-time": "1s"})
+    world.advance(2000)
+    assert len(world.state.sharing.holds.by_offer) == 2
+    world.play_out()
+    assert (world.node_of("high"), world.evicted()) == ("n", ["low"])
+
+
+def test_two_reservations_under_one_limit_start_in_turn(world):
+    world.nodes(3, gpus=8)
+    world.queue("dept", capability=gpus(8))
+    for name in "ab":
+        world.queue(name, parent="dept")
+    world.lone("first", 1, "a", gpus=8)
+    world.settle()
+    gangs = [world.gang(name, 2, queue=name, gpus=4) for name in "ab"]
+    world.advance(WAIT_MS)
+    world.delete("first-0")
+    for _ in gangs:
+        world.settle()
+        [started] = filter(None, map(world.placed, gangs))
+        world.delete(*started)
+
+
+def test_a_full_queue_reserves_its_own_room_and_leaves_idle_nodes_to_others(world):
+    world.nodes(2, gpus=8)
+    world.queue("full", capability=gpus(8))
+    world.lone("running", 8, "full", gpus=1)
+    world.settle()
+    world.gang("gang", 2, queue="full", gpus=4)
+    world.advance(WAIT_MS)
+    world.pod("other", gpus=1)
+    world.settle()
+    assert (world.reserved(), world.node_of("other")) == ({"n-0"}, "n-1")
+
+
+UNRECLAIMABLE = {
+    "the gang never preempts": ({}, {"preemptionPolicy": "Never"}),
+    "eviction is off": ({"plansPerMinute": 0}, {}),
+    "a long cooldown": ({"minimumRunSeconds": 7200}, {}),
+}
+
+
+@pytest.mark.parametrize(("eviction", "fields"), UNRECLAIMABLE.values(), ids=UNRECLAIMABLE.keys())
+def test_room_that_could_not_be_taken_back_is_not_lent(eviction, fields):
+    world = Team(eviction=eviction)
+    reserve_one_node(world, **fields)
+    world.pod("small", gpus=1, annotations={"volcano.sh/preemptable": "true"})
+    world.settle()
+    assert world.node_of("small") is None

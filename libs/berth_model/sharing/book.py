@@ -169,6 +169,7 @@ class Sharing:
             else:
                 self._settle(group)
         if former and former is not self.group_of.get(uid):
+            former.replace_lead()
             self._settle(former)
 
     def _settle(self, group: Group) -> None:

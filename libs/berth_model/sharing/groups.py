@@ -20,6 +20,10 @@ def _automatic_name(pod: Pod) -> str:
     return f"podgroup-{pod.member.owner_uid or pod.uid}"
 
 
+def _seniority(pod: Pod) -> tuple[int, int]:
+    return pod.priority, pod.created_ms
+
+
 class Terms(NamedTuple):
     """A group's settings, from wherever they were written."""
 
@@ -129,16 +133,23 @@ class Group:
         elif standing:
             self.standing[pod.uid] = pod
             self.standing_tally.add(pod)
-        lead = self.lead
         if (
-            lead is None
-            or lead.uid == pod.uid
-            or (pod.priority, pod.created_ms) > (lead.priority, lead.created_ms)
+            self.lead is None
+            or self.lead.uid == pod.uid
+            or len(self.members) == 1
+            or _seniority(pod) > _seniority(self.lead)
         ):
             self.lead = pod
 
+    def replace_lead(self) -> None:
+        """If it has left. With no members it stays, so that a PodGroup's terms outlast its pods."""
+        if self.lead and self.lead.uid not in self.members and self.members:
+            former, pods = _seniority(self.lead), self.members.values()
+            self.lead = next((pod for pod in pods if _seniority(pod) == former), None) or max(
+                pods, key=_seniority
+            )
+
     def discard(self, uid: str) -> None:
-        """The lead stays, so that the terms do not change while the last pods leave."""
         pod = self.members.pop(uid)
         if uid in self.pending:
             self.pending_tally.add(pod, -1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.config import Config
-from berth_model.objects import Seat
+from berth_model.objects import PodStatus, Seat
 
 MINUTE_MS = 60_000
 # How long a pod is left alone after the API server refused to evict it.
@@ -19,8 +19,8 @@ class Hold:
     group: str
     terms: e.HoldTerms
     seat_of: dict[str, Seat]  # By pod.
-    victims: list[str] = field(default_factory=list)
-    has_evicted: bool = False
+    victims: dict[str, str] = field(default_factory=dict)  # With their groups.
+    broken: set[str] = field(default_factory=set)  # The groups that have lost a pod to it.
     refusal: str = ""  # Why the binder cannot carry it out.
 
     @property
@@ -61,19 +61,19 @@ class Holds:
                 if hold := self.by_offer.get(offer):
                     if not hold.victims:
                         self._plans_ms = deque([*self.recent_plans_ms(now_ms), now_ms])
-                    hold.victims.append(pod)
+                    hold.victims[pod] = event.group
             case e.EvictionRefused(pod, why) if order := self.evictions.pop(pod, None):
                 self.spared_until_ms[pod] = now_ms + SPARED_MS
                 if hold := self.by_offer.get(order.offer):
                     hold.refusal = f"an eviction was refused: {why}"
             case e.ClaimRefused(offer, why) if offer in self.by_offer:
                 self.by_offer[offer].refusal = f"its binding would be refused: {why}"
-            case e.PodEvicted(pod) if (order := self.evictions.get(pod)) and order.offer in self.by_offer:
-                self.by_offer[order.offer].has_evicted = True
+            case e.PodEvicted(pod) | e.PodProgressed(pod, PodStatus(deleting=True)) | e.PodRemoved(pod):
+                if (order := self.evictions.get(pod)) and order.offer in self.by_offer:
+                    self.by_offer[order.offer].broken.add(order.group)
+                self.spared_until_ms.pop(pod, None)
             case e.EvictionCancelled(pod) | e.AllocationReleased(pod):
                 self.evictions.pop(pod, None)
             case e.HoldEnded(offer) if offer in self.by_offer:
                 for pod in self.by_offer.pop(offer).pods:
                     del self.of_pod[pod]
-            case e.PodRemoved(pod):
-                self.spared_until_ms.pop(pod, None)

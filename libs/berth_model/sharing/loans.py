@@ -2,7 +2,7 @@
 
 from berth_model.objects import Pod
 from berth_model.sharing.holds import Hold
-from berth_model.sharing.rights import consents
+from berth_model.sharing.rights import consents, cooldown_ms
 from berth_model.state import State
 
 
@@ -17,12 +17,17 @@ def lends_to(state: State, hold: Hold, pod: Pod, now_ms: int) -> bool:
         return False
     limit_ms = run_limit_ms(state, pod)
     ends_in_time = limit_ms > 0 and now_ms + limit_ms + pod.member.grace_ms <= hold.terms.start_by_ms
-    return ends_in_time or (consents(state, pod.uid) and _can_be_evicted(state, pod))
+    return ends_in_time or (consents(state, pod.uid) and _can_be_evicted(state, hold, pod, now_ms))
 
 
-def _can_be_evicted(state: State, pod: Pod) -> bool:
+def _can_be_evicted(state: State, hold: Hold, pod: Pod, now_ms: int) -> bool:
     """Consent is worth nothing if something else would stop the eviction."""
-    return not pod.member.critical and not any(
+    lender, cooldown = state.sharing.groups.get(hold.group), cooldown_ms(state, pod)
+    if lender is None or lender.terms.never_preempts or not state.config.eviction.plans_per_minute:
+        return False
+    if pod.member.critical or (cooldown and now_ms + cooldown > hold.terms.start_by_ms):
+        return False
+    return not any(
         key.startswith(f"{pod.namespace}/") and budget.selector and budget.selector.matches(pod.labels)
         for key, budget in state.sharing.budgets.items()
     )

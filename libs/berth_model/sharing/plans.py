@@ -1,6 +1,6 @@
 """The one check of a whole plan. Inventory commits by it; placement asks it before proposing any hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -56,6 +56,7 @@ class Docket:
         self.gone: dict[str, None] = {}  # Evicted by an earlier plan.
         self.withheld: list[str] = []  # Charges that only stand in for room which is free already.
         self.spared: set[str] = set()  # Their evictions were cancelled earlier in this decision.
+        self._grown: set[str] = set()
         self.ended: set[str] = set()  # Holds.
         self.plans_ms = state.sharing.holds.recent_plans_ms(now_ms)
 
@@ -82,8 +83,8 @@ class Docket:
             if not all(uid in state.pods and state.pods[uid].wants_node for uid in hold.seat_of):
                 self.lift(hold.offer)
 
-    def rights(self, offer: str, group: Group, need: Resources) -> Rights:
-        return Rights(self.state, self.shares, offer, group, need, self.now_ms, self.gone)
+    def rights(self, offer: str, group: Group, pods: Sequence[Pod], need: Resources) -> Rights:
+        return Rights(self.state, self.shares, offer, group, pods, need, self.now_ms, self.gone, self._grown)
 
     def check(self, offer: str, group: Group, plan: Plan) -> Approval | str:
         """Changes nothing. A string says why the plan does not hold."""
@@ -117,6 +118,7 @@ class Docket:
             self.plans_ms.append(self.now_ms)
         for allocation in approval.allocations:
             self.state.ledger.put(allocation)
+            self._grown.add(allocation.group)
         return ending
 
     def _check_pods(self, group: Group, plan: Plan) -> str:
@@ -154,7 +156,7 @@ class Docket:
             return ""
         if not may_claim(group):
             return "elastic pods evict nothing"
-        rights = self.rights(offer, group, need)
+        rights = self.rights(offer, group, [group.members[seat.pod] for seat in plan.seats], need)
         toll = Toll(rights)
         for uid in plan.victims:
             if uid not in rights.allocations or not self.is_on_record(rights.allocations[uid]):

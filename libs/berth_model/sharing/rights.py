@@ -4,11 +4,11 @@ Reclaim cannot loop. A claimant stays within its entitlement, so it is no victim
 beyond its own, so the victim's replacement is no claimant.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from berth_model.events import Rule
-from berth_model.objects import Allocation, AllocationState, Phase
+from berth_model.objects import Allocation, AllocationState, Phase, Pod
 from berth_model.quantity import Resources, add_to, is_accelerator
 from berth_model.sharing.facts import ROOT, Budget
 from berth_model.sharing.groups import Group
@@ -26,16 +26,21 @@ class Rights:
         shares: Shares,
         offer: str,
         group: Group,
+        pods: Sequence[Pod],
         need: Resources,
         now_ms: int,
         gone: Collection[str],
+        grown: Collection[str],
     ) -> None:
-        """`gone` has the victims of earlier plans in the same decision."""
+        """Earlier plans in the same decision evicted the pods `gone`, and added to the groups `grown`."""
         self.state, self.shares, self.group, self.now_ms, self.gone = state, shares, group, now_ms, gone
         self._sharing, self._tree = state.sharing, state.sharing.tree
         self.allocations = dict(state.ledger.allocations)
         self.used = self._tree.summed(state.sharing.usage.of_queue)
         self.held = self._tree.summed(state.sharing.usage.held_by_queue)
+        self.grown = grown
+        # A workload that is being rolled has pods of two priorities, and the new ones claim by their own.
+        self._priority = group.terms.priority if group.terms.explicit else min(pod.priority for pod in pods)
         queue = group.terms.queue
         self._measure = shares.measure(queue, need)
         self._within = {name for name in self._tree.paths[queue] if self._is_within(name, need)}
@@ -47,7 +52,7 @@ class Rights:
         """All for which there is a rule, in order of uid."""
         terms, by_priority = self.group.terms, self._sharing.by_priority
         groups = [
-            keys for priority, keys in by_priority.get(terms.queue, {}).items() if priority < terms.priority
+            keys for priority, keys in by_priority.get(terms.queue, {}).items() if priority < self._priority
         ]
         for queue in self.shares.borrowers if self._within - {ROOT} else ():
             groups += by_priority.get(queue, {}).values() if queue != terms.queue else ()
@@ -64,7 +69,7 @@ class Rights:
         if self._lender and self._lender in victim.borrowed_from and consents(self.state, victim.pod):
             return Rule.LOAN
         if victim.queue == terms.queue:
-            return Rule.PRIORITY if other.terms.priority < terms.priority else None
+            return Rule.PRIORITY if other.terms.priority < self._priority else None
         kind = (victim.queue, victim.state, *victim.resources, *victim.shares)
         if kind not in self._borrowed:
             self._borrowed[kind] = self.is_borrowed(victim, {})
@@ -74,7 +79,7 @@ class Rights:
         """Of a pod that is on its way out. Its queue may no longer be a borrower without it."""
         terms, other = self.group.terms, self._sharing.group_of.get(leaving)
         if other is None or other.terms.queue == terms.queue:
-            return other is not None and other.terms.priority < terms.priority
+            return other is not None and other.terms.priority < self._priority
         return bool(self._within - {ROOT})
 
     def is_borrowed(self, victim: Allocation, freed: Mapping[str, Resources]) -> bool:
@@ -120,13 +125,9 @@ class Rights:
         return ""
 
     def protected_until_ms(self, victim: Allocation) -> int:
-        pod, spec = self.state.pods.get(victim.pod), self._sharing.groups[victim.group].spec
-        cooldown_ms = max(
-            self.state.config.eviction.minimum_run_seconds * 1000,
-            (spec.cooldown_ms if spec else 0) or (pod.member.cooldown_ms if pod else 0),
-        )
+        cooldown = cooldown_ms(self.state, self.state.pods[victim.pod])
         return max(
-            victim.since_ms + cooldown_ms if cooldown_ms else 0,
+            victim.since_ms + cooldown if cooldown else 0,
             self._sharing.holds.spared_until_ms.get(victim.pod, 0),
         )
 
@@ -176,6 +177,14 @@ def consents(state: State, uid: str) -> bool:
         return False
     answers = {pod.member.preemptable, group.spec.preemptable if group.spec else None}
     return True in answers and False not in answers
+
+
+def cooldown_ms(state: State, pod: Pod) -> int:
+    spec = state.sharing.group_of[pod.uid].spec
+    return max(
+        state.config.eviction.minimum_run_seconds * 1000,
+        (spec.cooldown_ms if spec else 0) or pod.member.cooldown_ms,
+    )
 
 
 def may_claim(group: Group) -> bool:

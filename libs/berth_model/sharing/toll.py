@@ -45,6 +45,8 @@ class Toll:
             return f"{victim.key} is within its rights"
         group = rights.state.sharing.groups[victim.group]
         unit, staying = self._unit_of(victim, group, rule)
+        if unit.ends_group and group.terms.minimum.is_gang and group.key in rights.grown:
+            return f"a mate of {victim.key} is still being bound"
         spent = self._spending(unit)
         why = next(filter(None, map(rights.protection, unit.allocations)), "")
         if why := why or self._check_budgets(spent) or self._check_guarantees(victim, unit):
