@@ -6,6 +6,9 @@ WORKDIR /source
 COPY . .
 RUN python -m venv --without-pip /opt/berth \
     && pip --python /opt/berth/bin/python install --no-cache-dir --constraint constraints.txt .
+# Only `berth up` and the sandbox fetch programs, and Berth imports none of the generated Kubernetes API.
+RUN pip --python /opt/berth/bin/python uninstall --yes py-rattler \
+    && find /opt/berth -path '*/kubernetes/*client/*' -name '*.pyc' -delete
 
 FROM ${PYTHON_IMAGE}
 COPY --from=build /opt/berth /opt/berth

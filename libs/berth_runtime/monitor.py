@@ -1,16 +1,26 @@
 """Serves /metrics, /healthz and /readyz from the service's own loop, so a stuck service fails its probes."""
 
+import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Metric, generate_latest
+from prometheus_client.registry import Collector
 
 from berth_model.errors import BadInput
 from berth_runtime.telemetry import Telemetry, Vitals
 
 logger = logging.getLogger(__name__)
+
+
+class _Reading(Collector):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._metrics = list(registry.collect())
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
 
 
 def why_unready(vitals: Vitals | None) -> str | None:
@@ -25,7 +35,9 @@ async def monitored(
     host: str, port: int, telemetry: Telemetry, registry: CollectorRegistry
 ) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+        # Writing the text takes far longer than reading the state, and need not hold up decisions.
+        text = await asyncio.to_thread(generate_latest, _Reading(registry))
+        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

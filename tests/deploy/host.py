@@ -34,7 +34,12 @@ class Host:
         self.release, self.folder, self._run = release, folder, run_aside
         self.processes, self.ports = {}, {}
         self._addresses = {}  # Of the release's Services, and what stands for them here.
-        self._objects = {(it["kind"], it["metadata"]["name"]): it for it in release.get("secrets,configmaps")}
+        self.reload()
+
+    def reload(self):
+        self._objects = {
+            (it["kind"], it["metadata"]["name"]): it for it in self.release.get("secrets,configmaps")
+        }
 
     def __enter__(self):
         return self

@@ -44,6 +44,9 @@ def test_install_upgrade_and_uninstall(tools):
 
     before = secrets()
     tools.kubectl("patch", "queue", "default", "--type=merge", '--patch={"spec": {"weight": 7}}')
+    # As when Volcano's own CRDs take their place, with no mark of Helm's.
+    tools.kubectl("replace", f"--filename={CHART / 'files/crds.yaml'}")
+    crd = tools.get("crd", QUEUES_CRD)
     release.helm("upgrade", webhook=webhook, config={"schedulerNames": ["volcano"]})
     assert secrets() == before
     assert "volcano" in release.get("configmap", "berth-config")["data"]["config.yaml"]
@@ -56,7 +59,7 @@ def test_install_upgrade_and_uninstall(tools):
     assert secrets() == {"berth-postgres": before["berth-postgres"]}
 
     # The next release finds the CRDs, and leaves them as they are.
-    crd, other = tools.get("crd", QUEUES_CRD), Release(tools)
+    other = Release(tools)
     other.helm("install")
     assert other.secret("berth-postgres")["password"] != release.secret("berth-postgres")["password"]
     other.uninstall()

@@ -280,3 +280,19 @@ def test_without_postgres_a_service_is_alive_and_not_ready(site, run_aside):
     assert host.probe("placement", container["livenessProbe"])
     run_aside(host.processes["postgres"].start())
     wait_for(lambda: host.probe("placement", container["readinessProbe"]))
+
+
+def test_after_an_upgrade_to_shadow_mode_berth_decides_with_read_only_rights(tools, site, run_aside):
+    host = site.host
+    for name in ("watcher", "binder"):
+        run_aside(host.processes[name].stop())
+    host.release.helm("upgrade", config={"shadow": True})
+    host.reload()
+    for name in ("watcher", "binder"):
+        host.start_service(name, host.release.get("deployment", f"berth-{name}")["spec"]["template"])
+    tools.create(pod_manifest("watched"))
+    wait_for(lambda: total(samples(site, "inventory"), "berth_events_total", type="plan.shadowed"))
+    wait_for(lambda: "leading" in host.processes["binder"].output())
+    assert "nodeName" not in tools.get("pod", "watched")["spec"]
+    for name in ("watcher", "binder"):
+        assert {json.loads(line)["level"] for line in host.processes[name].output().splitlines()} == {"info"}

@@ -70,7 +70,3 @@ matchLabels:
 {{- define "berth.password" -}}
 {{- include "berth.kept" . | default (printf "p%s" (randAlphaNum 31)) -}}
 {{- end -}}
-
-{{- define "berth.installsCrds" -}}
-{{- if and (not .Values.config.shadow) (dig "gangs" "installCrds" true .Values.config) }}true{{ end -}}
-{{- end -}}

@@ -56,6 +56,10 @@ spec:
             {{- if $.Values.nats.external.caKey }}
             - {name: SSL_CERT_FILE, value: /etc/berth/nats/ca.crt}
             {{- end }}
+            {{- if and $.Values.config.shadow (has $service (list "watcher" "binder")) }}
+            # Their rights change with the upgrade, and the mounted file only some time after.
+            - {name: BERTH_SHADOW, value: "true"}
+            {{- end }}
             {{- with $.Values.tracing.endpoint }}
             - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
             - {name: OTEL_TRACES_SAMPLER, value: traceidratio}
