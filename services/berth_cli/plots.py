@@ -46,15 +46,17 @@ def draw(path: Path, outcomes: Outcomes, *, timed: bool) -> None:
 
 
 def _allocation_over_time(axes: "Axes", outcomes: Outcomes) -> None:
-    for name, (run, *_) in outcomes.items():
-        axes.step(*zip(*run.curve, strict=True), where="post", label=name, alpha=0.8)
+    for index, (name, (run, *_)) in enumerate(outcomes.items()):
+        # Each line is thinner than the one beneath it, since they often coincide.
+        axes.step(*zip(*run.curve, strict=True), where="post", label=name, linewidth=len(outcomes) - index)
     axes.set(title="Devices allocated", xlabel="Hours", ylabel="% of capacity", ylim=(0, None))
 
 
 def _allocation_over_demand(axes: "Axes", outcomes: Outcomes) -> None:
+    # All policies place everything at first. They differ in how the cluster fills up.
+    start = 0.8 * min(runs[0].score.final_allocation_percent for runs in outcomes.values())
     for name, (run, *_) in outcomes.items():
-        # All policies place everything at first. They differ in how the cluster fills up.
-        end = [point for point in run.curve if point[1] >= 0.8 * run.score.final_allocation_percent]
+        end = [point for point in run.curve if point[0] >= start] or run.curve
         axes.plot(*zip(*end, strict=True), label=name)
     axes.set(
         title="Devices allocated, first run", xlabel="Demand so far, % of capacity", ylabel="% of capacity"
