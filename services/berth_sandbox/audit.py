@@ -8,7 +8,7 @@ import msgspec
 
 from berth_kube.client import Api
 from berth_kube.watch import list_all
-from berth_sandbox import cards, hami, mig, rules, waiting
+from berth_sandbox import cards, hami, huawei, mig, rules, waiting
 from berth_sandbox.flavours import Flavour, flavour_of
 from berth_sandbox.hami import Grant
 from berth_sandbox.objects import NODES, PODS, Node, Pod
@@ -63,6 +63,8 @@ def examine(nodes: list[Node], pods: list[Pod], scheduler_names: Collection[str]
             findings.append(Finding(Kind.REJECTED, pod.key, message))
         elif account := accounts.get(pod.spec.node_name):
             findings += _book(pod, account)
+    findings += (Finding(Kind.CARD_OVERBOOKED, *each) for each in huawei.double_bookings(pods))
+    findings += (Finding(Kind.SWAPPED, *each) for each in huawei.swaps(pods))
     pods_by_key = {pod.key: pod for pod in pods}
     for account in accounts.values():
         findings += _overbooking(account)

@@ -50,6 +50,7 @@ class NodeSpec:
     taints: Sequence[Mapping[str, str]] = ()
     pods: int = 110
     allocatable: Mapping[str, str | int] = field(default_factory=dict)
+    address: str = ""
 
 
 _DEFAULT_FLEET = (
@@ -73,6 +74,7 @@ def node_manifest(spec: NodeSpec) -> dict[str, Any]:
     resources |= {name: str(quantity) for name, quantity in spec.allocatable.items()}
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     ready = {"type": "Ready", "status": "True", "reason": "KubeletReady", "lastTransitionTime": now}
+    addresses = [{"type": "InternalIP", "address": spec.address}] if spec.address else []
     return {
         "apiVersion": "v1",
         "kind": "Node",
@@ -82,7 +84,12 @@ def node_manifest(spec: NodeSpec) -> dict[str, Any]:
             "annotations": {**annotations, **spec.annotations},
         },
         "spec": {"taints": [dict(taint) for taint in spec.taints]},
-        "status": {"capacity": resources, "allocatable": resources, "conditions": [ready]},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [ready],
+            "addresses": addresses,
+        },
     }
 
 

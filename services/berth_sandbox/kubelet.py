@@ -8,12 +8,13 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from berth_kube.client import Patch
 from berth_sandbox import pod_status, rules
 from berth_sandbox.hami import AllocateFailed
+from berth_sandbox.huawei import HuaweiPlugin
 from berth_sandbox.objects import Metadata, Node, Pod
 from berth_sandbox.patient import PatientApi
 from berth_sandbox.plugins import Plugin
@@ -63,7 +64,7 @@ class _Tenant:
 
 
 class Kubelet:
-    def __init__(self, api: PatientApi, plugins: Mapping[str, Plugin], node: Node) -> None:
+    def __init__(self, api: PatientApi, plugins: Sequence[tuple[str, Plugin]], node: Node) -> None:
         self.node = node
         self._api = api
         self._plugins = plugins
@@ -179,7 +180,7 @@ class Kubelet:
 
     async def _allocate_devices(self, tenant: _Tenant) -> pod_status.Received:
         received: pod_status.Received = {}
-        for resource, plugin in self._plugins.items():
+        for resource, plugin in self._plugins:
             if not tenant.requests[resource] or not plugin.runs_on(self.node):
                 continue
             recovered = await plugin.recover(await self._read_node(), tenant.pod) if tenant.inherited else []
@@ -195,6 +196,8 @@ class Kubelet:
                         message = f"Allocate failed due to {error}, which is unexpected"
                         raise Rejected("UnexpectedAdmissionError", message) from None
                     received.setdefault(container.name, []).extend(grants)
+                    if isinstance(plugin, HuaweiPlugin):
+                        await plugin.record(self.node, tenant.pod, grants)
         return received
 
     async def _await_plugin(self, tenant: _Tenant) -> Node:

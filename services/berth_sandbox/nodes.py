@@ -13,6 +13,7 @@ import uvloop
 from berth_kube.client import Api, connect
 from berth_kube.watch import Change, Listing, Undecodable, follow
 from berth_model.errors import BerthError
+from berth_sandbox.device_infos import DeviceInfos
 from berth_sandbox.kubelet import Kubelet
 from berth_sandbox.objects import NODES, PODS, SIMULATED, Metadata, Node, Pod
 from berth_sandbox.patient import PatientApi
@@ -28,6 +29,7 @@ async def run_nodes(api: Api, selector: str = f"{SIMULATED}=true") -> None:
         async with asyncio.TaskGroup() as watches:
             watches.create_task(dispatcher.follow_nodes(selector))
             watches.create_task(dispatcher.follow_pods())
+            watches.create_task(dispatcher.device_infos.publish())
     finally:
         await dispatcher.stop()
 
@@ -39,6 +41,7 @@ class _Dispatcher:
         self._api = api
         self._patient_api = PatientApi(api)
         self._plugins = plugins_by_resource(self._patient_api)
+        self.device_infos = DeviceInfos(self._patient_api)
         self._kubelets: dict[str, Kubelet] = {}
         # Kept for all nodes, since a pod can arrive on its watch before its node does on the other.
         self._pods_by_node: defaultdict[str, dict[str, Pod]] = defaultdict(dict)
@@ -49,14 +52,13 @@ class _Dispatcher:
             if isinstance(update, Listing):
                 listed = {_identity(item).name for item in update.items}
                 for name in self._kubelets.keys() - listed:
-                    self._kubelets.pop(name).stop()
+                    self._remove_node(name)
                 changes = [Change(item, deleted=False) for item in update.items]
             else:
                 changes = update.items
             for change in changes:
                 if change.deleted:
-                    if kubelet := self._kubelets.pop(_identity(change.item).name, None):
-                        kubelet.stop()
+                    self._remove_node(_identity(change.item).name)
                 elif isinstance(change.item, Undecodable):
                     logger.warning("cannot read node %s: %s", change.item.name, change.item.error)
                 else:
@@ -81,8 +83,14 @@ class _Dispatcher:
         tasks = [task for kubelet in self._kubelets.values() for task in kubelet.tasks]
         await asyncio.gather(*tasks, return_exceptions=True)
 
+    def _remove_node(self, name: str) -> None:
+        self.device_infos.note(name, None)
+        if kubelet := self._kubelets.pop(name, None):
+            kubelet.stop()
+
     def _update_node(self, node: Node) -> None:
         name = node.metadata.name
+        self.device_infos.note(name, node)
         if kubelet := self._kubelets.get(name):
             kubelet.update_node(node)
         else:

@@ -159,7 +159,13 @@ class NodeSettings(_Part):
     taints: list[Taint] = []
 
 
+class Address(_Part):
+    type: str
+    address: str
+
+
 class NodeStatus(_Part):
+    addresses: list[Address] = []
     allocatable: dict[str, str] = {}
     conditions: list[Condition] = []
 

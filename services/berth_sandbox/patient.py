@@ -41,6 +41,10 @@ class PatientApi:
         """False if someone else's change made this one moot."""
         return await _insist(lambda: self._api.patch(path, body, kind)) is not None
 
+    async def create(self, path: str, body: object) -> bool:
+        """False if it exists."""
+        return await _insist(lambda: self._api.post(path, body)) is not None
+
     async def delete(self, path: str, options: object) -> None:
         await _insist(lambda: self._api.delete(path, options))
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import msgspec
 
-from berth_sandbox import hami, mig
+from berth_sandbox import hami, huawei, mig
 from berth_sandbox.flavours import ALAUDA, ASCEND, NVIDIA, VOLCANO, Flavour, flavour_of
 from berth_sandbox.hami import AllocateFailed, Grant
 from berth_sandbox.objects import Node, Pod, pods_path
@@ -31,10 +31,12 @@ class Plugin(Protocol):
         """
 
 
-def plugins_by_resource(api: PatientApi) -> dict[str, Plugin]:
+def plugins_by_resource(api: PatientApi) -> list[tuple[str, Plugin]]:
+    """Two plugins may advertise one resource, though never on one node."""
     plugins: dict[str, Plugin] = {each.count: HamiPlugin(api, each) for each in (NVIDIA, ALAUDA)}
     plugins |= {each.count: HamiAscendPlugin(api, each) for each in ASCEND.values()}
-    return plugins | {VOLCANO.count: VolcanoPlugin(api)}
+    plugins[VOLCANO.count] = VolcanoPlugin(api)
+    return [*plugins.items(), *((each, huawei.HuaweiPlugin(api, each)) for each in huawei.RESOURCES)]
 
 
 class HamiPlugin:

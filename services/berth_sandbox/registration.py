@@ -7,12 +7,14 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from berth_sandbox import hami, mig
+from berth_sandbox import hami, huawei, mig
 from berth_sandbox.flavours import ALAUDA, ASCEND, NVIDIA, VOLCANO
 from berth_sandbox.hami import Card
 from berth_sandbox.plugins import PLUGIN_VERSION
 
-PluginName = Literal["hami", "hami-text", "hami-mig", "alauda", "plain", "volcano", "ascend", "ascend-soft"]
+PluginName = Literal[
+    "hami", "hami-text", "hami-mig", "alauda", "plain", "volcano", "ascend", "ascend-soft", "huawei"
+]
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,9 @@ def register(
     match plugin:
         case "plain":
             return Registration({hami.COUNT: count})
+        case "huawei":
+            infos = huawei.base_infos(node_name, model, count)
+            return Registration({f"huawei.com/{model}": count}, {huawei.BASE_INFOS: infos})
         case "ascend" | "ascend-soft":
             return _ascend(cards, model, soft=plugin == "ascend-soft")
         case "volcano":
