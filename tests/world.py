@@ -12,10 +12,10 @@ from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.workload import pod_manifest
 from berth_simulator.replay import Replay
 from berth_simulator.simulation import Simulation
+from berth_watcher.ascend import with_health
 from berth_watcher.manifests import NodeManifest, PodManifest
-from berth_watcher.nodes import read_node
 from berth_watcher.pods import read_pod
-from berth_watcher.sources import FACT_SOURCES
+from berth_watcher.sources import FACT_SOURCES, NODES
 
 
 def pod_fact(manifest, config=None):
@@ -25,7 +25,13 @@ def pod_fact(manifest, config=None):
 
 
 def node_fact(manifest, config=None):
-    return read_node(msgspec.convert(manifest, NodeManifest), config or Config(), FAMILIES)
+    return NODES.read(msgspec.convert(manifest, NodeManifest), config or Config(), FAMILIES)
+
+
+def source_of(manifest):
+    if manifest["kind"] != "ConfigMap":
+        return FACT_SOURCES[manifest["kind"]]
+    return next(it for name, it in FACT_SOURCES.items() if manifest["metadata"]["name"].startswith(name))
 
 
 def container(name, sidecar=False, **limits):
@@ -49,12 +55,12 @@ class World(Simulation):
         self.put_node(node_manifest(NodeSpec(name, **fields)))
 
     def put_node(self, manifest):
-        self.observe(e.NodeObserved(node_fact(manifest, self.state.config)))
+        self.observe(e.NodeObserved(with_health(self.state, node_fact(manifest, self.state.config))))
 
     def put(self, *manifests):
         """Objects of any kind but pods and nodes."""
         for manifest in manifests:
-            source = FACT_SOURCES[manifest["kind"]]
+            source = source_of(manifest)
             item = msgspec.convert(manifest, source.manifest)
             fact = source.read(item, self.state.config, FAMILIES)
             if event := source.news(self.state, source.key(item.metadata), fact):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Literal, NamedTuple
 
+from berth_model.fabric.facts import ChipTerms
 from berth_model.value import Value
 
 WHOLE = 100
@@ -115,6 +116,7 @@ class DeviceRequest(Value, frozen=True):
     spread_by_pods: bool = False  # Node policy spread counts pods before it looks at devices.
     unsized: tuple[int, ...] = ()  # Containers that get all memory because they name none.
     init_containers: int = 0  # Where the plugin has no entries for them.
+    chip_terms: ChipTerms | None = None  # Never recorded: the fit check takes it from the pod's group.
 
 
 class Grant(Value, frozen=True):

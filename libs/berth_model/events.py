@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from berth_model.config import Config
+from berth_model.fabric.facts import FabricFact
 from berth_model.objects import Allocation, Node, Pod, PodStatus, Seat
 from berth_model.reasons import Refusal
 from berth_model.rules.facts import AnyFact
@@ -74,7 +75,7 @@ class PodRemoved(Event, frozen=True, tag="pod.removed"):
 class FactObserved(Event, frozen=True, tag="fact.observed"):
     """Any other object, such as a queue, a PodGroup or a volume, is new or has changed."""
 
-    fact: AnyFact | SharingFact
+    fact: AnyFact | SharingFact | FabricFact
 
 
 class FactRemoved(Event, frozen=True, tag="fact.removed"):

@@ -1,7 +1,7 @@
 """The interface of a device family. Adding a vendor means writing one of these; no service changes."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from berth_model.config import Config
 from berth_model.devices import Device, DeviceRequest, Grant, Stage
@@ -70,7 +70,10 @@ class Family(Protocol):
     """Readers raise BadInput, which then affects that one object."""
 
     name: str
-    lock: NodeLock
+
+    @property
+    def lock(self) -> NodeLock | None:
+        """None if the plugin reads none."""
 
     def virtual_resources(self, config: Config) -> frozenset[str]:
         """Names that pods ask for and nodes do not advertise. The ordinary fit leaves them out."""
@@ -116,6 +119,14 @@ class Family(Protocol):
         """What the grants cost a namespace, by resource name, in the units of its ResourceQuota."""
 
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover: ...
+
+
+@runtime_checkable
+class RanksNodes(Protocol):
+    """A family whose hardware makes one fitting node better than another, whatever the node policy."""
+
+    def score(self, request: DeviceRequest, account: Account) -> int:
+        """Higher is better."""
 
 
 Families = Mapping[str, Family]

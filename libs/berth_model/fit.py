@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from msgspec.structs import replace
+
 from berth_model.devices import DeviceRequest, Grant
 from berth_model.ledger import Account
 from berth_model.objects import Node, Pod, Seat, Shape
@@ -22,9 +24,17 @@ def likeness(pod: Pod) -> bytes:
     return fingerprint((pod.shape, pod.as_selected()))
 
 
+def shape_in_job(state: State, pod: Pod) -> Shape:
+    """Which chips an NPU pod may get depends on the rest of its job."""
+    shape = pod.shape
+    if not (shape.devices and pod.npu_count and (group := state.sharing.group_of.get(pod.uid))):
+        return shape
+    return replace(shape, devices=replace(shape.devices, chip_terms=state.fabric.policy(group).chips))
+
+
 def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
     """The seat that the pod would get on the node, or why it cannot go there."""
-    shape = pod.shape
+    shape = shape_in_job(state, pod)
     if miss := _check_node(state, pod, account):
         return miss
     admission = state.rules.admit(pod, account)
@@ -42,7 +52,7 @@ def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
 
 def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
     """As `fit`, for a seat that is already chosen."""
-    shape, account = pod.shape, state.ledger.nodes.get(seat.node)
+    shape, account = shape_in_job(state, pod), state.ledger.nodes.get(seat.node)
     if account is None:
         return Miss(Cause.CHANGED)
     if miss := _check_node(state, pod, account):
@@ -70,7 +80,7 @@ def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
         return Miss(Cause.CORDONED)
     if node.taints and (taint := rules.barred_by(node.taints)):
         return Miss(Cause.TAINT, detail=str(taint))
-    return None
+    return Miss(Cause.NODE_FAULT, detail=node.fault) if node.fault else None
 
 
 def _check_node(state: State, pod: Pod, account: Account) -> Miss | None:

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from berth_model.config import NodePolicy
 from berth_model.devices import Device, DeviceRequest, Grant
+from berth_model.fabric.facts import NPU, Health, Post
 from berth_model.quantity import Resources, is_accelerator
 from berth_model.reasons import Refusal
 from berth_model.rules.wants import ClaimUse, HostPort, NumaRequest, NumaShare, PeerRules, VolumePick
@@ -28,6 +29,14 @@ class Node(Value, frozen=True):
     devices: tuple[Device, ...] = ()
     # What could not be read, by device family or resource. The node offers none of that.
     problems: dict[str, str] = {}
+    address: str = ""  # Its InternalIP. Only for nodes with NPUs, which the map of switches names by it.
+    health: Health | None = None
+    isolated: bool = False  # By ClusterD.
+
+    @property
+    def fault(self) -> str:
+        """Why it takes no new pods."""
+        return "ClusterD has isolated it" if self.isolated else self.health.fault if self.health else ""
 
     @property
     def has_accelerators(self) -> bool:
@@ -62,6 +71,7 @@ class PodStatus(Value, frozen=True):
     grants: tuple[Grant, ...] = ()
     awaits_devices: bool = False
     init_done: bool = False  # Set only where that frees a device.
+    post: Post | None = None
 
     @property
     def finished(self) -> bool:
@@ -97,6 +107,11 @@ class Pod(Value, frozen=True):
         status = self.status
         return not (self.other_scheduler or status.node or status.deleting or status.finished)
 
+    @property
+    def npu_count(self) -> int:
+        request = self.shape.devices
+        return request.asks[0].count if request and request.family == NPU else 0
+
     def as_selected(self) -> tuple[str, dict[str, str | None]] | None:
         """The namespace and labels, as far as they decide where the pod fits. None if they do not."""
         rules = self.shape.peers.required if self.shape.peers else ()
@@ -114,6 +129,7 @@ class Seat(Value, frozen=True):
     grants: tuple[Grant, ...] = ()
     volumes: tuple[VolumePick, ...] = ()
     numa: tuple[NumaShare, ...] = ()
+    post: Post | None = None
 
 
 class AllocationState(StrEnum):
@@ -138,6 +154,7 @@ class Allocation(Value, frozen=True):
     assumed: bool = False
     volumes: tuple[VolumePick, ...] = ()
     numa: tuple[NumaShare, ...] = ()
+    post: Post | None = None
     # Only in trials, where `pod` names no fact: the pod whose labels, ports and claims this charge has.
     stands_for: Pod | None = None
     group: str = ""  # Empty, like the queue, for another scheduler's pod.
@@ -162,4 +179,5 @@ def allocation_for(pod: Pod, seat: Seat, attempt: int = 0) -> Allocation:
         attempt=attempt,
         volumes=seat.volumes,
         numa=seat.numa,
+        post=seat.post,
     )

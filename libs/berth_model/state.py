@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.config import Config
+from berth_model.fabric.book import Fabric
 from berth_model.family import Families
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
@@ -65,7 +66,8 @@ class State:
         self.rule_waking = RuleWaking(self.rules, self.ledger, self.pods)
         self.sharing = Sharing(self.pods, self.ledger, self.least_usage)
         self.mix = Mix()
-        self.facts = self.rules.tables | self.sharing.tables  # By kind, then key.
+        self.fabric = Fabric(self.ledger, self.sharing)
+        self.facts = self.rules.tables | self.sharing.tables | self.fabric.tables  # By kind, then key.
         self.offers: dict[str, Offer] = {}  # In the order of their round.
         self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
         self.chosen_under: dict[str, Config] = {}  # For the pods that Berth placed itself.
@@ -157,6 +159,7 @@ class State:
             case e.LedgerSynced() if 0 < self.cluster_synced_at <= header.seen:
                 self.ledger_synced = True
         self.sharing.evolve(record, pod_of(event))
+        self.fabric.evolve(event)
 
     def apply_to_ledger(self, event: e.Event) -> None:
         """The part of `evolve` that a ledger trial can undo."""

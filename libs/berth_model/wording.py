@@ -16,6 +16,7 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.NO_RESOURCE: ("without {resource}", "offers no {resource}"),
     Cause.CORDONED: ("cordoned", "is cordoned"),
     Cause.TAINT: ("with a taint that is not tolerated", "has the taint {detail}"),
+    Cause.NODE_FAULT: ("with a hardware fault", "takes no pods: {detail}"),
     Cause.NO_TOPOLOGY_KEY: ("without a topology label", "lacks the topology label {detail}"),
     Cause.POD_AFFINITY: (
         "not matching the pod affinity",
@@ -31,6 +32,7 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.NUMA_SHAPE: ("whose NUMA layout does not suit", "could never align {detail}"),
     Cause.BAD_REGISTRATION: ("with an unreadable device list", "has an unreadable device list ({detail})"),
     Cause.PLUGIN_STALLED: ("with a stalled device plugin", "has a stalled device plugin ({detail})"),
+    Cause.CHIP_FORM: ("whose hardware form does not suit", "does not suit: {detail}"),
     Cause.TOO_FEW_DEVICES: ("with too few cards", "has too few cards: wanted {wanted}, has {free}"),
     Cause.DEVICE_MODE: ("with cards in another mode", "has a card in {detail} mode"),
     Cause.DEVICE_EXCLUDED: ("with cards that the pod excludes", "has a card that is ruled out: {detail}"),
@@ -112,6 +114,9 @@ def describe_miss(node: str, miss: Miss) -> str:
 
 def describe_seat(allocation: Allocation) -> str:
     shares = [
-        f"{grant.device} ({grant.memory_mib} MiB, {grant.cores}% of cores)" for grant in allocation.grants
+        f"{grant.device} ({grant.memory_mib} MiB, {grant.cores}% of cores)"
+        if grant.memory_mib
+        else grant.device
+        for grant in allocation.grants
     ]
     return f"node {allocation.node}" + (f", on {some_of(shares, 8)}" if shares else "")

@@ -77,7 +77,7 @@ _decode = msgspec.json.Decoder(LiveObject).decode
 
 class Cluster:
     def __init__(self, api: Api) -> None:
-        self._api = api
+        self.api = api
 
     async def read_pod(self, pod: PodRef) -> LiveObject | None:
         """None if it is gone. With an empty uid, any pod of that name counts."""
@@ -92,19 +92,19 @@ class Cluster:
         metadata = {"name": pod.name, "uid": pod.uid, "resourceVersion": version, "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": target}
-        await self._api.post(f"{pod.path}/binding", binding)
+        await self.api.post(f"{pod.path}/binding", binding)
 
     async def try_binding(self, pod: PodRef, node: str) -> None:
         """A dry run, which passes through admission like the real thing."""
         binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
-        await self._api.post(f"{pod.path}/binding?dryRun=All", binding)
+        await self.api.post(f"{pod.path}/binding?dryRun=All", binding)
 
     async def mark_void(self, pod: PodRef, version: str, mark: int) -> None:
         metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": {VOID_MARK: str(mark)}}
-        await self._api.patch(pod.path, {"metadata": metadata})
+        await self.api.patch(pod.path, {"metadata": metadata})
 
     async def label(self, pod: PodRef, labels: dict[str, str]) -> None:
-        await self._api.patch(pod.path, {"metadata": {"uid": pod.uid, "labels": labels}})
+        await self.api.patch(pod.path, {"metadata": {"uid": pod.uid, "labels": labels}})
 
     async def set_unscheduled(
         self, pod: PodRef, version: str, reason: str, message: str, now_ms: int
@@ -112,7 +112,7 @@ class Cluster:
         condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
         status = {"conditions": [condition | {"lastTransitionTime": timestamp(now_ms)}]}
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
-        await self._api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
+        await self.api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
 
     async def evict(self, pod: PodRef, dry_run: bool = False) -> None:
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
@@ -123,16 +123,16 @@ class Cluster:
             "metadata": metadata,
             "deleteOptions": options,
         }
-        await self._api.post(f"{pod.path}/eviction", eviction)
+        await self.api.post(f"{pod.path}/eviction", eviction)
 
     async def set_status(self, path: str, status: Mapping[str, object]) -> None:
-        await self._api.patch(path, {"status": status})
+        await self.api.patch(path, {"status": status})
 
     async def create_if_absent(self, path: str, manifest: Mapping[str, Any]) -> None:
         """Looks first, so that an account which may not create it hears no refusal when it exists."""
         if await self._read(f"{path}/{manifest['metadata']['name']}") is None:
             try:
-                await self._api.post(path, manifest)
+                await self.api.post(path, manifest)
             except ApiError as error:
                 if error.status != 409:
                     raise
@@ -140,7 +140,7 @@ class Cluster:
     async def set_deletion_cost(self, pod: PodRef, version: str, cost: int) -> None:
         annotations = dict.fromkeys((DELETION_COST, WRITTEN_COST), str(cost) if cost else None)
         metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": annotations}
-        await self._api.patch(pod.path, {"metadata": metadata})
+        await self.api.patch(pod.path, {"metadata": metadata})
 
     async def read_claim(self, claim: str) -> LiveObject | None:
         return await self._read(_claim_path(claim))
@@ -150,7 +150,7 @@ class Cluster:
 
     async def select_node(self, claim: str, version: str, node: str) -> None:
         metadata = {"resourceVersion": version, "annotations": {SELECTED_NODE: node}}
-        await self._api.patch(_claim_path(claim), {"metadata": metadata})
+        await self.api.patch(_claim_path(claim), {"metadata": metadata})
 
     async def reserve_volume(self, volume: str, version: str, claim: str, claim_uid: str) -> None:
         """The volume controller completes the binding. The annotation lets it undo one that it cannot."""
@@ -165,14 +165,14 @@ class Cluster:
             "metadata": {"resourceVersion": version, "annotations": {_BOUND_BY_CONTROLLER: "yes"}},
             "spec": {"claimRef": reference | {"uid": claim_uid}},
         }
-        await self._api.patch(f"/api/v1/persistentvolumes/{volume}", patch)
+        await self.api.patch(f"/api/v1/persistentvolumes/{volume}", patch)
 
     async def swap_node_annotation(self, node: str, key: str, old: str | None, new: str | None) -> bool:
         """Compare and set, in one request. None stands for no annotation."""
         path = "/metadata/annotations/" + key.replace("~", "~0").replace("/", "~1")
         change = {"op": "remove", "path": path} if new is None else {"op": "add", "path": path, "value": new}
         try:
-            await self._api.patch(
+            await self.api.patch(
                 f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], Patch.JSON
             )
         except ApiError as error:
@@ -201,11 +201,11 @@ class Cluster:
             "lastTimestamp": timestamp(now_ms),
             "count": 1,
         }
-        await self._api.post(f"/api/v1/namespaces/{namespace}/events", event)
+        await self.api.post(f"/api/v1/namespaces/{namespace}/events", event)
 
     async def _read(self, path: str) -> LiveObject | None:
         try:
-            return _decode(await self._api.get(path))
+            return _decode(await self.api.get(path))
         except ApiError as error:
             if error.status == 404:
                 return None

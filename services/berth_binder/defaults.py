@@ -1,4 +1,4 @@
-"""Installs Berth's small PodGroup and Queue CRDs, and the queues `root` and `default`, where there are none."""
+"""Installs Berth's small CRDs of Volcano's kinds, and the queues `root` and `default`, where there are none."""
 
 from importlib.resources import files
 

@@ -8,7 +8,7 @@ from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.patience import persist
 from berth_model import events as e
-from berth_model.family import Family
+from berth_model.family import NodeLock
 from berth_model.objects import Allocation, Phase
 
 # No news comes when another scheduler's lock goes or a served pod starts, so both are looked at again.
@@ -69,9 +69,14 @@ class NodeHandovers:
         if handover.alone and (starting := self._still_starting()):
             await self._await_start(allocation, starting)
             return
+        if (node_lock := family.lock) is None:
+            self._tried[allocation.pod], self._blocked = allocation, None
+            if isinstance(await desk.bind(allocation, handover), e.PodBound):
+                await self._see_through(allocation)
+            return
         lock = await persist(
             f"lock node {self._node}",
-            lambda: locks.take(desk.cluster, desk.state, family, allocation, desk.term.now_ms()),
+            lambda: locks.take(desk.cluster, desk.state, node_lock, allocation, desk.term.now_ms()),
         )
         if isinstance(lock, locks.Busy):
             await self._await_lock(lock)
@@ -81,7 +86,7 @@ class NodeHandovers:
             await self._see_through(allocation)
             if self._was_served(allocation.pod):
                 return  # The plugin frees the lock.
-        await self._free(family, lock)
+        await self._free(node_lock, lock)
 
     def _still_starting(self) -> str | None:
         """A pod here that has its devices and is still Pending, as while it pulls an image."""
@@ -112,9 +117,9 @@ class NodeHandovers:
         pod = self._desk.state.pods.get(uid)
         return pod is not None and not pod.status.finished
 
-    async def _free(self, family: Family, lock: locks.Held) -> None:
+    async def _free(self, node_lock: NodeLock, lock: locks.Held) -> None:
         await persist(
-            f"unlock node {self._node}", lambda: locks.free(self._desk.cluster, family, self._node, lock)
+            f"unlock node {self._node}", lambda: locks.free(self._desk.cluster, node_lock, self._node, lock)
         )
 
     async def _await_plugin(self, uid: str) -> None:

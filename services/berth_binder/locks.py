@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from berth_binder.cluster import Cluster, PodRef
 from berth_model.errors import BadInput
-from berth_model.family import Family, LockHolder
+from berth_model.family import LockHolder, NodeLock
 from berth_model.objects import Allocation
 from berth_model.state import State
 from berth_model.text import quoted
@@ -27,33 +27,33 @@ class Busy(NamedTuple):
 
 
 async def take(
-    cluster: Cluster, state: State, family: Family, allocation: Allocation, now_ms: int
+    cluster: Cluster, state: State, lock: NodeLock, allocation: Allocation, now_ms: int
 ) -> Held | Busy:
-    node, key = allocation.node, family.lock.annotation
-    wanted = family.lock.encode(LockHolder(now_ms, allocation.namespace, allocation.name))
+    node, key = allocation.node, lock.annotation
+    wanted = lock.encode(LockHolder(now_ms, allocation.namespace, allocation.name))
     if await cluster.swap_node_annotation(node, key, None, wanted):
         return Held(wanted)
     live = await cluster.read_node(node)
     if live is None:
         return Busy("the node is gone")
     found = live.metadata.annotations.get(key)
-    if found is not None and (verdict := await _respect(cluster, state, family, allocation, found, now_ms)):
+    if found is not None and (verdict := await _respect(cluster, state, lock, allocation, found, now_ms)):
         return verdict
     if await cluster.swap_node_annotation(node, key, found, wanted):
         return Held(wanted)
     return Busy("its lock keeps changing, or cannot be written")
 
 
-async def free(cluster: Cluster, family: Family, node: str, lock: Held) -> None:
-    await cluster.swap_node_annotation(node, family.lock.annotation, lock.value, None)
+async def free(cluster: Cluster, lock: NodeLock, node: str, held: Held) -> None:
+    await cluster.swap_node_annotation(node, lock.annotation, held.value, None)
 
 
 async def _respect(
-    cluster: Cluster, state: State, family: Family, allocation: Allocation, value: str, now_ms: int
+    cluster: Cluster, state: State, lock: NodeLock, allocation: Allocation, value: str, now_ms: int
 ) -> Held | Busy | None:
     """None if the lock protects nothing and may be replaced."""
     try:
-        holder = family.lock.decode(value)
+        holder = lock.decode(value)
     except BadInput:
         return None  # It fails every allocation on the node for as long as it stays.
     if (holder.namespace, holder.name) == (allocation.namespace, allocation.name):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth_model import events as e
+from berth_model.fabric.posts import with_posts
 from berth_model.fit import likeness, recheck, survey
 from berth_model.objects import Pod, Seat
 from berth_model.reasons import Reason, Refusal, Survey
@@ -18,8 +19,9 @@ from berth_model.sharing.prospects import could_claim
 from berth_model.sharing.refusals import check_group, check_need, check_size, refuse_for
 from berth_model.sharing.selection import pod_order
 from berth_model.state import Plan
+from berth_placement.arranger import seat_group
 from berth_placement.claims import Claim
-from berth_placement.gang_search import Failure, seat_all, selections
+from berth_placement.gang_search import Failure, selections
 from berth_placement.reservations import plan_reservation
 from berth_placement.seater import Seater
 
@@ -49,20 +51,32 @@ class Answer:
 
     def find(self) -> tuple[Plan, Approval] | No:
         state, group, ledger = self._state, self._group, self._state.ledger
-        if check_group(state.sharing, group) or not group.is_admitted:
+        if check_group(state.sharing, group) or state.fabric.refusal(group) or not group.is_admitted:
             return WITHDRAWN
         with ledger.trial():
             self._docket.lift(self._offer)
             found = self._search()
+            if isinstance(found, Plan) and state.fabric.policy(group).npu_pods:
+                self._give_posts(found)
         if isinstance(found, No):
             return found
-        if found.hold is None and not found.borrows and self._offer != group.key:
+        if found.hold is None and not found.borrows and self._offer != group.key and not group.uses_fabric:
             # One pod on free room has just passed the same checks.
             return found, Approval([self._seater.charge(found.seats[0])])
         approval = self._docket.check(self._offer, group, found)
         if isinstance(approval, str):
             return No(Refusal(Reason.NO_ROOM, f"The best plan does not hold: {approval}.", about="plan"))
         return found, approval
+
+    def _give_posts(self, plan: Plan) -> None:
+        """Call it in a trial."""
+        if plan.hold:
+            self._docket.skip_to_the_future()
+        for uid in plan.victims:
+            self._state.ledger.remove(uid)
+        for offer in plan.borrows:
+            self._docket.lift(offer)
+        plan.seats = with_posts(self._state, self._group, plan.seats)
 
     def _search(self) -> Plan | No:
         state, group = self._state, self._group
@@ -95,6 +109,7 @@ class Answer:
                 message = (
                     "It can never fit as things are, even if all other work ended, so nothing is reserved."
                 )
+                message = f"{message} {(found or reserved).note}".strip()
                 return No(
                     replace(self._explain(found or reserved), reason=Reason.NEVER_FITS, message=message)
                 )
@@ -120,7 +135,7 @@ class Answer:
         return next(iter(failures), None)
 
     def _on_free_room(self, pods: Sequence[Pod]) -> Plan | Failure:
-        seats = seat_all(self._seater, pods)
+        seats = seat_group(self._seater, self._group, pods)
         return seats if isinstance(seats, Failure) else Plan(seats)
 
     def _on_loan(self, pods: Sequence[Pod]) -> Plan | Failure | None:
@@ -134,7 +149,7 @@ class Answer:
         borrows = tuple(hold.offer for hold in lenders if docket.lift(hold.offer))
         if not borrows:
             return None
-        seats = seat_all(self._seater, pods)
+        seats = seat_group(self._seater, self._group, pods)
         return seats if isinstance(seats, Failure) else Plan(seats, borrows=borrows)
 
     def _by_eviction(self, pods: Sequence[Pod]) -> Plan | Failure | None:
@@ -186,7 +201,16 @@ class Answer:
         assert failure
         if failure.limit:
             return refuse_for(state.sharing, self._group, failure.limit)
-        key = (likeness(failure.pod), node_groups_of(state.sharing, failure.pod) and self._group.terms.queue)
+        if failure.note:
+            fits_nowhere = self._seater.unlimited().best(failure.pod) is None
+            return Refusal(
+                Reason.NO_ROOM,
+                failure.note,
+                survey(state, failure.pod) if fits_nowhere else None,
+                about="layout",
+            )
+        queue = node_groups_of(state.sharing, failure.pod) and self._group.terms.queue
+        key = (likeness(failure.pod), queue, state.fabric.policy(self._group).chips)
         if failure.wanted == 1:
             if key not in self._surveys:
                 self._surveys[key] = survey(state, failure.pod)

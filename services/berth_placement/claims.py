@@ -1,6 +1,7 @@
 """Plans evictions. Nothing is proposed until the claimant's whole placement is proven, on the exact cards."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from berth_model import events as e
 from berth_model.objects import Allocation, AllocationState, Pod, Seat
@@ -13,14 +14,24 @@ from berth_model.sharing.selection import pod_order
 from berth_model.sharing.toll import Toll, Unit
 from berth_model.sharing.usage import usage_of
 from berth_model.state import Plan
+from berth_placement.arranger import Arranger, seat_group
 from berth_placement.clearing import Clearing, Quote, Rank
 from berth_placement.gang_search import Failure, by_kind, seat_all
+from berth_placement.regions import confinements, in_the_way
 from berth_placement.seater import Seater
 
 # Up to this size a whole gang is seated anew to see whether a victim can be spared; above it, only the pods beside it.
 MAX_RESEATED_PODS = 16
+# For a group with a layout: how many domains' plans are compared, and for how many victims it is laid out anew.
+MAX_COMPARED_PLANS = 4
+MAX_REARRANGEMENTS = 32
 
 _RULE_ORDER = {e.Rule.LOAN: 0, e.Rule.RECLAIM: 1, e.Rule.PRIORITY: 2}
+
+
+class _Cleared(NamedTuple):
+    seats: list[Seat]
+    units: list[Unit]
 
 
 class Victims:
@@ -107,20 +118,65 @@ class Claim:
         if not (self.victims.all or any(map(self._rights.would_outrank, leaving))):
             return None
         # If the pods that are leaving anyway make enough room, nobody else need go.
-        seats, units = seat_all(self._seater, self._pods), list[Unit]()
+        seats, units = seat_group(self._seater, self._group, self._pods), list[Unit]()
         if isinstance(seats, Failure):
-            order = [pod for kind in by_kind(self._seater, self._pods) for pod in kind]
-            seats, stuck = Clearing(self._seater.unlimited(), self.victims).seat_all(order)
-            if stuck:
-                return Failure(stuck, seats, len(order))
-            if not self._get_within_limits(seats):
-                return None
-            seats, units = self._spare(seats, _whole_groups(self.victims.toll.units))
+            has_layout = self._state.fabric.policy(self._group).has_layout
+            cleared = self._clear_one_domain() if has_layout else self._clear(self._seater)
+            if not isinstance(cleared, _Cleared):
+                return cleared
+            seats, units = cleared
         victims = [each.pod for unit in units for each in unit.allocations]
         pods = self._state.pods
         grace_ms = max((pods[uid].member.grace_ms for uid in (*victims, *leaving) if uid in pods), default=0)
         until_ms = self._docket.now_ms + grace_ms + self._state.config.eviction.hold_seconds * 1000
         return Plan(seats, e.HoldTerms(until_ms), victims)
+
+    def _clear(self, seater: Seater) -> _Cleared | Failure | None:
+        order = [pod for kind in by_kind(seater, self._pods) for pod in kind]
+        seats, stuck = Clearing(seater.unlimited(), self.victims).seat_all(order)
+        if stuck:
+            return Failure(stuck, seats, len(order))
+        self.victims.remove([each for each in self._in_the_way(seats) if each in self.victims.all])
+        if self._in_the_way(seats) or not self._get_within_limits(seats):
+            return None
+        return self._spare(seater, seats, _whole_groups(self.victims.toll.units))
+
+    def _clear_one_domain(self) -> _Cleared | Failure | None:
+        seaters = confinements(self._seater, self._group, self._pods, self.victims)
+        if isinstance(seaters, Failure):
+            return seaters
+        found: list[_Cleared] = []
+        for seater in seaters:
+            self.victims.toll = Toll(self._rights)
+            with self._state.ledger.trial():
+                if isinstance(cleared := self._clear(seater), _Cleared):
+                    found.append(self._rearrange(cleared))
+            if len(found) == MAX_COMPARED_PLANS:
+                break
+        return min(found, key=self._cost, default=None)
+
+    def _cost(self, cleared: _Cleared) -> tuple[Rank, int]:
+        taken = [each for unit in cleared.units for each in unit.allocations]
+        return max(map(self.victims.rank, taken), default=()), len(taken)
+
+    def _rearrange(self, cleared: _Cleared) -> _Cleared:
+        """One victim can take a whole gang with it, and so free room that makes another victim needless."""
+        ledger, (seats, units) = self._state.ledger, cleared
+        dearest = sorted(units, key=lambda unit: self.victims.rank(unit.allocations[0]), reverse=True)
+        for unit in dearest[:MAX_REARRANGEMENTS] if len(units) > 1 else ():
+            with ledger.trial() as trial:
+                for seat in seats:
+                    ledger.remove(seat.pod)
+                for allocation in unit.allocations:
+                    ledger.put(allocation)
+                moved = Arranger(self._seater, self._group).seat_all(self._pods)
+                if not isinstance(moved, Failure) and not self._is_over_a_limit(moved):
+                    seats, units = moved, [each for each in units if each is not unit]
+                    trial.keep()
+        return _Cleared(seats, units)
+
+    def _in_the_way(self, seats: list[Seat]) -> list[Allocation]:
+        return list(in_the_way(self._state, self._group, seats))
 
     def _get_within_limits(self, seats: list[Seat]) -> bool:
         """Room on a node is not enough if the queue is full."""
@@ -144,7 +200,7 @@ class Claim:
             counted = limit.owner in self._state.sharing.tree.paths[allocation.queue]
         return counted and limit.resource in usage_of(allocation)
 
-    def _spare(self, seats: list[Seat], units: list[Unit]) -> tuple[list[Seat], list[Unit]]:
+    def _spare(self, seater: Seater, seats: list[Seat], units: list[Unit]) -> _Cleared:
         """Puts back every victim that the claimant can do without, the most valued first."""
         ledger, victims = self._state.ledger, self.victims
         spared = set()
@@ -160,12 +216,14 @@ class Claim:
                 for allocation in units[index].allocations:
                     ledger.put(allocation)
                 pods = [pod for pod in self._pods if pod.uid in moving]
-                moved = seat_all(self._seater, pods) if pods else []
-                if not isinstance(moved, Failure) and not self._is_over_a_limit(staying + moved):
+                moved = seat_all(seater, pods) if pods else []
+                if not isinstance(moved, Failure) and not (
+                    self._is_over_a_limit(staying + moved) or self._in_the_way(staying + moved)
+                ):
                     seats = staying + moved
                     spared.add(index)
                     trial.keep()
-        return seats, [unit for index, unit in enumerate(units) if index not in spared]
+        return _Cleared(seats, [unit for index, unit in enumerate(units) if index not in spared])
 
     def _is_over_a_limit(self, seats: list[Seat]) -> bool:
         need = total_usage(self._state.ledger.allocations[seat.pod] for seat in seats)

@@ -56,13 +56,12 @@ class Clearing:
     def seat_all(self, pods: Sequence[Pod]) -> tuple[list[Seat], Pod | None]:
         """The seats, which stay charged, and the first pod for which there is none."""
         seats: list[Seat] = []
-        searches: dict[bytes, tuple[Iterator[str], dict[str, _Option]]] = {}
+        searches: dict[object, tuple[Iterator[str], dict[str, _Option]]] = {}
         for pod in pods:
             seat = self._seater.best(pod)
             if seat is None:
-                untried, options = searches.setdefault(
-                    likeness(pod), ((node for *_, node in self._nodes), {})
-                )
+                region = self._seater.regions.get(pod.uid)
+                untried, options = searches.setdefault((likeness(pod), region), (self._nodes_in(region), {}))
                 if option := self._cheapest(pod, untried, options):
                     self._remover.remove(option.victims)
                     seat = self._seater.best(pod)
@@ -71,6 +70,9 @@ class Clearing:
             self._seater.take(seat)
             seats.append(seat)
         return seats, None
+
+    def _nodes_in(self, region: frozenset[str] | None) -> Iterator[str]:
+        return (node for *_, node in self._nodes if region is None or node in region)
 
     def _cheapest(self, pod: Pod, untried: Iterator[str], options: dict[str, _Option]) -> _Option | None:
         """Options age as other pods are seated, so the best is quoted again before it is believed."""

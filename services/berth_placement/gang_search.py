@@ -28,6 +28,7 @@ class Failure(NamedTuple):
     seats: list[Seat]
     wanted: int
     limit: Limit | None = None
+    note: str = ""  # Says it all, where the layout is what failed.
 
 
 def selections(group: Group, pending: Sequence[Pod], failures: list[Failure]) -> Iterator[list[Pod]]:

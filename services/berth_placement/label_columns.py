@@ -10,6 +10,7 @@ from berth_model.objects import Node
 from berth_placement.arrays import Column, Mask
 
 _MAX_COLUMNS = 256
+_MAX_ROW_SETS = 16_384
 
 
 class _Lazy(NamedTuple):
@@ -20,6 +21,9 @@ class _Lazy(NamedTuple):
 class LabelColumns:
     def __init__(self, accounts: list[Account]) -> None:
         self._accounts = accounts
+        self._rows = {account.node.name: row for row, account in enumerate(accounts)}
+        self.names = frozenset(self._rows)
+        self._row_sets: dict[frozenset[str], Column] = {}
         self._of_nodes: dict[object, _Lazy] = {}
         self._of_accounts: dict[object, _Lazy] = {}
         self._numbers: dict[str, dict[str, int]] = {}  # By label key, a number from 1 for each value.
@@ -55,6 +59,18 @@ class LabelColumns:
 
     def has(self, key: str) -> Mask:
         return self.of_nodes(("has", key), lambda node: key in node.labels) > 0
+
+    def rows_of(self, nodes: frozenset[str]) -> Column:
+        if nodes not in self._row_sets:
+            if len(self._row_sets) >= _MAX_ROW_SETS:
+                self._row_sets.clear()
+            self._row_sets[nodes] = np.array([self._rows[name] for name in nodes & self.names], np.int64)
+        return self._row_sets[nodes]
+
+    def mask_of(self, nodes: frozenset[str]) -> Mask:
+        mask = np.zeros(len(self._accounts), np.bool_)
+        mask[self.rows_of(nodes)] = True
+        return mask
 
     def _column(
         self, columns: dict[object, _Lazy], name: object, value: Callable[[Account], int], rows: Mask | bool

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from berth_model.family import RanksNodes
+from berth_model.fit import shape_in_job
 from berth_model.ledger import Account
 from berth_model.objects import Node, Pod
 from berth_model.reasons import Cause, Miss
@@ -72,6 +74,10 @@ def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ite
         yield labels.of_nodes(fingerprint(groups), lambda node: priority(groups, node.labels))
     if book.numa.has_reports:
         yield -_extra_numa_nodes(state, labels, pod, candidates)
+    if pod.npu_count and (request := shape_in_job(state, pod).devices):
+        family = state.families[request.family]
+        assert isinstance(family, RanksNodes)
+        yield labels.of_accounts(request, lambda account: family.score(request, account), candidates)
 
 
 def _points(labels: LabelColumns, leanings: Iterable[Leaning]) -> Iterator[Column]:

@@ -10,6 +10,7 @@ from berth_model.sharing.plans import Docket
 from berth_model.state import Plan
 from berth_placement.clearing import Clearing, Quote, Rank
 from berth_placement.gang_search import Failure, by_kind, seat_all
+from berth_placement.regions import confinements, in_the_way
 from berth_placement.seater import Seater
 
 
@@ -54,17 +55,25 @@ class _Blockers:
 def plan_reservation(docket: Docket, seater: Seater, group: Group, pods: Sequence[Pod]) -> Plan | Failure:
     """Call it in a trial from which the pods that are leaving anyway have been removed."""
     seater, blockers = seater.unlimited(), _Blockers(docket, group)
+    if docket.state.fabric.policy(group).has_layout:
+        seaters = confinements(seater, group, pods, blockers)
+        if isinstance(seaters, Failure):
+            return seaters
+        seater = seaters[0]
     with docket.state.ledger.trial():
         order = [pod for kind in by_kind(seater, pods) for pod in kind]
         seats, stuck = Clearing(seater, blockers).seat_all(order)
     if stuck:
         # Node by node is only a heuristic, and "never" needs more than that.
         blockers.awaited = []
-        blockers.remove([each for allocations in blockers.candidates().values() for each in allocations])
-        if isinstance(found := seat_all(seater, pods), Failure):
-            return found
+        with docket.state.ledger.trial():
+            blockers.remove([each for allocations in blockers.candidates().values() for each in allocations])
+            if isinstance(found := seat_all(seater, pods), Failure):
+                return found
         seats, nodes = found, {seat.node for seat in found}
         blockers.awaited = [each for each in blockers.awaited if each.node in nodes]
+    rivals = (each for each in in_the_way(docket.state, group, seats) if each not in blockers.awaited)
+    blockers.awaited += list(rivals)
     settings = docket.state.config.gangs
     # Where an end is unknown, borrowers may delay the gang by as long as a gang waits before it reserves.
     unknown_ms = docket.now_ms + settings.reserve_after_seconds * 1000

@@ -1,6 +1,7 @@
 """Seats single pods in a ledger trial, within their queue's limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import copy
 from itertools import islice
 
 from msgspec.structs import replace
@@ -12,7 +13,9 @@ from berth_model.sharing.limits import check_limits
 from berth_model.sharing.plans import charge_for
 from berth_model.sharing.usage import usage_of
 from berth_model.state import State
+from berth_placement.arrays import Column
 from berth_placement.columns import Columns
+from berth_placement.domains import packing_keys
 from berth_placement.seating import seats_for
 
 MAX_ALTERNATIVE_NODES = 16
@@ -24,9 +27,18 @@ class Seater:
     ) -> None:
         self.state, self.columns, self.withheld_nodes = state, columns, withheld_nodes
         self._limited = limited and bool(state.sharing.queues or state.sharing.quotas)
+        self.regions: Mapping[str, frozenset[str]] = {}  # By pod, the only nodes that it may get.
+        self._preference: Column | None = None
+
+    def confined(self, regions: Mapping[str, frozenset[str]], preference: Column | None = None) -> "Seater":
+        seater = copy(self)
+        seater.regions, seater._preference = regions, preference
+        return seater
 
     def unlimited(self) -> "Seater":
-        return Seater(self.state, self.columns, self.withheld_nodes, limited=False)
+        seater = copy(self)
+        seater._limited = False
+        return seater
 
     def on_all_nodes(self) -> "Seater":
         """For evictions, which are pointless if a node that is withheld from this round would do."""
@@ -66,9 +78,14 @@ class Seater:
         return replace(pod, shape=replace(pod.shape, node_policy=policy, devices=devices))
 
     def _seats(self, pod: Pod) -> Iterator[Seat]:
-        return (
-            seat for seat in seats_for(self.state, self.columns, pod) if seat.node not in self.withheld_nodes
-        )
+        state, columns, within = self.state, self.columns, None
+        keys = packing_keys(state, columns, pod)
+        if pod.uid in self.regions:
+            columns.refresh()
+            within = columns.labels.mask_of(self.regions[pod.uid])
+            keys = keys if self._preference is None else [self._preference, *keys]
+        seats = seats_for(state, columns, pod, within, keys)
+        return (seat for seat in seats if seat.node not in self.withheld_nodes)
 
     def _check_limits(self, seat: Seat) -> Limit | None:
         if not self._limited:

@@ -47,6 +47,7 @@ def make_request(
         may_claim(group),
         reserve_at_ms != NEVER,
         loan_terms,
+        _layout_traits(state, offer, group),
         [sorted(Counter(map(likeness, pods)).items()) for pods in (chosen, spare)],
         offer if setback or spare or offer in state.sharing.holds.by_offer else "",
         setback and setback.number,
@@ -63,6 +64,13 @@ def make_request(
         reserve_at_ms=reserve_at_ms,
         may_borrow=all(map(any, loan_terms)),
     )
+
+
+def _layout_traits(state: State, offer: str, group: Group) -> object:
+    policy = state.fabric.policy(group)
+    if not policy.has_layout:
+        return policy.chips if policy.npu_pods else None
+    return policy, offer, group.terms.minimum.subgroups, [each.node for each in state.fabric.staying(group)]
 
 
 def _reserve_at_ms(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from berth_model import events as e
 from berth_model.batch import Record
+from berth_model.fabric.book import changes_topology
 from berth_model.objects import Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.facts import Queue
@@ -50,6 +51,8 @@ class Roster:
             case e.FactObserved(Queue()) | e.FactRemoved("Queue") | e.ConfigChanged():
                 self._moods.clear()
                 self._stale_groups.update(dict.fromkeys(sharing.groups))
+            case _ if changes_topology(event):
+                self._stale_groups.update((key, None) for key, it in sharing.groups.items() if it.uses_fabric)
         if record.position == record.header.last:
             self._catch_up(record)
 
@@ -68,7 +71,7 @@ class Roster:
         state = self._state
         if hold := state.sharing.holds.of_pod.get(pod.uid):
             return held(hold)
-        if refusal := pod.obstacle or check_group(state.sharing, group):
+        if refusal := pod.obstacle or self._check_group(group):
             return refusal
         if not group.is_admitted:
             return group.not_admitted
@@ -85,8 +88,12 @@ class Roster:
         told = self._state.waiting.get(uid)
         return told is not None and told.refusal.kind() == refusal.kind()
 
+    def _check_group(self, group: Group) -> Refusal | None:
+        return check_group(self._state.sharing, group) or self._state.fabric.refusal(group)
+
     def _due_ms(self, group: Group, refusal: Refusal) -> int:
-        return self._grown_ms.get(group.key, 0) + SETTLE_MS if refusal.reason in _OFTEN_PASSING else 0
+        may_pass = refusal.reason in _OFTEN_PASSING or refusal == self._state.fabric.refusal(group)
+        return self._grown_ms.get(group.key, 0) + SETTLE_MS if may_pass else 0
 
     def _catch_up(self, record: Record) -> None:
         sharing, pods = self._state.sharing, self._stale_pods
@@ -105,7 +112,7 @@ class Roster:
     def _review_group(self, group: Group, record: Record) -> Sequence[str]:
         """Returns the pods for which that changes something."""
         sharing = self._state.sharing
-        refusal, hold = check_group(sharing, group), sharing.holds.by_offer.get(group.key)
+        refusal, hold = self._check_group(group), sharing.holds.by_offer.get(group.key)
         is_open = not refusal and group.is_admitted and (hold is None or hold.terms.is_reservation)
         chosen: list[Pod] = []
         is_short = bool(group.standing_tally.lack())
@@ -128,7 +135,21 @@ class Roster:
             each for each in group.standing_tally.subgroups if group.standing_tally.is_complete(each)
         )
         admission = group.is_admitted or group.not_admitted
-        mood = (group.terms, refusal, admission, is_short, subgroups, hold and hold.terms, bool(chosen))
+        fabric = self._state.fabric
+        layout = (
+            fabric.policy(group),
+            fabric.policy(group).has_layout and [it.node for it in fabric.staying(group)],
+        )
+        mood = (
+            group.terms,
+            layout,
+            refusal,
+            admission,
+            is_short,
+            subgroups,
+            hold and hold.terms,
+            bool(chosen),
+        )
         if mood == self._moods.get(group.key):
             return ()
         self._moods[group.key] = mood
@@ -146,7 +167,7 @@ class Roster:
             self._lines.leave(uid)
             return
         hold = state.sharing.holds.of_pod.get(uid)
-        is_open = not (pod.obstacle or check_group(state.sharing, group)) and group.is_admitted
+        is_open = not (pod.obstacle or self._check_group(group)) and group.is_admitted
         if (
             is_open
             and _goes_alone(group, pod)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from berth_model import events as e
 from berth_model.batch import INVENTORY, WATCHER, Record
 from berth_model.decider import earliest
+from berth_model.fabric.book import changes_topology
 from berth_model.fit import fit
 from berth_model.objects import Seat
 from berth_model.reasons import Reason
@@ -42,6 +43,7 @@ class Waking:
         self._new_room: dict[str, int] = {}  # By node, the position of its last new room; oldest first.
         self._eased_at = 0  # The last new room anywhere.
         self._rules_changed_at = 0
+        self._topology_changed_at = 0
         self._changed_at = 0
         # The rest is a cache. A pod that misses on a node goes on missing until that node has new room.
         self._restless: dict[bytes, None] = {}
@@ -61,6 +63,8 @@ class Waking:
                 self._eased_at, self._all_restless = record.position, True  # Guarantees may no longer hold.
             case e.FactObserved(Queue() | Quota()) | e.FactRemoved("Queue" | "Quota") | e.ConfigChanged():
                 self._rules_changed_at, self._all_restless = record.position, True
+            case event if changes_topology(event):
+                self._topology_changed_at, self._all_restless = record.position, True
 
     def stir(self, line: Line) -> None:
         self._restless[line.key] = None
@@ -95,6 +99,11 @@ class Waking:
         if self._rules_changed_at > parking.seen:
             return True
         state, request = self._state, self._lines.any_request(line)
+        policy = state.fabric.policy(request.group)
+        if policy.has_layout and self._topology_changed_at > parking.seen:
+            return True
+        if policy.switch_class and self._eased_at > parking.seen:
+            return True  # A job that leaves a switch can help, though its node has no room for this one.
         since = max(parking.seen, self._asleep_through.get(line, 0))
         if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
             found = self._eased_at > since and not (

@@ -1,6 +1,6 @@
-"""The two parts of a waiting pod's fact that come from other objects. Pure.
+"""The parts of a fact that come from other objects: a node's health, and two things about a waiting pod. Pure.
 
-Both move the pod between lines, or out of them: a claim that no node can use becomes the pod's obstacle, and
+Those two move the pod between lines, or out of them: a claim that no node can use becomes the pod's obstacle, and
 its labels begin to matter once another pod's anti-affinity selects it.
 """
 
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.batch import Record
+from berth_model.fabric.facts import HealthReport
 from berth_model.objects import AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.rules.indexes import SelectorIndex, anchors, count
@@ -17,6 +18,7 @@ from berth_model.rules.volumes import check_claims
 from berth_model.rules.wants import PodSet
 from berth_model.state import State, pod_of
 from berth_model.value import fingerprint
+from berth_watcher.ascend import with_health
 
 
 class Circumstances:
@@ -29,12 +31,14 @@ class Circumstances:
         self._claiming: dict[str, None] = {}
         self._doubtful: dict[str, None] = {}
         self._doubt_waiting = self._doubt_claiming = False
+        self._doubtful_nodes: dict[str, None] = {}
 
     def evolve(self, record: Record) -> None:
         """Evolves the state too."""
         state, event = self._state, record.event
         uid = pod_of(event) or ""
         before = state.rules.residents.facts.get(uid)
+        self._doubtful_nodes.update(dict.fromkeys(self._reported_by(event)))
         state.evolve(record)
         after = state.rules.residents.facts.get(uid)
         if isinstance(event, e.FactObserved | e.FactRemoved):
@@ -50,6 +54,11 @@ class Circumstances:
 
     def amendments(self) -> Iterator[e.Event]:
         """For the pods whose recorded fact no longer suits. Append all that you take."""
+        for name in list(self._doubtful_nodes):
+            del self._doubtful_nodes[name]
+            account = self._state.ledger.nodes.get(name)
+            if account and (node := with_health(self._state, account.node)) != account.node:
+                yield e.NodeObserved(node)
         if self._doubt_waiting or self._doubt_claiming:
             self._doubtful |= self._waiting if self._doubt_waiting else self._claiming
             self._doubt_waiting = self._doubt_claiming = False
@@ -69,6 +78,17 @@ class Circumstances:
         if (repelled_on, obstacle) == (pod.repelled_on, pod.obstacle):
             return pod
         return replace(pod, repelled_on=repelled_on, obstacle=obstacle)
+
+    def _reported_by(self, event: e.Event) -> Iterator[str]:
+        match event:
+            case e.FactObserved(HealthReport(key=key, nodes=nodes)):
+                yield from nodes
+            case e.FactRemoved("HealthReport", key):
+                pass
+            case _:
+                return
+        if former := self._state.fabric.reports.get(key):
+            yield from former.nodes
 
     def _claim_obstacle(self, pod: Pod) -> Refusal | None:
         rules, charged = self._state.rules, self._state.ledger.allocations.get(pod.uid)

@@ -5,7 +5,8 @@ from berth_model.selectors import LabelSelector, Requirement
 from berth_model.sharing import facts as s
 from berth_model.sharing.usage import MILLI, counts_devices
 from berth_model.text import printable
-from berth_watcher.manifests import Manifest, Metadata, PodManifest, key_of
+from berth_watcher.fabric import NetworkTopology, read_marks, read_rank, read_reach, read_task_index
+from berth_watcher.manifests import Container, Manifest, Metadata, PodManifest, key_of
 from berth_watcher.marks import Marks
 from berth_watcher.queues import Amounts, read_amounts
 
@@ -19,7 +20,7 @@ class _SubgroupPolicy(Manifest, frozen=True):
     match_label_keys: tuple[str, ...] = ()
     sub_group_size: int = 1
     min_sub_groups: int = 0
-    network_topology: Manifest | None = None
+    network_topology: NetworkTopology | None = None
 
 
 class _GroupSpec(Manifest, frozen=True):
@@ -29,7 +30,7 @@ class _GroupSpec(Manifest, frozen=True):
     queue: str = ""
     priority_class_name: str = ""
     sub_group_policy: tuple[_SubgroupPolicy, ...] = ()
-    network_topology: Manifest | None = None
+    network_topology: NetworkTopology | None = None
 
 
 class _GroupStatus(Manifest, frozen=True):
@@ -42,7 +43,21 @@ class GroupManifest(Manifest, frozen=True):
     status: _GroupStatus = _GroupStatus()
 
 
+class _TemplateSpec(Manifest, frozen=True):
+    containers: tuple[Container, ...] = ()
+
+
+class _Template(Manifest, frozen=True):
+    metadata: Metadata = Metadata()
+    spec: _TemplateSpec = _TemplateSpec()
+
+
 class _WorkloadSpec(Manifest, frozen=True):
+    replicas: int = 0
+    parallelism: int = 0
+    completions: int | None = None
+    pod_management_policy: str = ""
+    template: _Template = _Template()
     active_deadline_seconds: int = 0
 
 
@@ -51,7 +66,7 @@ class WorkloadManifest(Manifest, frozen=True):
     spec: _WorkloadSpec = _WorkloadSpec()
 
 
-def read_membership(pod: PodManifest, problems: list[str]) -> s.Membership:
+def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.Membership:
     metadata, spec, marks = pod.metadata, pod.spec, Marks(pod.metadata, problems)
     owner = metadata.controller
     group = marks.text("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
@@ -72,18 +87,27 @@ def read_membership(pod: PodManifest, problems: list[str]) -> s.Membership:
         sla_ms=marks.sla_ms(),
         run_limit_ms=spec.active_deadline_seconds * 1000,
         grace_ms=min(spec.termination_grace_period_seconds, 30 * 86_400) * 1000,
+        marks=read_marks(metadata, spec.node_selector, has_npus),
+        rank=read_rank(metadata) if has_npus else None,
+        task_index=read_task_index(pod) if has_npus else None,
     )
 
 
 def read_workload(kind: str, manifest: WorkloadManifest) -> s.Workload | None:
     key, problems = f"{kind}/{manifest.metadata.uid}", list[str]()
     marks = Marks(manifest.metadata, problems)
+    spec = manifest.spec
+    resources = (name for each in spec.template.spec.containers for name in each.resources.limits)
+    has_npus = any(name.startswith("huawei.com/Ascend") for name in resources)
+    is_gang = bool(marks.min_member() or Marks(spec.template.metadata, []).min_member())
     workload = s.Workload(
         key=key,
         queue=marks.queue(),
         min_member=marks.min_member(),
         sla_ms=marks.sla_ms(),
         run_limit_ms=min(manifest.spec.active_deadline_seconds, 2**32) * 1000,
+        replicas=(spec.replicas or min(spec.parallelism, spec.completions or spec.parallelism)) * has_npus,
+        is_ordered=is_gang and spec.pod_management_policy == "OrderedReady",
         problem=f"{kind} {manifest.metadata.name}: {problems[0]}" if problems else "",
     )
     return None if workload == s.Workload(key) else workload
@@ -92,8 +116,6 @@ def read_workload(kind: str, manifest: WorkloadManifest) -> s.Workload | None:
 def read_group(manifest: GroupManifest, dialect: str = "") -> s.PodGroup:
     spec, problems = manifest.spec, list[str]()
     marks = Marks(manifest.metadata, problems)
-    if spec.network_topology or any(each.network_topology for each in spec.sub_group_policy):
-        problems.append("Berth does not support networkTopology")
     return s.PodGroup(
         key=key_of(manifest.metadata) + dialect,
         uid=manifest.metadata.uid,
@@ -109,6 +131,9 @@ def read_group(manifest: GroupManifest, dialect: str = "") -> s.PodGroup:
         preemptable=marks.preemptable(),
         cooldown_ms=marks.cooldown_ms(),
         sla_ms=marks.sla_ms(),
+        reach=read_reach(spec.network_topology),
+        marks=read_marks(manifest.metadata, {}, for_npus=True),
+        min_available=marks.min_member(),
         phase=printable(manifest.status.phase, 32),
         problem=next(iter(problems), ""),
     )
@@ -144,5 +169,10 @@ def _read_policy(policy: _SubgroupPolicy) -> s.SubgroupPolicy:
     )
     keys = tuple(map(printable, policy.match_label_keys))
     return s.SubgroupPolicy(
-        printable(policy.name), selector, keys, max(1, policy.sub_group_size), policy.min_sub_groups
+        printable(policy.name),
+        selector,
+        keys,
+        max(1, policy.sub_group_size),
+        policy.min_sub_groups,
+        read_reach(policy.network_topology),
     )

@@ -206,8 +206,14 @@ class NodeSpec(Manifest, frozen=True):
     unschedulable: bool = False
 
 
+class NodeAddress(Manifest, frozen=True):
+    type: str = ""
+    address: str = ""
+
+
 class NodeStatus(Manifest, frozen=True):
     allocatable: Quantities = {}
+    addresses: tuple[NodeAddress, ...] = ()
 
 
 class NodeManifest(Manifest, frozen=True):

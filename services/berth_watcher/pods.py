@@ -5,12 +5,14 @@ from msgspec.structs import replace
 from berth_model.config import ALL_NODE_POLICIES, Config, NodePolicy
 from berth_model.devices import DeviceRequest, Stage
 from berth_model.errors import BadInput
+from berth_model.fabric.facts import NPU
 from berth_model.family import ContainerView, Families, Family, PodView
 from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
 from berth_model.reasons import Reason, Refusal
 from berth_model.rules.scaling import read_deletion_cost
 from berth_model.sharing.facts import Membership
 from berth_model.text import advise, printable, quoted, some_of
+from berth_watcher.fabric import read_post
 from berth_watcher.groups import read_membership
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
@@ -21,6 +23,7 @@ from berth_watcher.support import unsupported_requirements
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
 
+_FAULT_SCHEDULING = "fault-scheduling"
 _PHASES = {phase.value: phase for phase in Phase}
 
 
@@ -43,7 +46,12 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         warnings.append(
             f"default-scheduler cannot place shared devices; set schedulerName: {config.scheduler_names[0]}."
         )
-    member = read_membership(manifest, problems) if ours else Membership()
+    has_npus = devices is not None and devices.family == NPU
+    if has_npus and ours and metadata.labels.get(_FAULT_SCHEDULING, "off") != "off":
+        warnings.append(
+            f"Berth does not restart pods upon hardware faults; {_FAULT_SCHEDULING} has no effect."
+        )
+    member = read_membership(manifest, problems, has_npus) if ours else Membership()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
     return Pod(
@@ -132,6 +140,7 @@ def _read_status(
         # A pod that has started is past the kubelet's admission.
         awaits_devices=phase is Phase.PENDING and family.awaits_devices(view.annotations),
         init_done=has_init_cards and manifest.status.has("Initialized", "True"),
+        post=read_post(manifest.metadata) if family.name == NPU else None,
     )
 
 

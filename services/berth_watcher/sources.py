@@ -1,5 +1,6 @@
 """The kinds of object that are watched, and how a difference from the log becomes an event."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.config import Config
+from berth_model.fabric.facts import FabricFact, HealthReport, HyperNode, SwitchMap
 from berth_model.family import Families
 from berth_model.objects import Node, Pod
 from berth_model.rules import facts as f
 from berth_model.sharing import facts as s
 from berth_model.state import State
-from berth_watcher import groups, numa, queues, scaling, storage
+from berth_watcher import ascend, fabric, groups, numa, queues, scaling, storage
 from berth_watcher.manifests import NodeManifest, PodManifest, key_of
 from berth_watcher.nodes import read_node
 from berth_watcher.pods import read_pod
@@ -34,10 +36,15 @@ class Source(Generic[M, F]):
     news: Callable[[State, str, F | None], e.Event | None]
 
 
+def _read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
+    return ascend.with_whereabouts(read_node(manifest, config, families), manifest)
+
+
 def _node_news(state: State, name: str, node: Node | None) -> e.Event | None:
     account = state.ledger.nodes.get(name)
     if node is None:
         return e.NodeRemoved(name) if account else None
+    node = ascend.with_health(state, node)
     return None if account and account.node == node else e.NodeObserved(node)
 
 
@@ -51,7 +58,7 @@ def _pod_news(state: State, uid: str, pod: Pod | None) -> e.Event | None:
 
 
 NODES = Source(
-    "/api/v1/nodes", NodeManifest, lambda it: it.name, read_node, lambda it: it.ledger.nodes, _node_news
+    "/api/v1/nodes", NodeManifest, lambda it: it.name, _read_node, lambda it: it.ledger.nodes, _node_news
 )
 PODS = Source("/api/v1/pods", PodManifest, lambda it: it.uid, read_pod, lambda it: it.pods, _pod_news)
 
@@ -67,7 +74,7 @@ def _facts(
     """`read` gives None for an object that does not matter. `owns` tells apart the sources of one kind."""
     name = kind.kind()
 
-    def news(state: State, key: str, fact: f.AnyFact | s.SharingFact | None) -> e.Event | None:
+    def news(state: State, key: str, fact: f.AnyFact | s.SharingFact | FabricFact | None) -> e.Event | None:
         if fact == state.facts[name].get(key):
             return None
         return e.FactObserved(fact) if fact else e.FactRemoved(name, key)
@@ -169,7 +176,42 @@ SHARING_SOURCES: dict[str, Source[Any, Any]] = {
     ),
     **WORKLOAD_SOURCES,
 }
-FACT_SOURCES = RULE_SOURCES | SHARING_SOURCES
+
+
+def _reports(
+    namespace: str,
+    label: str,
+    prefix: str,
+    read: Callable[[ascend.ConfigMapManifest, Config], HealthReport | None],
+) -> Source[Any, Any]:
+    source = _facts(
+        f"/api/v1/namespaces/{namespace}/configmaps?labelSelector={label}%3Dtrue",
+        HealthReport,
+        ascend.ConfigMapManifest,
+        lambda _: None,
+        owns=lambda key: key.startswith(f"{namespace}/{prefix}"),
+    )
+    return dataclasses.replace(source, read=lambda it, config, _: read(it, config))
+
+
+FABRIC_SOURCES: dict[str, Source[Any, Any]] = {
+    "HyperNode": _facts(
+        "/apis/topology.volcano.sh/v1alpha1/hypernodes",
+        HyperNode,
+        fabric.HyperNodeManifest,
+        fabric.read_hypernode,
+    ),
+    "basic-tor-node-cm": _facts(
+        "/api/v1/namespaces/kube-system/configmaps?fieldSelector=metadata.name%3Dbasic-tor-node-cm",
+        SwitchMap,
+        ascend.ConfigMapManifest,
+        fabric.read_switch_map,
+    ),
+    "mindx-dl-deviceinfo-": _reports("kube-system", "mx-consumer-cim", "mindx-dl-", ascend.read_own_report),
+    "mindx-dl-nodeinfo-": _reports("mindx-dl", "mx-consumer-cim", "mindx-dl-", ascend.read_own_report),
+    "cluster-info-": _reports("mindx-dl", "mx-consumer-volcano", "cluster-info-", ascend.read_aggregate),
+}
+FACT_SOURCES = RULE_SOURCES | SHARING_SOURCES | FABRIC_SOURCES
 
 # In the order in which a batch records them.
 SOURCES: tuple[Source[Any, Any], ...] = (*FACT_SOURCES.values(), NODES, PODS)

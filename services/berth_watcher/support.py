@@ -4,10 +4,8 @@ from collections.abc import Iterator
 
 from berth_watcher.manifests import PodManifest
 
-_TOPOLOGY_KEYS = (
-    "volcano.sh/network-topology-mode",
-    "volcano.sh/network-topology-highest-tier",
-)
+# Ascend's layouts for hardware that Berth does not know.
+_LAYOUT_KEYS = ("ra-block", "huawei.com/affinity-config")
 
 
 def unsupported_requirements(pod: PodManifest) -> Iterator[str]:
@@ -20,6 +18,6 @@ def unsupported_requirements(pod: PodManifest) -> Iterator[str]:
         yield "spec.resourceClaims (Berth does not allocate DRA claims)"
     if spec.scheduling_group is not None:
         yield "spec.schedulingGroup"
-    for key in _TOPOLOGY_KEYS:
+    for key in _LAYOUT_KEYS:
         if metadata.annotations.get(key, "").strip() or metadata.labels.get(key):
             yield key

@@ -64,7 +64,9 @@ def test_what_the_plugin_could_not_serve_waits_with_the_mend(containers, words):
 
 
 def test_a_chip_that_is_not_configured_is_not_taken_for_a_plain_count():
-    assert pod_fact(pod_manifest("p", containers=[ascend("Ascend910")])).obstacle.reason is Reason.UNSUPPORTED
+    assert (
+        pod_fact(pod_manifest("p", containers=[ascend("Ascend910X")])).obstacle.reason is Reason.UNSUPPORTED
+    )
 
 
 def test_a_request_never_lands_on_a_chip_with_a_longer_name():

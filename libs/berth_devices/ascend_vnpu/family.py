@@ -22,7 +22,6 @@ from berth_model.objects import Allocation
 
 SOFT_NODE = "hami-vnpu-core"
 
-# Huawei's own plugin needs a handover of its own, so counting these as plain resources would fail the pod.
 _HUAWEI = ("huawei.com/Ascend", "huawei.com/npu")
 
 
@@ -66,7 +65,9 @@ class AscendVnpu(SharingFamily):
         known = requests.chips_by_resource(config.device_config)
         resources = (resource for container in pod.containers for resource in container.resources)
         return [
-            f"the resource {each}" for each in resources if each.startswith(_HUAWEI) and each not in known
+            f"the resource {each}, since ascend.claim310P is set"
+            for each in resources
+            if each in known and each != known[each].resource_name and requests.is_ceded(known[each], config)
         ]
 
     def lint(self, pod: PodView, config: Config) -> list[str]:
@@ -77,7 +78,7 @@ class AscendVnpu(SharingFamily):
         with suppress(BadInput):  # The pod will wait, and say why.
             soft = requests.is_soft(pod)
         for chip in chips:
-            if ask := requests.read_ask(0, container, chip, soft):
+            if not requests.is_ceded(chip, config) and (ask := requests.read_ask(0, container, chip, soft)):
                 limits = {chip.resource_name: "2"} if requests.lacks_partner(ask, chip) else {}
                 units, rest = divmod(ask.memory_mib, chip.memory_factor or 1)
                 if not rest:

@@ -34,7 +34,13 @@ def chips_by_resource(settings: DeviceConfig) -> dict[str, Chip]:
 def chips_in(pod: PodView, config: Config) -> list[Chip]:
     known = chips_by_resource(config.device_config)
     named = (item for container in pod.containers for item in container.resources.items())
-    return list(dict.fromkeys(known[name] for name, amount in named if name in known and amount != "0"))
+    chips = dict.fromkeys(known[name] for name, amount in named if name in known and amount != "0")
+    return [chip for chip in chips if not is_ceded(chip, config)]
+
+
+def is_ceded(chip: Chip, config: Config) -> bool:
+    """Whether the chip's resource means Huawei's own plugin in this cluster."""
+    return config.ascend.claim_310p and chip.resource_name == "huawei.com/Ascend310P"
 
 
 def is_soft(pod: PodView) -> bool:

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from berth_model.fabric.facts import Marks, Reach
 from berth_model.quantity import Resources
 from berth_model.rules.facts import Fact
 from berth_model.selectors import Labels, LabelSelector
@@ -31,6 +32,9 @@ class Membership(Value, frozen=True):
     sla_ms: int = 0
     run_limit_ms: int = 0
     grace_ms: int = 30_000
+    marks: Marks = ()
+    rank: int | None = None  # These two only for NPU pods.
+    task_index: int | None = None
 
     @property
     def workload(self) -> str:
@@ -71,6 +75,7 @@ class SubgroupPolicy(Value, frozen=True):
     keys: tuple[str, ...]
     size: int = 1
     minimum: int = 0
+    reach: Reach | None = None
 
 
 class GroupPhase(StrEnum):
@@ -93,6 +98,9 @@ class PodGroup(Fact, frozen=True, tag="PodGroup"):
     preemptable: bool | None = None
     cooldown_ms: int = 0
     sla_ms: int = 0
+    reach: Reach | None = None
+    marks: Marks = ()
+    min_available: int = 0  # From an annotation. It counts for NPU pods, where `min_member` asks for no gang.
     phase: str = ""  # As written on the object, so that the binder can mend it.
     problem: str = ""
 
@@ -104,6 +112,8 @@ class Workload(Fact, frozen=True, tag="Workload"):
     min_member: int = 0
     sla_ms: int = 0
     run_limit_ms: int = 0
+    replicas: int = 0  # Only where its pods ask for NPUs.
+    is_ordered: bool = False  # It makes each pod only once the one before is ready.
     problem: str = ""
 
 

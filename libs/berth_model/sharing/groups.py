@@ -60,6 +60,11 @@ def resolve_terms(
     if invalid := spec.problem or ("" if explicit else owner.problem):
         problem = Refusal(Reason.INVALID, f"Its group cannot be scheduled: {invalid}.")
     members = spec.min_member if explicit else member.min_member or owner.min_member or spec.min_member
+    if lead and lead.npu_count and members <= 1:
+        members = _npu_minimum(spec, member, owner) or members
+    if members > 1 and owner.is_ordered and not (explicit or problem):
+        why = f"with podManagementPolicy OrderedReady its {members} pods never exist together"
+        problem = Refusal(Reason.INVALID, f"Its group cannot start: {why}; use Parallel, or a minimum of 1.")
     # As in Volcano, roles count only if the overall minimum covers them.
     roles = tuple((role, count) for role, count in spec.min_roles.items() if count)
     named_class = classes.get(spec.priority_class)
@@ -75,6 +80,12 @@ def resolve_terms(
         run_limit_ms=owner.run_limit_ms,
         problem=problem,
     )
+
+
+def _npu_minimum(spec: PodGroup, member: Membership, owner: Workload) -> int:
+    """Ascend's rule for a group whose PodGroup asks for no gang."""
+    by_default = owner.replicas if member.owner.startswith("ReplicaSet/") else 0
+    return spec.min_available or member.min_member or owner.min_member or by_default
 
 
 @dataclass(slots=True, eq=False)
@@ -97,6 +108,14 @@ class Group:
     not_admitted: Refusal | None = None  # The last reason recorded.
     lapsed: bool = False
     filed_under: tuple[str, int] | None = None  # In `Sharing.by_priority`.
+    on_fabric: int = 0  # Members that ask for NPUs or for a topology.
+
+    @property
+    def uses_fabric(self) -> bool:
+        spec = self.spec
+        return bool(
+            self.on_fabric or (spec and (spec.reach or spec.marks or any(it.reach for it in spec.subgroups)))
+        )
 
     @property
     def namespace(self) -> str:
@@ -126,6 +145,7 @@ class Group:
 
     def add(self, pod: Pod, wanted: Resources | None, standing: bool) -> None:
         self.members[pod.uid] = pod
+        self.on_fabric += bool(pod.member.marks or pod.npu_count)
         if wanted is not None:
             self.pending[pod.uid] = wanted
             self.pending_tally.add(pod)
@@ -151,6 +171,7 @@ class Group:
 
     def discard(self, uid: str) -> None:
         pod = self.members.pop(uid)
+        self.on_fabric -= bool(pod.member.marks or pod.npu_count)
         if uid in self.pending:
             self.pending_tally.add(pod, -1)
             add_to(self.wanted, self.pending.pop(uid), -1)

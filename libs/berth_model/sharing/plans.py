@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from berth_model.fabric.check import check_layout
 from berth_model.fit import recheck
 from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
 from berth_model.quantity import Resources, add_to
@@ -25,12 +26,14 @@ def charge_for(state: State, pod: Pod, seat: Seat, now_ms: int) -> Allocation:
     """The pod's allocation on that seat, with its part in the accounts of its group and queue."""
     group, account = state.sharing.group_of.get(pod.uid), state.ledger.account(seat.node)
     devices = account.node.devices if account else ()
+    former = account.allocations.get(pod.uid) if account else None
     return replace(
         allocation_for(pod, seat, state.attempt(pod)),
         group=group.key if group else "",
         queue=group.terms.queue if group else "",
         shares=shares_of(pod.shape, seat.grants, devices, state.families, state.config),
         since_ms=now_ms,
+        post=seat.post or (former.post if former else pod.status.post),
     )
 
 
@@ -99,6 +102,7 @@ class Docket:
             )
             need = total_usage(approval.allocations)
             why = self._make_room(offer, group, plan, need, approval) or self._borrow(plan, pods)
+            why = why or check_layout(state, group, plan.seats)
             why = why or self._check_limits(group, plan, need) or self._check_seats(pods, plan, approval)
         if why:
             return why

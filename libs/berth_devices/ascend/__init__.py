@@ -1,0 +1,1 @@
+"""Whole Ascend chips, served by Huawei's own device plugin."""

@@ -1,0 +1,118 @@
+"""Gives each NPU pod of a plan its rank, its logical SuperPoD and its tenure of a switch."""
+
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from msgspec.structs import replace
+
+from berth_model.fabric.facts import Post, Tenure
+from berth_model.fabric.policy import Blocks, Policy
+from berth_model.fabric.switches import Switches
+from berth_model.objects import Pod, Seat
+from berth_model.sharing.groups import Group
+from berth_model.sharing.selection import pod_order
+from berth_model.state import State
+
+
+def posts_held(state: State, group: Group) -> list[tuple[str, Post]]:
+    """With their nodes."""
+    return [(each.node, each.post) for each in state.fabric.staying(group) if each.post]
+
+
+def ranks_for(state: State, group: Group, pods: Iterable[Pod]) -> dict[str, int]:
+    """A pod gets the rank that it names, else the lowest that no pod of its job has or names."""
+    wishes, taken = _wishes(group), {post.rank for _, post in posts_held(state, group)}
+    in_order = sorted((pod for pod in pods if pod.npu_count), key=pod_order)
+    ranks = {}
+    for pod in in_order:
+        if pod.uid in wishes and wishes[pod.uid] not in taken:
+            ranks[pod.uid] = wishes[pod.uid]
+            taken.add(wishes[pod.uid])
+    taken.update(rank for uid, rank in wishes.items() if state.is_pending(group.members[uid]))
+    unused = (rank for rank in count() if rank not in taken)
+    return ranks | {pod.uid: next(unused) for pod in in_order if pod.uid not in ranks}
+
+
+def _wishes(group: Group) -> dict[str, int]:
+    """Each task of a vcjob counts from 0, so the tasks follow each other in order of name."""
+    members = [pod for pod in group.members.values() if pod.npu_count]
+    declared = group.spec.min_roles if group.spec else {}
+    sizes: dict[str, int] = {}
+    for pod in members:
+        if (index := pod.member.task_index) is not None:
+            role = pod.member.role
+            sizes[role] = max(sizes.get(role, 0), declared.get(role, 0), index + 1)
+    wishes = {}
+    for pod in members:
+        if pod.member.rank is not None:
+            wishes[pod.uid] = pod.member.rank
+        elif pod.member.task_index is not None:
+            before = sum(size for role, size in sizes.items() if role < pod.member.role)
+            wishes[pod.uid] = before + pod.member.task_index
+    return wishes
+
+
+def with_posts(state: State, group: Group, seats: Sequence[Seat]) -> list[Seat]:
+    """The ledger must be as the seats will find it."""
+    policy, held = state.fabric.policy(group), posts_held(state, group)
+    ranks = ranks_for(state, group, (state.pods[seat.pod] for seat in seats))
+    nodes = dict(sorted((ranks[seat.pod], seat.node) for seat in seats if seat.pod in ranks))
+    posts = {rank: Post(rank, policy.chips.distributed) for rank in nodes}
+    if policy.blocks:
+        _add_blocks(state, policy.blocks, held, nodes, posts)
+    if policy.switch_class:
+        _add_tenures(state, group, policy, held, nodes, posts)
+    return [replace(seat, post=posts[ranks[seat.pod]]) if seat.pod in ranks else seat for seat in seats]
+
+
+def _add_blocks(
+    state: State, blocks: Blocks, held: list[tuple[str, Post]], nodes: dict[int, str], posts: dict[int, Post]
+) -> None:
+    """The pieces of soft blocks are numbered without gaps, as ascend-operator needs them."""
+    pieces = {(post.rank // blocks.nodes, post.super_pod): post.block for _, post in held}
+    unused = (number for number in count() if number not in pieces.values())
+    for rank, node in nodes.items():
+        piece = rank // blocks.nodes, state.fabric.tree.super_pod_of.get(node)
+        if piece not in pieces:
+            pieces[piece] = next(unused) if blocks.soft else piece[0]
+        posts[rank] = replace(posts[rank], block=pieces[piece], super_pod=piece[1])
+
+
+def _add_tenures(
+    state: State,
+    group: Group,
+    policy: Policy,
+    held: list[tuple[str, Post]],
+    nodes: dict[int, str],
+    posts: dict[int, Post],
+) -> None:
+    switches = Switches(state, group, policy, (node for node, _ in held))
+    if not switches.has_tenures:
+        return
+    ports, taken = switches.ports, set(nodes.values())
+    used = list(dict.fromkeys((*sorted(switches.own), *(ports[node].switch for node in nodes.values()))))
+    kept = {ports[node].switch: post.tenure for node, post in held if node in ports and post.tenure}
+    joined = [switch for switch in used if switches.tenancies[switch].tenure]
+    crowds = len(joined) > switches.most_shared
+    may_open = switches.most_shared - len({*joined, *(it for it in kept if kept[it] is Tenure.SHARED)})
+    with_room = {
+        port.switch
+        for node, port in ports.items()
+        if node not in taken and not any(it.grants for it in state.ledger.nodes[node].allocations.values())
+    }
+    tenures = {}
+    for switch in reversed(used):
+        if len(used) == 1:
+            tenures[switch] = Tenure.NONE
+        elif switch in joined:
+            tenures[switch] = Tenure.SHARED
+        elif switch not in kept and switch in with_room and may_open > 0:
+            tenures[switch], may_open = Tenure.SHARED, may_open - 1
+        else:
+            tenures[switch] = kept.get(switch, Tenure.EXCLUSIVE)
+    for rank, node in nodes.items():
+        switch = ports[node].switch
+        others = switches.tenancies[switch]
+        is_over = others.over_shared or others.tenure is Tenure.EXCLUSIVE or (crowds and not others.has_large)
+        over_shared = len(used) > 1 and switch in joined and is_over
+        posts[rank] = replace(posts[rank], tenure=tenures[switch], over_shared=over_shared, switch=switch)
