@@ -9,6 +9,7 @@ from berth_binder.desk import Desk
 from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
 from berth_binder.posting import WRITERS, Posting
+from berth_binder.rank_tables import RankTables
 from berth_binder.statuses import Statuses
 from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
 from berth_kube.client import Api
@@ -89,6 +90,7 @@ class _Dispatcher:
             tasks.create_task(self._costs.write())
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
         tasks.create_task(self._statuses.write())
+        tasks.create_task(RankTables(desk).run())
         for allocation in desk.agenda.to_bind.values():
             self._begin(allocation)
         for node in desk.agenda.busy_nodes():
