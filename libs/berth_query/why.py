@@ -6,6 +6,7 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from berth_model.config import LEAST_WASTE
 from berth_model.events import EvictionOrdered
 from berth_model.objects import Allocation, AllocationState, Pod
 from berth_model.reasons import Count, Refusal
@@ -14,6 +15,7 @@ from berth_model.sharing.selection import pod_order
 from berth_model.sharing.wording import describe_eviction
 from berth_model.state import Plan, State
 from berth_model.text import nearest_spelling, plural
+from berth_model.traces import trace_id, trace_key
 from berth_model.wording import describe, describe_counts, describe_seat
 from berth_query.sharing import GroupRow, group_row
 from berth_query.views import AllocationRow, allocation_row
@@ -28,7 +30,7 @@ class Choice(Struct):
     """How the nodes compared when a pod's seat was committed."""
 
     node_policy: str
-    card_policy: str
+    card_policy: str  # `least-waste` if that node policy chose the card too.
     fitting_nodes: int
     runners_up: list[RunnerUp]
     misses: list[Count]
@@ -39,6 +41,7 @@ class Past:
     """Of the last pod that had the name in question."""
 
     uid: str
+    trace: str = ""  # The key of its trace. Empty for another scheduler's pod.
     seat: Allocation | None = None
     choice: Choice | None = None  # None unless Berth chose the seat.
     eviction: EvictionOrdered | None = None
@@ -67,9 +70,17 @@ class Answer(Struct):
     eviction: EvictionOrdered | None = None
     choice: Choice | None = None
     warnings: tuple[str, ...] = ()
+    trace_id: str = ""
 
 
 def explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
+    answer = _explain(oracle, key, now_ms)
+    if oracle.past and oracle.past.trace and not answer.trace_id:
+        answer.trace_id = trace_id(oracle.past.trace)
+    return answer
+
+
+def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
     state, past = oracle.state, oracle.past
     pods = {pod.key: pod for pod in state.pods.values()}
     # Of a workload's several groups, such as a Job that was made again, the newest.
@@ -80,8 +91,10 @@ def explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
     if pod := pods.get(key):
         answer, group = _explain_pod(oracle, pod, now_ms), state.sharing.group_of.get(pod.uid)
         answer.warnings, answer.choice = pod.warnings, past.choice if past else None
+        answer.trace_id = "" if pod.other_scheduler else trace_id(trace_key(state, pod))
     elif group := groups.get(key):
         answer = _explain_group(oracle, group, now_ms)
+        answer.trace_id = "" if group.terms.is_loose else trace_id(group.key)
     elif past:
         return Answer(key, "gone", " ".join(("It was deleted.", *_recall(past))), choice=past.choice)
     else:
@@ -170,5 +183,7 @@ def _describe_choice(choice: Choice | None) -> Iterator[str]:
     yield from (f"Runner-up {each.node}: {each.why}." for each in choice.runners_up)
     if choice.misses:
         yield f"The other nodes: {describe_counts(choice.misses)}."
-    if choice.card_policy:
+    if choice.card_policy == LEAST_WASTE:
+        yield f"Node policy {LEAST_WASTE} chose the card too."
+    elif choice.card_policy:
         yield f"Card policy {choice.card_policy} chose the cards."

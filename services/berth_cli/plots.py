@@ -21,7 +21,7 @@ def check(path: Path) -> None:
     if path.suffix.lower() not in _SUFFIXES:
         raise BadInput(f"--plot {path}: the name must end in one of {', '.join(_SUFFIXES)}")
     if find_spec("matplotlib") is None:
-        raise BadInput("--plot needs matplotlib: pip install 'berth-scheduler[plot]'")
+        raise BadInput("--plot needs matplotlib: in Berth's source folder, run pip install '.[plot]'")
 
 
 def draw(path: Path, outcomes: Outcomes, *, timed: bool) -> None:

@@ -36,6 +36,7 @@ def why(
         for line in (
             *answer.message.replace(". ", ".\n").splitlines(),
             *(f"Warning: {it}" for it in answer.warnings),
+            *([f"Trace id: {answer.trace_id}"] if answer.trace_id else []),
         ):
             print(f"  {printable(line, 10_000)}")
     if answer.state == "unknown":

@@ -16,7 +16,7 @@ _MAX_CPU = 1 << 40  # Keeps products within 64 bits.
 def policy_keys(columns: Columns, shape: Shape, config: Config, waste: Column | None = None) -> list[Column]:
     """`waste` is what the pod would add on each node, for the policy `least-waste`."""
     policy = shape.node_policy or config.node_scheduler_policy
-    closeness = _closeness(columns, shape.devices, config) if shape.devices else []
+    closeness = closeness_keys(columns, shape.devices, config) if shape.devices else []
     if policy == "best-fit":
         return [*closeness, -_room(columns)]
     counted = shape.devices.resource if shape.devices else None
@@ -32,7 +32,7 @@ def policy_keys(columns: Columns, shape: Shape, config: Config, waste: Column | 
     ]
 
 
-def _closeness(columns: Columns, request: DeviceRequest, config: Config) -> list[Column]:
+def closeness_keys(columns: Columns, request: DeviceRequest, config: Config) -> list[Column]:
     """A pod that wants its devices close together prefers the nodes where they can be."""
     devices, several = columns.devices.get(request.family), [ask for ask in request.asks if ask.count > 1]
     if not (devices and several):

@@ -6,7 +6,8 @@ from berth_model.family import Families
 from berth_model.objects import Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.plans import Docket
-from berth_model.state import Plan
+from berth_model.state import Plan, pod_of
+from berth_model.traces import trace_key
 from berth_placement.answers import Answer, No
 from berth_placement.columns import Columns
 from berth_placement.seater import Seater
@@ -45,6 +46,11 @@ class Inquiry:
             case e.PodEvicted(uid) if past and past.uid == uid:
                 past.eviction = self._order
         self._queue_manager.evolve(record)
+        # The trace in which it was placed. The workload that makes it one of a gang may go before it does.
+        if (past := self.past) and pod_of(event) == past.uid:
+            known = self.state.pods.get(past.uid)
+            if known and not known.other_scheduler and not (past.seat and past.trace):
+                past.trace = trace_key(self.state, known)
 
     def place_in_line(self, pod: Pod) -> tuple[int, int] | None:
         return self._queue_manager.place_in_line(pod.uid)

@@ -1,46 +1,27 @@
 """Ranks the nodes again for a pod that is being committed, to say which came next and why they lost."""
 
 from collections import Counter
+from collections.abc import Iterable
 from itertools import islice
 
+from berth_model.config import LEAST_WASTE
 from berth_model.fit import fit
 from berth_model.objects import Allocation, Pod
 from berth_model.quantity import CPU, format_amount, is_accelerator
 from berth_model.reasons import Count, Miss
 from berth_model.sharing.usage import MILLI, format_usage, usage_of
 from berth_model.state import State
+from berth_placement.arrays import Column
 from berth_placement.columns import Columns
+from berth_placement.domains import packing_keys
+from berth_placement.least_waste import estimate
+from berth_placement.node_policy import closeness_keys, policy_keys
 from berth_placement.preferences import narrow, preference_keys
 from berth_placement.seating import seats_for
+from berth_placement.waste_tables import CARD
 from berth_query.why import Choice, RunnerUp
 
 MAX_RUNNERS_UP = 3
-
-
-def review_choice(state: State, pod: Pod, chosen: Allocation) -> Choice:
-    """Call it just before the state folds the commit."""
-    columns = Columns(state.ledger)
-    best = [seat.node for seat in islice(seats_for(state, columns, pod), MAX_RUNNERS_UP + 1)]
-    ahead = best[: best.index(chosen.node)] if chosen.node in best else best
-    runners_up = [
-        RunnerUp(node, _PASSED_OVER if node in ahead else _why_behind(state, columns, pod, chosen.node, node))
-        for node in best
-        if node != chosen.node
-    ]
-    answers = (
-        fit(state, pod, account) for name, account in state.ledger.nodes.items() if name != chosen.node
-    )
-    misses = Counter((answer.cause, answer.resource) for answer in answers if isinstance(answer, Miss))
-    request = pod.shape.devices
-    return Choice(
-        node_policy=pod.shape.node_policy or state.config.node_scheduler_policy,
-        card_policy=(request.policy or state.config.gpu_scheduler_policy)
-        if request and chosen.grants
-        else "",
-        fitting_nodes=max(1, len(state.ledger.nodes) - misses.total()),
-        runners_up=runners_up[:MAX_RUNNERS_UP],
-        misses=[Count(cause, nodes, resource) for (cause, resource), nodes in sorted(misses.items())],
-    )
 
 
 _PASSED_OVER = (
@@ -49,20 +30,81 @@ _PASSED_OVER = (
 )
 
 
-def _why_behind(state: State, columns: Columns, pod: Pod, winner: str, loser: str) -> str:
-    """The first step of the ranking that tells the two apart."""
-    won, lost, shape = columns.rows[winner], columns.rows[loser], pod.shape
-    accelerator = next(filter(is_accelerator, shape.resources), None)
-    if accelerator is None and columns.has_accelerators[won] != columns.has_accelerators[lost]:
-        return "it has accelerators, which are kept for pods that want them"
-    candidates = narrow(state, columns.labels, pod, columns.candidates(shape))
-    if any(key[won] != key[lost] for key in preference_keys(state, columns.labels, pod, candidates)):
-        return "it suited the pod's preferences less (soft taints, affinity, spread, node groups or NUMA)"
-    policy = shape.node_policy or state.config.node_scheduler_policy
-    ours, theirs = (_use(state, node, accelerator) for node in (winner, loser))
-    if ours == theirs:
-        return f"it was as full ({theirs}), so a finer point of node policy {policy}, or the name, decided"
-    return f"node policy {policy} preferred {ours} to its {theirs}"
+def review_choice(state: State, pod: Pod, chosen: Allocation) -> Choice:
+    """Call it just before the state folds the commit."""
+    ranking = _Ranking(state, pod)
+    best = ranking.best_nodes(MAX_RUNNERS_UP + 1)
+    ahead = best[: best.index(chosen.node)] if chosen.node in best else best
+    runners_up = [
+        RunnerUp(node, _PASSED_OVER if node in ahead else ranking.why_behind(chosen.node, node))
+        for node in best
+        if node != chosen.node
+    ]
+    answers = (
+        fit(state, pod, account) for name, account in state.ledger.nodes.items() if name != chosen.node
+    )
+    misses = Counter((answer.cause, answer.resource) for answer in answers if isinstance(answer, Miss))
+    return Choice(
+        node_policy=ranking.policy,
+        card_policy=ranking.card_policy(chosen),
+        fitting_nodes=max(1, len(state.ledger.nodes) - misses.total()),
+        runners_up=runners_up[:MAX_RUNNERS_UP],
+        misses=[Count(cause, nodes, resource) for (cause, resource), nodes in sorted(misses.items())],
+    )
+
+
+class _Ranking:
+    def __init__(self, state: State, pod: Pod) -> None:
+        self._state, self._pod, self._columns = state, pod, Columns(state.ledger)
+        self.policy = pod.shape.node_policy or state.config.node_scheduler_policy
+        self._candidates = narrow(state, self._columns.labels, pod, self._columns.candidates(pod.shape))
+        self._domain_keys = packing_keys(state, self._columns, pod)
+        self._waste = None
+        if self.policy == LEAST_WASTE:
+            self._waste = estimate(self._columns, state.mix.edition, pod.shape, self._candidates)
+
+    def best_nodes(self, count: int) -> list[str]:
+        seats = seats_for(self._state, self._columns, self._pod, None, self._domain_keys)
+        return [seat.node for seat in islice(seats, count)]
+
+    def card_policy(self, chosen: Allocation) -> str:
+        request, row = self._pod.shape.devices, self._columns.rows.get(chosen.node)
+        if not (request and chosen.grants):
+            return ""
+        if self._waste and not request.policy and row is not None and self._waste.card[row] >= 0:
+            cards = [it for it in self._columns.accounts[row].node.devices if it.family == request.family]
+            if cards[self._waste.card[row]].id == chosen.grants[0].device:
+                return LEAST_WASTE
+        return request.policy or self._state.config.gpu_scheduler_policy
+
+    def why_behind(self, winner: str, loser: str) -> str:
+        """The first step of the ranking that tells the two apart."""
+        state, columns, shape, policy = self._state, self._columns, self._pod.shape, self.policy
+        won, lost = columns.rows[winner], columns.rows[loser]
+
+        def differ(keys: Iterable[Column]) -> bool:
+            return any(key[won] != key[lost] for key in keys)
+
+        accelerator = next(filter(is_accelerator, shape.resources), None)
+        if accelerator is None and columns.has_accelerators[won] != columns.has_accelerators[lost]:
+            return "it has accelerators, which are kept for pods that want them"
+        if differ(preference_keys(state, columns.labels, self._pod, self._candidates)):
+            return "it suited the pod's preferences less (soft taints, affinity, spread, node groups or NUMA)"
+        if differ(self._domain_keys):
+            return "its network domain is emptier, and is kept for gangs"
+        if shape.devices and differ(closeness_keys(columns, shape.devices, state.config)):
+            return "the pod's devices would lie further apart there"
+        if self._waste and (more := self._waste.added[lost] - self._waste.added[won]):
+            cards = f"{more / CARD:.3f}" if 1000 * more >= CARD else "under 0.001"
+            return f"node policy {policy} expected {cards} of a card more to go unused with the pod there"
+        if policy == "best-fit" and differ(policy_keys(columns, shape, state.config)):
+            return f"it had more CPU and devices free, and node policy {policy} takes the tightest node"
+        ours, theirs = (_use(state, node, accelerator) for node in (winner, loser))
+        if ours == theirs:
+            return (
+                f"it was as full ({theirs}), so a finer point of node policy {policy}, or the name, decided"
+            )
+        return f"node policy {policy} preferred {ours} to its {theirs}"
 
 
 def _use(state: State, node: str, accelerator: str | None) -> str:

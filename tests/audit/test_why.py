@@ -1,7 +1,9 @@
 from berth_devices import FAMILIES
+from berth_model import events as e
 from berth_model.batch import fold
+from berth_model.traces import trace_id
 from berth_query.why import explain
-from berth_sandbox.workload import pod_manifest
+from berth_sandbox.workload import group_manifest, pod_manifest
 from berth_simulator.inquiry import Inquiry
 from tests.world import World
 
@@ -36,6 +38,41 @@ def test_runners_up_are_those_of_the_moment_of_the_choice():
     assert "The other nodes: 1 without shareable devices." in answer.message
     assert "Runner-up idle: it was as full" in why(world, "default/first").message
     assert "Runner-up busy: it has accelerators" in why(world, "default/plain").message
+
+
+def test_each_policy_gives_its_own_reason():
+    def answer(policy, **pod):
+        world = World(nodeSchedulerPolicy=policy)
+        world.delete(*world.pods("usual", 8, gpus=1, cpu="8"))
+        world.node("lean", gpus=4, cpu_milli=32_000)
+        world.node("rich", gpus=4, cpu_milli=96_000)
+        world.pod("p", gpus=1, cpu="24", **pod)
+        world.settle()
+        return why(world, "default/p").message
+
+    share = answer("least-waste", gpumem_percentage=50)
+    assert "of a card more to go unused with the pod there" in share
+    assert share.endswith("Node policy least-waste chose the card too.")
+    assert answer("least-waste").endswith("Card policy spread chose the cards.")
+    own = {"hami.io/gpu-scheduler-policy": "binpack"}
+    assert "Card policy binpack" in answer("least-waste", gpumem_percentage=50, annotations=own)
+    assert "Runner-up rich: it had more CPU and devices free" in answer("best-fit")
+
+
+def test_the_trace_id_is_that_of_the_gang_or_of_the_lone_pod_even_when_it_is_gone():
+    world = World()
+    world.node("a")
+    world.pod("lone")
+    world.pod("foreign", schedulerName="other")
+    world.pod("member", annotations={"scheduling.k8s.io/group-name": "gang"})
+    world.put(group_manifest("gang", "default", minMember=1))
+    world.settle()
+    expected = {"lone": trace_id("lone"), "member": trace_id("default/gang"), "foreign": "", "nobody": ""}
+    assert why(world, "default/gang").trace_id == expected["member"]
+    assert {name: why(world, f"default/{name}").trace_id for name in expected} == expected
+    world.observe(e.FactRemoved("PodGroup", "default/gang"))
+    world.delete("lone", "foreign", "member")
+    assert {name: why(world, f"default/{name}").trace_id for name in expected} == expected
 
 
 def test_an_evicted_pod_names_its_claimant_until_its_name_is_used_again(day):
