@@ -286,6 +286,7 @@ class BindVoided(Event, frozen=True, tag="bind.voided"):
     attempt: int
     why: str
     refused: bool = False  # By the API server, so that trying again at once is pointless.
+    node: str = ""
 
 
 class PodEvicted(Event, frozen=True, tag="pod.evicted"):

@@ -17,6 +17,7 @@ from berth_model.value import fingerprint
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NO_RULES = NodeRules()
 _MAX_HOLDERS = 10
+_REPULSION = (Cause.POD_ANTI_AFFINITY, Cause.REPELLED)
 
 
 def likeness(pod: Pod) -> bytes:
@@ -60,13 +61,26 @@ def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
     admission = state.rules.admit(pod, account)
     if isinstance(admission, Miss):
         return admission
-    if request := _shared_request(shape, account):
-        miss = state.families[request.family].recheck(request, seat.grants, account)
-    elif seat.grants:
-        miss = Miss(Cause.CHANGED)
-    if miss := miss or _check_resources(shape, account) or admission.crowded:
+    if miss := _check_room(state, shape, seat.grants, account) or admission.crowded:
         return miss
     return None if (seat.volumes, seat.numa) == (admission.volumes, admission.numa) else Miss(Cause.CHANGED)
+
+
+def check_commit(state: State, pod: Pod, grants: tuple[Grant, ...], account: Account) -> Miss | None:
+    """As `recheck`, for a pod that is about to be bound, on a ledger without its charge.
+
+    Its volumes are being bound already, and pod affinity and spread would count pods that were placed after it.
+    """
+    rules, node, shape = state.rules, account.node, shape_in_job(state, pod)
+    repelled = (fence.check(node.labels) for fence in rules.fences(pod) if fence.cause in _REPULSION)
+    numa = rules.numa.predict(shape, account)
+    return (
+        _check_node(state, pod, account)
+        or _check_room(state, shape, grants, account)
+        or rules.check_ports(pod, node.name)
+        or next(filter(None, repelled), None)
+        or (numa if isinstance(numa, Miss) else None)
+    )
 
 
 def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
@@ -108,6 +122,14 @@ def _check_plugin(request: DeviceRequest | None, account: Account) -> Miss | Non
     if not _has_family(account.node, request.family):
         return None if request.count_only else Miss(Cause.NO_DEVICES)
     return Miss(Cause.PLUGIN_STALLED, detail=account.stall) if account.stall else None
+
+
+def _check_room(state: State, shape: Shape, grants: tuple[Grant, ...], account: Account) -> Miss | None:
+    if request := _shared_request(shape, account):
+        miss = state.families[request.family].recheck(request, grants, account)
+    else:
+        miss = Miss(Cause.CHANGED) if grants else None
+    return miss or _check_resources(shape, account)
 
 
 def _check_resources(shape: Shape, account: Account) -> Miss | None:

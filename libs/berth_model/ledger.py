@@ -61,6 +61,7 @@ class Ledger:
 
     def remove_node(self, name: str) -> None:
         if (account := self.nodes.pop(name, None)) and account.allocations:
+            account.stall = ""  # A node that comes back has a new plugin.
             self._absent[name] = account
         self.touched.add(name)
 

@@ -196,7 +196,7 @@ class State:
             self.waiting.pop(pod.uid, None)
 
     def _set_stall(self, node: str, why: str) -> None:
-        if account := self.ledger.account(node):
+        if account := self.ledger.nodes.get(node):
             account.stall = why
             self.ledger.touched.add(node)
 

@@ -2,6 +2,7 @@
 
 from typing import TypeVar
 
+from berth_binder.second_look import SecondLook
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.family import Families
@@ -14,6 +15,7 @@ V = TypeVar("V")
 class Agenda:
     def __init__(self, families: Families) -> None:
         self.state = State(families)
+        self.second_look = SecondLook(self.state)
         self.to_bind: dict[str, Allocation] = {}  # Committed, and not yet reported bound or void.
         self.to_explain: dict[str, int] = {}  # By pod, the position of a reason that it does not show yet.
         self._handovers: dict[str, dict[str, Allocation]] = {}  # The part of `to_bind` with devices, by node.
@@ -36,6 +38,7 @@ class Agenda:
     def evolve(self, record: Record) -> set[str]:
         """Returns the nodes whose handover the event concerns."""
         self.state.evolve(record)
+        self.second_look.evolve(record)
         event, nodes = record.event, set()
         match event:
             case e.AllocationCommitted(allocation=allocation):

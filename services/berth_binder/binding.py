@@ -6,17 +6,17 @@ and only then may the inventory give the room to another pod.
 """
 
 import logging
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from berth_binder.cluster import Cluster, LiveObject, PodRef
-from berth_binder.patience import is_passing, pause, persist
+from berth_binder.patience import MAX_SERVER_ERRORS, ask, is_passing, pause, persist
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.errors import Unreachable
 from berth_model.objects import Allocation
 from berth_model.text import printable
-
-# A webhook that is down answers 500 for ever, and its pod must not keep the room.
-MAX_SERVER_ERRORS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +25,15 @@ class Moot:
     """The pod is gone, void or bound elsewhere. The inventory learns that from the watcher."""
 
 
-Outcome = e.PodBound | e.BindVoided | Moot
+class Stuck(NamedTuple):
+    """The API server refuses the void mark, so the room must stay charged."""
+
+    why: str
+    refused: bool
+    answer: str
+
+
+Outcome = e.PodBound | e.BindVoided | Moot | Stuck
 
 
 def reference(allocation: Allocation) -> PodRef:
@@ -33,11 +41,17 @@ def reference(allocation: Allocation) -> PodRef:
 
 
 async def bind(
-    cluster: Cluster, allocation: Allocation, version: str, annotations: dict[str, str]
+    cluster: Cluster,
+    allocation: Allocation,
+    version: str,
+    annotations: dict[str, str],
+    objection: Callable[[Allocation], str] = lambda _: "",
 ) -> Outcome:
     """`version` is one at which the pod's mark was no higher than the allocation's attempt."""
     pod, failures, server_errors = reference(allocation), 0, 0
     while True:
+        if why := objection(allocation):
+            return await void(cluster, allocation, printable(why, 500))
         try:
             await cluster.bind(pod, version, allocation.node, annotations)
             return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
@@ -63,22 +77,36 @@ async def bind(
 
 
 async def void(cluster: Cluster, allocation: Allocation, why: str, refused: bool = False) -> Outcome:
-    async def attempt() -> Outcome:
-        while True:
-            live = await cluster.read_pod(reference(allocation))
-            if outcome := _settled(live, allocation):
-                return outcome
-            assert live
-            try:
-                await cluster.mark_void(
-                    reference(allocation), live.metadata.resource_version, allocation.attempt + 1
-                )
-                return e.BindVoided(allocation.pod, allocation.attempt, why, refused)
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
+    voided = e.BindVoided(allocation.pod, allocation.attempt, why, refused, allocation.node)
+    # A write to the status may change annotations too, and policies on pods seldom cover it.
+    for subresource in ("", "/status"):
+        mark = partial(_mark, cluster, allocation, voided, subresource)
+        answer = await ask(f"mark pod {allocation.key} void", mark)
+        if not isinstance(answer, ApiError | str):
+            return answer
+    return Stuck(why, refused, printable(str(answer), 500))
 
-    return await persist(f"mark pod {allocation.key} void", attempt)
+
+async def _mark(
+    cluster: Cluster, allocation: Allocation, voided: e.BindVoided, subresource: str
+) -> Outcome | str:
+    pod, failure, version = reference(allocation), None, ""
+    while True:
+        live = await cluster.read_pod(pod)
+        if outcome := _settled(live, allocation):
+            # A write whose reply was lost must not lose the reason too.
+            return voided if isinstance(outcome, e.BindVoided) else outcome
+        assert live
+        if failure and live.metadata.resource_version == version:
+            raise failure  # No conflict after all: a webhook may choose any status.
+        version = live.metadata.resource_version
+        try:
+            marked = await cluster.mark_void(pod, version, allocation.attempt + 1, subresource)
+            return voided if marked.voided > allocation.attempt else "a webhook removes the annotation"
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            failure = error
 
 
 async def label(cluster: Cluster, allocation: Allocation, labels: dict[str, str]) -> None:
@@ -104,5 +132,5 @@ def _settled(live: LiveObject | None, allocation: Allocation) -> Outcome | None:
     if live.spec.node_name:
         return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
     if live.voided > allocation.attempt:
-        return e.BindVoided(allocation.pod, allocation.attempt, "it was marked void")
+        return e.BindVoided(allocation.pod, allocation.attempt, "it was marked void", node=allocation.node)
     return None

@@ -99,9 +99,9 @@ class Cluster:
         binding = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"kind": "Node", "name": node}}
         await self.api.post(f"{pod.path}/binding?dryRun=All", binding)
 
-    async def mark_void(self, pod: PodRef, version: str, mark: int) -> None:
+    async def mark_void(self, pod: PodRef, version: str, mark: int, subresource: str = "") -> LiveObject:
         metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": {VOID_MARK: str(mark)}}
-        await self.api.patch(pod.path, {"metadata": metadata})
+        return _decode(await self.api.patch(pod.path + subresource, {"metadata": metadata}))
 
     async def label(self, pod: PodRef, labels: dict[str, str]) -> None:
         await self.api.patch(pod.path, {"metadata": {"uid": pod.uid, "labels": labels}})
@@ -176,7 +176,8 @@ class Cluster:
                 f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], Patch.JSON
             )
         except ApiError as error:
-            if error.status not in (404, 409, 422):  # A failed test is a 422.
+            # A failed test is a 422, and so is a denial by an admission policy.
+            if error.status not in (404, 409, 422) or "denied" in error.message:
                 raise
             return False
         return True

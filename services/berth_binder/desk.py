@@ -2,13 +2,15 @@
 
 import asyncio
 from collections import deque
+from itertools import count
 
 from berth_binder.agenda import Agenda
-from berth_binder.binding import Moot, Outcome, bind, label, void
+from berth_binder.binding import Moot, Outcome, Stuck, bind, label, void
 from berth_binder.cluster import Cluster, Notice
+from berth_binder.patience import pause
 from berth_model import events as e
 from berth_model.family import Handover
-from berth_model.objects import Allocation
+from berth_model.objects import VOID_MARK, Allocation
 from berth_model.wording import describe_seat
 from berth_runtime.term import Term
 
@@ -18,7 +20,7 @@ MAX_NOTICES = 100_000
 
 
 class Desk:
-    def __init__(self, agenda: Agenda, cluster: Cluster, term: Term) -> None:
+    def __init__(self, agenda: Agenda, cluster: Cluster, term: Term, tasks: asyncio.TaskGroup) -> None:
         self.agenda, self.state, self.cluster, self.term = agenda, agenda.state, cluster, term
         self.reports: list[e.Event] = []
         self.to_report = asyncio.Event()
@@ -27,6 +29,8 @@ class Desk:
         self.synced = asyncio.Event()
         self.no_binds = asyncio.Event()
         self.no_binds.set()
+        self._tasks = tasks
+        self._stuck: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0
         self._slots = asyncio.Semaphore(MAX_BINDS_AT_ONCE)
 
@@ -63,7 +67,10 @@ class Desk:
             return Moot()
         if pod.uid in self.state.sharing.holds.evictions:
             return Moot()  # Its gang was undone, and the eviction will mark it void.
-        outcome = await bind(self.cluster, allocation, pod.version, handover.annotations if handover else {})
+        if (pod.uid, allocation.attempt) in self._stuck:
+            return Moot()
+        annotations, objection = handover.annotations if handover else {}, self.agenda.second_look.objection
+        outcome = await bind(self.cluster, allocation, pod.version, annotations, objection)
         if handover and isinstance(outcome, e.PodBound):
             await label(self.cluster, allocation, handover.labels)
         return self._conclude(allocation, outcome)
@@ -71,6 +78,9 @@ class Desk:
     def _conclude(self, allocation: Allocation, outcome: Outcome) -> Outcome:
         if isinstance(outcome, e.Event):
             self.report(outcome)
+        elif isinstance(outcome, Stuck) and (allocation.pod, allocation.attempt) not in self._stuck:
+            self._stuck.add((allocation.pod, allocation.attempt))
+            self._tasks.create_task(self._keep_voiding(allocation, outcome))
         if isinstance(outcome, e.PodBound):
             about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
             self.notify(
@@ -80,3 +90,20 @@ class Desk:
             for warning in pod.warnings if pod else ():
                 self.notify(Notice(*about, "SettingIgnored", warning, warning=True))
         return outcome
+
+    async def _keep_voiding(self, allocation: Allocation, stuck: Stuck) -> None:
+        """Aside, so that the node's other pods go on."""
+        message = (
+            f"It keeps its room on node {allocation.node} until it is deleted or Berth may set its annotation "
+            f"{VOID_MARK}: {stuck.answer}. It is not bound because {stuck.why}"
+        )
+        about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
+        self.notify(Notice(*about, "CannotRelease", message, warning=True))
+        for failures in count():
+            await pause(failures)
+            if not self.is_due(allocation):
+                break
+            outcome = await void(self.cluster, allocation, stuck.why, stuck.refused)
+            if not isinstance(self._conclude(allocation, outcome), Stuck):
+                break
+        self._stuck.remove((allocation.pod, allocation.attempt))

@@ -2,17 +2,22 @@
 
 import asyncio
 import contextlib
+import logging
 
 from berth_binder import locks
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import persist
+from berth_binder.patience import ask, persist
+from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.family import NodeLock
 from berth_model.objects import Allocation, Phase
+from berth_model.text import printable
 
 # No news comes when another scheduler's lock goes or a served pod starts, so both are looked at again.
 _RETRY_SECONDS = 0.5
+
+logger = logging.getLogger(__name__)
 
 
 class NodeHandovers:
@@ -48,6 +53,10 @@ class NodeHandovers:
             else:
                 return
 
+    def forget_stall(self) -> None:
+        """For when the node is removed. It may be back before `run` looks."""
+        self._stalled, self._blocked = False, None
+
     def _queue(self) -> list[Allocation]:
         self._tried = {uid: each for uid, each in self._tried.items() if self._desk.is_due(each)}
         return [each for each in self._desk.agenda.handovers(self._node) if each.pod not in self._tried]
@@ -74,7 +83,7 @@ class NodeHandovers:
             if isinstance(await desk.bind(allocation, handover), e.PodBound):
                 await self._see_through(allocation)
             return
-        lock = await persist(
+        lock = await ask(
             f"lock node {self._node}",
             lambda: locks.take(desk.cluster, desk.state, node_lock, allocation, desk.term.now_ms()),
         )
@@ -82,6 +91,10 @@ class NodeHandovers:
             await self._await_lock(lock)
             return
         self._tried[allocation.pod], self._blocked = allocation, None
+        if isinstance(lock, ApiError):
+            why = f"node {self._node} cannot be locked: {printable(str(lock), 400)}"
+            await self._void([allocation], why, refused=True)
+            return
         if isinstance(await desk.bind(allocation, handover), e.PodBound):
             await self._see_through(allocation)
             if self._was_served(allocation.pod):
@@ -118,9 +131,9 @@ class NodeHandovers:
         return pod is not None and not pod.status.finished
 
     async def _free(self, node_lock: NodeLock, lock: locks.Held) -> None:
-        await persist(
-            f"unlock node {self._node}", lambda: locks.free(self._desk.cluster, node_lock, self._node, lock)
-        )
+        what = f"unlock node {self._node}"
+        if refusal := await ask(what, lambda: locks.free(self._desk.cluster, node_lock, self._node, lock)):
+            logger.warning("cannot %s, so the next pod will replace the lock: %s", what, refusal)
 
     async def _await_plugin(self, uid: str) -> None:
         """Returns at the next news, or when the wait has become a stall."""

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 _FIRST_SECONDS = 0.1
 _MAX_SECONDS = 5.0
+# A webhook that is down answers 500 for ever.
+MAX_SERVER_ERRORS = 5
 
 logger = logging.getLogger(__name__)
 
@@ -31,6 +33,23 @@ async def persist(what: str, call: Callable[[], Awaitable[T]]) -> T:
                 logger.warning("cannot %s, and will keep trying: %s", what, error)
             await pause(failures)
             failures += 1
+
+
+async def ask(what: str, call: Callable[[], Awaitable[T]]) -> T | ApiError:
+    """As `persist`, but it returns a refusal, for a caller that others wait behind."""
+    server_errors = 0
+
+    async def attempt() -> T | ApiError:
+        nonlocal server_errors
+        try:
+            return await call()
+        except ApiError as error:
+            server_errors += error.status == 500
+            if is_passing(error) and server_errors < MAX_SERVER_ERRORS:
+                raise
+            return error
+
+    return await persist(what, attempt)
 
 
 def is_passing(error: Unreachable | ApiError) -> bool:

@@ -54,10 +54,10 @@ class Binder:
                 logger.info("shadow mode began, so nothing more is written to the cluster")
 
     async def _write_until_shadow(self, term: Term) -> None:
-        desk = Desk(self._agenda, self._cluster, term)
         self._news = []
         try:
             async with asyncio.TaskGroup() as tasks:
+                desk = Desk(self._agenda, self._cluster, term, tasks)
                 dispatcher = _Dispatcher(self._agenda, desk, tasks)
                 tasks.create_task(_append_reports(desk))
                 while not self.state.config.shadow:
@@ -121,6 +121,8 @@ class _Dispatcher:
                         )
                 case e.NodeObserved(node):
                     self._tell_problems(node)
+                case e.NodeRemoved(name) if name in self._nodes:
+                    self._nodes[name].forget_stall()
             for name in nodes:
                 self._stir(name)
 

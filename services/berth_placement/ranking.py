@@ -19,12 +19,15 @@ def ranked(
     candidates: Mask,
     preferences: Sequence[Column] = (),
     waste: Column | None = None,
+    refusals: Column | None = None,
 ) -> Iterator[int]:
     """The candidates' rows, best first. The best usually fits, so the rest are sorted only on demand."""
     rows = np.flatnonzero(candidates)
     if not len(rows):
         return
     keys = _keys(columns, shape, config, preferences, waste)
+    if refusals is not None:
+        keys.insert(0, -refusals)
     best = rows
     for key in keys:
         values = key[best]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
 from berth_model.config import LEAST_WASTE
@@ -35,13 +36,23 @@ def seats_for(
     waste = None
     if (pod.shape.node_policy or state.config.node_scheduler_policy) == LEAST_WASTE:
         waste = estimate(columns, state.mix.edition, pod.shape, candidates)
-    for row in ranked(
-        columns, pod.shape, state.config, candidates, preferences, waste.added if waste else None
-    ):
+    added, refusals = waste.added if waste else None, refused_binds(state, columns, pod)
+    for row in ranked(columns, pod.shape, state.config, candidates, preferences, added, refusals):
         account = columns.accounts[row]
         seat = _on_card(state, pod, account, waste.card[row]) if waste and waste.card[row] >= 0 else None
         if isinstance(found := seat or fit(state, pod, account), Seat):
             yield found
+
+
+def refused_binds(state: State, columns: Columns, pod: Pod) -> Column | None:
+    """Of the whole group, or a gang's members would try the node one after the other."""
+    group = state.sharing.group_of.get(pod.uid)
+    if not (group and group.refused_on):
+        return None
+    refusals = np.zeros(len(columns.accounts), np.int64)
+    for node in group.refused_on.keys() & columns.rows.keys():
+        refusals[columns.rows[node]] = group.refused_on[node]
+    return refusals
 
 
 def _on_card(state: State, pod: Pod, account: Account, position: int) -> Seat | None:

@@ -22,6 +22,21 @@ async def deny(cluster, rule, allowed):
     return f"{_ADMISSION}/validatingadmissionpolicybindings/{cluster.namespace}"
 
 
+async def refuse_patches(cluster, path, allowed, probe, *resources):
+    """Returns, with the path of the policy's binding, once the patch `probe` is refused at `path`."""
+    rule = {"apiGroups": [""], "operations": ["UPDATE"], "resources": list(resources)}
+    binding = await deny(cluster, rule, allowed)
+
+    async def in_force():
+        try:
+            await cluster.api.patch(f"{path}?dryRun=All", probe)
+        except ApiError as error:
+            return "not on my watch" in error.message
+
+    await eventually(in_force)
+    return binding
+
+
 async def refuse(cluster, subresource, pod):
     """Returns once every binding or eviction of the pod is refused."""
     rule = {"apiGroups": [""], "operations": ["CREATE"], "resources": [f"pods/{subresource}"]}

@@ -7,10 +7,11 @@ import pytest
 from berth_binder.binding import bind, void
 from berth_binder.cluster import Cluster
 from berth_model import events as e
-from berth_model.objects import Allocation
+from berth_model.objects import VOID_MARK, Allocation
+from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.hami import LOCK
 from tests.e2e.harness import eventually
-from tests.e2e.policies import refuse
+from tests.e2e.policies import refuse, refuse_patches
 
 SMALL = {"gpus": 1, "gpumem": 1000}
 STALLED = "sandbox.berth.dev/plugin-stalled"
@@ -72,6 +73,58 @@ async def test_a_pod_that_policy_will_not_let_bind_gives_its_card_to_the_next(cl
     await cluster.event("next", "Scheduled")
     assert len(await eventually(lambda: cluster.recorded(e.PodBound))) == 1
     await cluster.assert_clean_audit()
+
+
+async def queue_behind_a_stalled_plugin(cluster, count, **fields):
+    await cluster.node("n", gpus=1, gpu_memory_mib=4000, annotations={STALLED: "true"})
+    await cluster.pod("first", **SMALL)
+    await cluster.until(lambda state: any(pod.status.awaits_devices for pod in state.pods.values()))
+    for index in range(count):
+        await cluster.pod(f"p-{index}", **SMALL, **fields)
+        await cluster.until(lambda state, index=index: len(state.ledger.allocations) == index + 2)
+
+
+async def test_only_the_excess_is_voided_when_a_card_shrinks_before_the_binds(cluster):
+    await queue_behind_a_stalled_plugin(cluster, 3)
+    smaller = node_manifest(NodeSpec("n", gpus=1, gpu_memory_mib=3000))["metadata"]["annotations"]
+    await cluster.annotate_node("n", smaller)
+    await cluster.until(lambda state: state.ledger.nodes["n"].node.devices[0].memory_mib == 3000)
+    await cluster.annotate_node("n", {STALLED: None})
+    await cluster.running("first", "p-0", "p-1")
+    assert (await cluster.waiting("p-2", "short of GPU memory"))["reason"] == "Unschedulable"
+    assert [each.refused for each in await cluster.recorded(e.BindVoided)] == [False]
+    await cluster.assert_clean_audit()
+
+
+@pytest.mark.parametrize("resources", [["pods"], ["pods", "pods/status"]], ids=" and ".join)
+async def test_a_policy_against_the_void_mark_does_not_block_the_node(cluster, resources):
+    await queue_behind_a_stalled_plugin(cluster, 2)
+    path, mark = f"{cluster.pods_path}/p-0", {"metadata": {"annotations": {VOID_MARK: "1"}}}
+    allowed = f"!has(object.metadata.annotations) || !('{VOID_MARK}' in object.metadata.annotations)"
+    policy = await refuse_patches(cluster, path, allowed, mark, *resources)
+    await cluster.api.patch(path, {"metadata": {"annotations": {"nvidia.com/use-gputype": "H100"}}})
+    await cluster.until(lambda state: any(pod.shape.devices.filters for pod in state.pods.values()))
+    await cluster.annotate_node("n", {STALLED: None})
+    await cluster.running("first", "p-1")
+    if "pods/status" in resources:
+        assert "not on my watch" in (await cluster.event("p-0", "CannotRelease"))["message"]
+        assert len((await cluster.state()).ledger.allocations) == 3
+        await cluster.api.delete(policy)
+    await cluster.waiting("p-0", "H100")
+    assert len((await cluster.state()).ledger.allocations) == 2
+
+
+async def test_a_pod_leaves_a_node_that_policy_will_not_let_berth_lock(cluster):
+    await cluster.nodes(NodeSpec("a", gpus=1), NodeSpec("b", gpus=1))
+    allowed = f"object.metadata.name != 'a' || !('{LOCK}' in object.metadata.annotations)"
+    await refuse_patches(
+        cluster, "/api/v1/nodes/a", allowed, {"metadata": {"annotations": {LOCK: "x"}}}, "nodes"
+    )
+    await cluster.pod("p", **SMALL)
+    assert (await cluster.running("p"))["p"]["spec"]["nodeName"] == "b"
+    [voided] = await cluster.recorded(e.BindVoided)
+    assert voided.node == "a"
+    assert "not on my watch" in voided.why
 
 
 async def test_a_binder_that_wakes_after_the_void_mark_cannot_bind(cluster):

@@ -80,6 +80,11 @@ class Sharing:
             case e.GroupWaiting(key, refusal) if key in self.groups:
                 self.groups[key].not_admitted = refusal
                 self.changed.append(self.groups[key])
+            case e.BindVoided(uid, refused=True, node=name) if uid in self.group_of:
+                refused_on = self.group_of[uid].refused_on
+                refused_on[name] = refused_on.get(name, 0) + 1
+            case e.PodBound(uid, name) if uid in self.group_of:
+                self.group_of[uid].refused_on.pop(name, None)
             case e.AdmissionLapsed(key) if key in self.groups:
                 self.groups[key].lapsed = True
                 self.changed.append(self.groups[key])

@@ -107,6 +107,9 @@ class Group:
     admitted_ms: int | None = None
     not_admitted: Refusal | None = None  # The last reason recorded.
     lapsed: bool = False
+    refused_on: dict[str, int] = field(
+        default_factory=dict
+    )  # By node, refused binds since the last good one.
     filed_under: tuple[str, int] | None = None  # In `Sharing.by_priority`.
     on_fabric: int = 0  # Members that ask for NPUs or for a topology.
 
