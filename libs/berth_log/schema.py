@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from berth_log.database import Database, open_database
 from berth_model.errors import BadInput
 
-REVISION = 2
+REVISION = 3
 
 _MIGRATION_LOCK = int.from_bytes(b"berth")
 

@@ -14,6 +14,8 @@ from berth_log.objects import about, observed_pods
 from berth_model.batch import FORMAT, Batch, Header
 from berth_model.events import Event
 
+END = 2**62  # Beyond any position.
+
 _PAGE_EVENTS = 10_000
 
 _APPEND = """
@@ -21,10 +23,14 @@ _APPEND = """
     FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
 """
 _HEAD = text("SELECT position, coalesce(batch::text, '') FROM log_head")
+_HEADER = """id::text, coalesce(previous::text, ''), first_position, last_position, writer, epoch,
+    seen_position, now_ms, decision_version, format"""
+_LAST_HEADER = text(f"""
+    SELECT {_HEADER} FROM batches WHERE last_position <= :position ORDER BY last_position DESC LIMIT 1
+""")
 # Starts with the reader's last batch, to prove in the same snapshot that it is still there.
-_READ = text("""
-    SELECT id::text, coalesce(previous::text, ''), first_position, last_position, writer, epoch,
-           seen_position, now_ms, decision_version, format,
+_READ = text(f"""
+    SELECT {_HEADER},
            (SELECT string_agg(body::text, ',' ORDER BY position) FROM events
             WHERE position BETWEEN first_position AND last_position AND first_position > :after)
     FROM batches WHERE first_position BETWEEN :start AND :end ORDER BY first_position
@@ -99,6 +105,12 @@ async def read_head(database: Database) -> tuple[int, str]:
     """The last position and the id of the last batch."""
     [(position, batch)] = await database.run(_HEAD)
     return position, batch
+
+
+async def read_last_header(database: Database, position: int = END) -> Header | None:
+    """Of the last batch that ends by that position."""
+    rows = await database.run(_LAST_HEADER, position=position)
+    return Header(*rows[0]) if rows else None
 
 
 async def read_page(database: Database, after: Header | None) -> list[Batch]:

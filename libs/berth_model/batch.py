@@ -13,6 +13,7 @@ PLACEMENT = "placement"
 INVENTORY = "inventory"
 BINDER = "binder"
 SERVICES = (WATCHER, QUEUE_MANAGER, PLACEMENT, INVENTORY, BINDER)
+OPERATOR = "operator"  # The writer of `berth pause` and `berth resume`.
 
 # The version of the events' layout. Raise it when an older reader would misread a newer writer.
 FORMAT = 1

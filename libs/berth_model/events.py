@@ -26,7 +26,30 @@ class SyncRequested(Event, frozen=True, tag="sync.requested"):
     why: str
 
 
+# Operator
+
+
+class Pausable(StrEnum):
+    EVICTIONS = "evictions"
+    BINDS = "binds"  # And evictions.
+
+
+class SchedulingPaused(Event, frozen=True, tag="scheduling.paused"):
+    """Nothing is evicted, or nothing is bound or evicted. This replaces an earlier pause."""
+
+    what: Pausable
+    why: str = ""
+
+
+class SchedulingResumed(Event, frozen=True, tag="scheduling.resumed"):
+    """Nothing is paused."""
+
+
 # Watcher
+
+
+class SnapshotMarked(Event, frozen=True, tag="snapshot.marked"):
+    """Each service stores what it knows here, so that readers can start from this position."""
 
 
 class ConfigChanged(Event, frozen=True, tag="config.changed"):

@@ -14,6 +14,7 @@ from berth_model.family import Families
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
 from berth_model.objects import AllocationState, Pod, Seat, Shape
+from berth_model.pauses import Pauses
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
 from berth_model.rules.book import RuleBook
@@ -74,6 +75,7 @@ class State:
         self.sync_requested_at = 0
         self.cluster_synced_at = 0  # 0 while the log may be behind the cluster.
         self.ledger_synced = False
+        self.pauses = Pauses()
         self._voided: dict[str, int] = {}
 
     def attempt(self, pod: Pod) -> int:
@@ -150,6 +152,9 @@ class State:
             case e.ConfigChanged(config):
                 self.mix.note_config(self.config, config, self.pods.values())
                 self.config, self.configured = config, True
+            case e.SchedulingPaused() | e.SchedulingResumed():
+                self.sharing.holds.make_up_for(self.pauses, header.now_ms)
+                self.pauses = self.pauses.after(event, header.now_ms)
             case e.SyncRequested():
                 self.sync_requested_at = self.position
                 self.cluster_synced_at = 0

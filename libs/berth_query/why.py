@@ -9,6 +9,7 @@ from msgspec import Struct
 from berth_model.config import LEAST_WASTE
 from berth_model.events import EvictionOrdered
 from berth_model.objects import Allocation, AllocationState, Pod
+from berth_model.pauses import describe_pause
 from berth_model.reasons import Count, Refusal
 from berth_model.sharing.groups import Group
 from berth_model.sharing.selection import pod_order
@@ -102,6 +103,8 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
         return Answer(
             key, "unknown", "Berth knows no such pod or group." + (f" Did you mean {guess}?" if guess else "")
         )
+    if (pause := state.pauses.current) and answer.state in ("waiting", "pending", AllocationState.COMMITTED):
+        answer.message += f" In the whole cluster, {describe_pause(pause)}."
     answer.group = group_row(state, group) if group else None
     return answer
 

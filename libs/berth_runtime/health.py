@@ -9,12 +9,17 @@ from sqlalchemy import text
 from berth_log.database import Database, open_database
 from berth_log.leases import Leader, read_leaders
 from berth_log.store import read_head
-from berth_model.batch import SERVICES, WATCHER
+from berth_model.batch import OPERATOR, SERVICES, WATCHER
 from berth_model.errors import Unreachable
+from berth_model.events import SchedulingPaused, SchedulingResumed
 
 _POLL_SECONDS = 0.1
 
-_LEASES = text("SELECT service, expires_at FROM leaders")
+_LEASES = text(f"SELECT service, expires_at FROM leaders WHERE service <> '{OPERATOR}'")
+_PAUSE = text("""
+    SELECT body::text FROM events WHERE type IN ('scheduling.paused', 'scheduling.resumed')
+    ORDER BY position DESC LIMIT 1
+""")
 
 # Synced: the last request came from the present watcher or later, and the ledger has answered it.
 _SYNCED = text("""
@@ -34,6 +39,7 @@ class Health(msgspec.Struct):
     position: int
     synced: bool
     leaders: dict[str, Leader]
+    pause: SchedulingPaused | None = None
 
     @property
     def leaderless(self) -> list[str]:
@@ -45,7 +51,13 @@ async def read_health(database: Database) -> Health:
     epoch = leaders[WATCHER].epoch if WATCHER in leaders else 0
     [(synced,)] = await database.run(_SYNCED, watcher=WATCHER, epoch=epoch)
     position, _ = await read_head(database)
-    return Health(position, bool(synced), leaders)
+    return Health(position, bool(synced), leaders, await _read_pause(database))
+
+
+async def _read_pause(database: Database) -> SchedulingPaused | None:
+    rows = await database.run(_PAUSE)
+    order = msgspec.json.decode(rows[0].body, type=SchedulingPaused | SchedulingResumed) if rows else None
+    return order if isinstance(order, SchedulingPaused) else None
 
 
 async def wait_until_ready(database_url: str) -> None:

@@ -27,12 +27,26 @@ class Desk:
         self.notices: deque[Notice] = deque(maxlen=MAX_NOTICES)
         self.to_post = asyncio.Event()
         self.synced = asyncio.Event()
+        self.may_bind, self.may_evict = asyncio.Event(), asyncio.Event()
         self.no_binds = asyncio.Event()
         self.no_binds.set()
         self._tasks = tasks
         self._stuck: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0
         self._slots = asyncio.Semaphore(MAX_BINDS_AT_ONCE)
+
+    def heed_state(self) -> None:
+        """Opens and closes the gates at which tasks wait."""
+        state = self.state
+        for gate, is_open in (
+            (self.synced, state.ledger_synced),
+            (self.may_bind, not state.pauses.binds),
+            (self.may_evict, not state.pauses.evictions),
+        ):
+            if is_open:
+                gate.set()
+            else:
+                gate.clear()
 
     def report(self, event: e.Event) -> None:
         self.reports.append(event)
@@ -46,11 +60,20 @@ class Desk:
         return self.agenda.to_bind.get(allocation.pod) is allocation
 
     async def bind(self, allocation: Allocation, handover: Handover | None) -> Outcome:
+        while (outcome := await self._bind_unless_paused(allocation, handover)) is None:
+            self.heed_state()
+            await self.may_bind.wait()
+        return outcome
+
+    async def _bind_unless_paused(self, allocation: Allocation, handover: Handover | None) -> Outcome | None:
         self._binds += 1
         self.no_binds.clear()
         try:
             async with self._slots:
                 await self.synced.wait()
+                # A handover that has begun goes on, so that no node stays locked for a whole pause.
+                if self.state.pauses.binds and handover is None:
+                    return None
                 return await self._bind(allocation, handover)
         finally:
             self._binds -= 1

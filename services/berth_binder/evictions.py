@@ -101,6 +101,7 @@ class Evictions:
         async def attempt() -> str | None:
             try:
                 async with self._slots:
+                    await self._desk.may_evict.wait()
                     if not is_due():
                         return None
                     await call()

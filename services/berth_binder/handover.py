@@ -64,6 +64,10 @@ class NodeHandovers:
     async def _hand_over(self, allocation: Allocation) -> None:
         desk = self._desk
         await desk.synced.wait()
+        if not desk.may_bind.is_set():
+            self._blocked = None  # A pause uses up no patience.
+            await desk.may_bind.wait()
+            return
         pod = desk.state.pods.get(allocation.pod)
         if pod is None or pod.shape.devices is None:
             await self._void([allocation], "the pod no longer asks for devices")

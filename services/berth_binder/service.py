@@ -99,10 +99,7 @@ class _Dispatcher:
             self._tell_problems(account.node)
 
     def follow(self, news: list[tuple[e.Event, set[str]]]) -> None:
-        if self._desk.state.ledger_synced:
-            self._desk.synced.set()
-        else:
-            self._desk.synced.clear()
+        self._desk.heed_state()
         self._costs.follow(event for event, _ in news)
         self._evictions.follow(event for event, _ in news)
         self._statuses.follow(event for event, _ in news)

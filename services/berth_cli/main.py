@@ -8,14 +8,14 @@ import sys
 
 import typer
 
-from berth_cli import asking, run, sandbox, simulate, up, whatif
+from berth_cli import asking, pause, run, sandbox, simulate, up, whatif
 from berth_model.errors import BerthError, first_error
 from berth_model.text import printable
 
 app = typer.Typer(
     help="A Kubernetes scheduler for AI accelerators.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for command in (up.up, run.run, run.migrate):
+for command in (up.up, run.run, run.migrate, pause.pause, pause.resume):
     app.command(rich_help_panel="Run")(command)
 for question in asking.COMMANDS:
     app.command(rich_help_panel="Ask")(question)

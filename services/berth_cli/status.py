@@ -18,6 +18,7 @@ def status(
     from berth_cli.printing import print_json, print_table
     from berth_log.bus import probe_bus
     from berth_model.batch import SERVICES
+    from berth_model.pauses import describe_pause
     from berth_runtime.health import read_health
 
     health = ask(state_dir, database_url, read_health)
@@ -26,8 +27,10 @@ def status(
     problems = [f"no {name} is leading" for name in health.leaderless]
     if not health.synced:
         problems.append("the ledger is not in step with the cluster yet")
+    if health.pause:
+        problems.append(describe_pause(health.pause))
     if nats_url and (complaint := asyncio.run(probe_bus(nats_url))):
-        problems.append(f"{complaint}; the services read from Postgres meanwhile")
+        problems.append(f"{complaint}; degraded, the services read from Postgres meanwhile")
     leaders = [health.leaders[name] for name in SERVICES if name in health.leaders]
     if output is options.Format.JSON:
         summary = {
@@ -35,6 +38,7 @@ def status(
             "problems": problems,
             "position": health.position,
             "synced": health.synced,
+            "paused": health.pause.what if health.pause else None,
         }
         print_json(summary | {"services": [leader._asdict() for leader in leaders]})
     else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from berth_model import events as e
 from berth_model.batch import Record
+from berth_model.decider import earliest
 from berth_model.objects import AllocationState
 from berth_model.state import State
 
@@ -50,7 +51,8 @@ class Launches:
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state
         for key, launch in self._by_group.items():
-            if key not in state.sharing.groups or not (launch.refusal or now_ms >= self._deadline_ms(launch)):
+            deadline_ms = self._deadline_ms(launch) if key in state.sharing.groups else None
+            if deadline_ms is None or not (launch.refusal or now_ms >= deadline_ms):
                 continue
             timeout = f"not all its pods were bound within {state.config.gangs.bind_timeout_seconds} s"
             why = f"a binding was refused: {launch.refusal}" if launch.refusal else timeout
@@ -68,12 +70,10 @@ class Launches:
 
     def next_deadline_ms(self) -> int | None:
         groups = self._state.sharing.groups
-        return min(
-            (self._deadline_ms(it) for key, it in self._by_group.items() if key in groups), default=None
-        )
+        return earliest(*(self._deadline_ms(it) for key, it in self._by_group.items() if key in groups))
 
-    def _deadline_ms(self, launch: _Launch) -> int:
-        return launch.since_ms + self._state.config.gangs.bind_timeout_seconds * 1000
+    def _deadline_ms(self, launch: _Launch) -> int | None:
+        return self._state.pauses.deadline_ms(launch.since_ms, self._state.config.gangs.bind_timeout_seconds)
 
     def _settle(self, pod: str, lost: bool) -> None:
         key = self._group_of.pop(pod)

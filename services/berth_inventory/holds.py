@@ -78,9 +78,8 @@ class HoldKeeper:
                 yield from enact(docket, hold.offer, group, plan, approval)
 
     def next_deadline_ms(self) -> int | None:
-        return min(
-            (hold.terms.until_ms for hold in self._state.sharing.holds.by_offer.values()), default=None
-        )
+        holds, pauses = self._state.sharing.holds.by_offer.values(), self._state.pauses
+        return min((hold.terms.until_ms for hold in holds if not hold.is_paused(pauses)), default=None)
 
     def _failure(self, hold: Hold, now_ms: int) -> str:
         sharing = self._state.sharing
@@ -90,7 +89,8 @@ class HoldKeeper:
             return self._doomed[hold.offer]
         if refusal := check_group(sharing, sharing.groups[hold.group]):
             return refusal.message
-        return "its room did not come free in time" if now_ms >= hold.terms.until_ms else ""
+        is_overdue = now_ms >= hold.terms.until_ms and not hold.is_paused(self._state.pauses)
+        return "its room did not come free in time" if is_overdue else ""
 
     def _review(self, hold: Hold, uid: str) -> None:
         state = self._state

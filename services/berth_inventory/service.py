@@ -52,7 +52,9 @@ class Inventory:
             return Decision()
         plans = [(offer.event, offer.plan) for offer in state.offers.values() if offer.plan]
         wake_at_ms = earliest(self._holds.next_deadline_ms(), self._launches.next_deadline_ms())
-        if state.ledger_synced and not (plans or self._mischarged or wake_at_ms):
+        if state.ledger_synced and not (
+            plans or self._mischarged or wake_at_ms or state.sharing.holds.by_offer
+        ):
             return Decision()
         with state.ledger.trial():
             docket = Docket(state, now_ms)

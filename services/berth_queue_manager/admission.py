@@ -47,7 +47,7 @@ class Admission:
         yield from (
             e.AdmissionLapsed(key)
             for key, group in self._expected.items()
-            if self._lapses_ms(group) <= now_ms
+            if (lapses_ms := self._lapses_ms(group)) is not None and lapses_ms <= now_ms
         )
         admitted: dict[str, list[Group]] = {}
         heads: dict[str, Group] = {}  # By queue, the first that was refused.
@@ -68,10 +68,11 @@ class Admission:
             *map(self._lapses_ms, self._expected.values()),
             *map(self._overdue_ms, self._waiting.values()),
         )
-        return earliest(*(time_ms for time_ms in times_ms if time_ms > now_ms))
+        return earliest(*(time_ms for time_ms in times_ms if time_ms and time_ms > now_ms))
 
-    def _lapses_ms(self, group: Group) -> int:
-        return (group.admitted_ms or 0) + self._state.config.gangs.admission_timeout_seconds * 1000
+    def _lapses_ms(self, group: Group) -> int | None:
+        seconds = self._state.config.gangs.admission_timeout_seconds
+        return self._state.pauses.deadline_ms(group.admitted_ms or 0, seconds)
 
     def _overdue_ms(self, group: Group) -> int:
         wait_ms = group.terms.sla_ms or self._state.config.gangs.reserve_after_seconds * 1000

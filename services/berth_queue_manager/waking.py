@@ -63,6 +63,8 @@ class Waking:
                 self._eased_at, self._all_restless = record.position, True  # Guarantees may no longer hold.
             case e.FactObserved(Queue() | Quota()) | e.FactRemoved("Queue" | "Quota") | e.ConfigChanged():
                 self._rules_changed_at, self._all_restless = record.position, True
+            case e.SchedulingPaused() | e.SchedulingResumed():
+                self._rules_changed_at, self._all_restless = record.position, True
             case event if changes_topology(event):
                 self._topology_changed_at, self._all_restless = record.position, True
 

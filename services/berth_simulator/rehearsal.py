@@ -40,11 +40,12 @@ class Rehearsal:
             decider.evolve(record)
 
     def begin(self, now_ms: int) -> None:
-        """Takes the log to be in step with the cluster, and Berth to be in charge of it."""
+        """Takes the log to be in step with the cluster, and Berth to be in charge of it and not paused."""
         state, self.now_ms = self.state, max(self.now_ms, now_ms)
         in_charge = [e.ConfigChanged(replace(state.config, shadow=False))] if state.config.shadow else []
         in_step = [] if state.cluster_synced_at else [e.ClusterSynced(state.position)]
-        self.play([*in_charge, *in_step])
+        resumed = [e.SchedulingResumed()] if state.pauses.current else []
+        self.play([*in_charge, *in_step, *resumed])
 
     def play(self, observed: Sequence[e.Event], pods: Sequence[Pod] = ()) -> None:
         """Until the services come to rest."""

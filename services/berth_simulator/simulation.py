@@ -68,6 +68,8 @@ class Simulation:
 
     def bind(self) -> bool:
         """Plays binder, cluster and watcher for all that is committed."""
+        if self.state.pauses.binds:
+            return False
         due = [each for each in self.to_bind if self._can_bind(each)]
         self.to_bind.clear()
         if due:
@@ -79,6 +81,8 @@ class Simulation:
 
     def evict(self) -> bool:
         """Plays binder and cluster for all that is ordered. The pods terminate until they are removed."""
+        if self.state.pauses.evictions:
+            return False
         sharing, pods = self.state.sharing, self.state.pods
         due = [pods[uid] for uid in sharing.holds.evictions if uid not in sharing.deleting_since_ms]
         for pod in due:

@@ -3,10 +3,13 @@
 from collections import deque
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.objects import PodStatus, Seat
+from berth_model.pauses import Pauses
 
 MINUTE_MS = 60_000
 # How long a pod is left alone after the API server refused to evict it.
@@ -31,6 +34,10 @@ class Hold:
     def seats(self) -> list[Seat]:
         return list(self.seat_of.values())
 
+    def is_paused(self, pauses: Pauses) -> bool:
+        """Its time stands still meanwhile."""
+        return pauses.binds or (pauses.evictions and bool(self.victims))
+
     def renew_at_ms(self, config: Config) -> int:
         """Half way through a reservation."""
         return self.terms.until_ms - config.gangs.reservation_seconds * 500
@@ -52,6 +59,13 @@ class Holds:
     def start(self, hold: Hold) -> None:
         self.by_offer[hold.offer] = hold
         self.of_pod.update(dict.fromkeys(hold.pods, hold))
+
+    def make_up_for(self, pauses: Pauses, now_ms: int) -> None:
+        """For when a pause ends or is replaced."""
+        lost_ms = max(0, now_ms - pauses.since_ms) if pauses.current else 0
+        for hold in self.by_offer.values():
+            if hold.is_paused(pauses):
+                hold.terms = replace(hold.terms, until_ms=hold.terms.until_ms + lost_ms)
 
     def evolve(self, record: Record) -> None:
         now_ms = record.header.now_ms

@@ -25,7 +25,11 @@ def _can_be_evicted(state: State, hold: Hold, pod: Pod, now_ms: int) -> bool:
     lender, cooldown = state.sharing.groups.get(hold.group), cooldown_ms(state, pod)
     if lender is None or lender.terms.never_preempts or not state.config.eviction.plans_per_minute:
         return False
-    if pod.member.critical or (cooldown and now_ms + cooldown > hold.terms.start_by_ms):
+    if (
+        state.pauses.evictions
+        or pod.member.critical
+        or (cooldown and now_ms + cooldown > hold.terms.start_by_ms)
+    ):
         return False
     return not any(
         key.startswith(f"{pod.namespace}/") and budget.selector and budget.selector.matches(pod.labels)

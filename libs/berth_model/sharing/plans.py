@@ -65,6 +65,8 @@ class Docket:
 
     @property
     def may_evict(self) -> bool:
+        if self.state.pauses.evictions:
+            return False
         return len(self.plans_ms) < self.state.config.eviction.plans_per_minute
 
     def lift(self, offer: str) -> list[Allocation]:
@@ -171,7 +173,9 @@ class Docket:
         if len(taken) != len(plan.victims):
             return "a gang would have to lose more pods than the plan names"
         if not self.may_evict and any(each.state is not AllocationState.HELD for each in taken):
-            return "the cap on evictions is reached"
+            return (
+                "evictions are paused" if self.state.pauses.evictions else "the cap on evictions is reached"
+            )
         for allocation in taken:
             ledger.remove(allocation.pod)
         approval.victims = toll.units

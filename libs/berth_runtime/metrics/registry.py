@@ -58,6 +58,8 @@ class _Gauges(Collector):
     def _of_cluster(self, state: State) -> Iterator[Metric]:
         """Each comes from one leader, so that sums count nothing twice."""
         if self._service == QUEUE_MANAGER:
+            paused = [(("binds",), state.pauses.binds), (("evictions",), state.pauses.evictions)]
+            yield gauge("berth_paused", "1 from `berth pause` to `berth resume`.", ("what",), paused)
             yield from queue_metrics(state, wall_clock_ms())
             if "volcano" in self._compatible:
                 yield from volcano_metrics(state)
