@@ -1,6 +1,7 @@
 """The answer to one offer: free room, else borrowed room, else evictions, else a reservation, else why not."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from berth_model.fit import likeness, recheck, survey
 from berth_model.objects import Pod, Seat
 from berth_model.reasons import Reason, Refusal, Survey
 from berth_model.sharing.groups import Group
-from berth_model.sharing.holds import MINUTE_MS, Hold
+from berth_model.sharing.holds import Hold
 from berth_model.sharing.loans import lends_to
 from berth_model.sharing.node_groups import node_groups_of
 from berth_model.sharing.plans import Approval, Docket
@@ -34,8 +35,16 @@ class No(NamedTuple):
 WITHDRAWN = No(Refusal(Reason.WITHDRAWN))
 
 
+@dataclass
+class Effort:
+    """What the answers of one round have cost so far, and what they can share."""
+
+    surveys: dict[object, Survey] = field(default_factory=dict)
+    victims: int = 0  # Pods that were weighed for eviction, or for waiting on.
+
+
 class Answer:
-    """Making one changes nothing. `surveys` is shared by a round, since a survey asks every node."""
+    """Making one changes nothing."""
 
     def __init__(
         self,
@@ -43,10 +52,10 @@ class Answer:
         seater: Seater,
         offered: e.GroupOffered,
         group: Group,
-        surveys: dict[object, Survey],
+        effort: Effort,
     ) -> None:
         self._docket, self._seater, self._state = docket, seater, docket.state
-        self._offered, self._offer, self._group, self._surveys = offered, offered.offer, group, surveys
+        self._offered, self._offer, self._group, self._effort = offered, offered.offer, group, effort
         self._note, self._retry_at_ms = "", 0
 
     def find(self) -> tuple[Plan, Approval] | No:
@@ -105,7 +114,7 @@ class Answer:
             reserved = self._try(self._by_waiting)
             if isinstance(reserved, Plan):
                 return reserved
-            if reserved and not state.sharing.holds.by_offer.keys() - {self._offer}:
+            if reserved and not self._fits_but_for_holds():
                 message = (
                     "It can never fit as things are, even if all other work ended, so nothing is reserved."
                 )
@@ -162,24 +171,21 @@ class Answer:
         claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
         plan = claim.plan()
         self._note, self._retry_at_ms = claim.victims.obstacle, claim.victims.retry_at_ms
-        if (
-            isinstance(plan, Plan)
-            and not docket.may_evict
-            and set(plan.victims) - set(self._state.sharing.holds.of_pod)
-        ):
-            self._note = (
-                f"the cap of {self._state.config.eviction.plans_per_minute} plans a minute is reached"
-            )
-            self._retry_at_ms = min(docket.plans_ms) + MINUTE_MS if docket.plans_ms else 0
-            return None
+        self._effort.victims += claim.victims.considered
         return plan
 
     def _by_waiting(self, pods: Sequence[Pod]) -> Plan | Failure | None:
         with self._state.ledger.trial():
             self._docket.skip_to_the_future()
             plan = plan_reservation(self._docket, self._seater, self._group, pods)
+            self._effort.victims += len(self._state.ledger.allocations)
         own = self._state.sharing.holds.by_offer.get(self._offer)
         return None if own and isinstance(plan, Plan) and not self._improves_on(own, plan) else plan
+
+    def _fits_but_for_holds(self) -> bool:
+        with self._state.ledger.trial():
+            lifted = [self._docket.lift(offer) for offer in self._state.sharing.holds.by_offer]
+            return any(lifted) and not isinstance(self._try(self._by_waiting), Failure)
 
     def _improves_on(self, own: Hold, plan: Plan) -> bool:
         """A reservation moves to nodes that have come free, and is renewed before it runs out."""
@@ -212,9 +218,9 @@ class Answer:
         queue = node_groups_of(state.sharing, failure.pod) and self._group.terms.queue
         key = (likeness(failure.pod), queue, state.fabric.policy(self._group).chips)
         if failure.wanted == 1:
-            if key not in self._surveys:
-                self._surveys[key] = survey(state, failure.pod)
-            return Refusal(Reason.NO_ROOM, survey=self._surveys[key])
+            if key not in self._effort.surveys:
+                self._effort.surveys[key] = survey(state, failure.pod)
+            return Refusal(Reason.NO_ROOM, survey=self._effort.surveys[key])
         with state.ledger.trial():
             for seat in failure.seats:
                 self._seater.take(seat)

@@ -1,18 +1,18 @@
 """Plans evictions. Nothing is proposed until the claimant's whole placement is proven, on the exact cards."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from berth_model import events as e
 from berth_model.objects import Allocation, AllocationState, Pod, Seat
-from berth_model.reasons import Limit, LimitKind
 from berth_model.sharing.groups import Group
-from berth_model.sharing.limits import check_limits
+from berth_model.sharing.holds import MINUTE_MS
+from berth_model.sharing.limits import check_limits, counts_against
 from berth_model.sharing.plans import Docket, total_usage
 from berth_model.sharing.rights import Rights, leaving_pods
 from berth_model.sharing.selection import pod_order
 from berth_model.sharing.toll import Toll, Unit
-from berth_model.sharing.usage import usage_of
 from berth_model.state import Plan
 from berth_placement.arranger import Arranger, seat_group
 from berth_placement.clearing import Clearing, Quote, Rank
@@ -43,7 +43,13 @@ class Victims:
         self.obstacle = ""  # Something that protected a pod which the claimant outranks.
         self.retry_at_ms = 0
         self._ranks: dict[str, Rank] = {}
-        self.all = [each for each in rights.outranked() if self._admit(each)]
+        outranked = rights.outranked() if docket.may_evict else self._holds_only()
+        self.considered = len(outranked)
+        self.all = [each for each in outranked if self._admit(each)]
+
+    @cached_property
+    def in_order(self) -> list[Allocation]:
+        return sorted(self.all, key=lambda each: (self.rank(each), self.tie_break(each)))
 
     def candidates(self) -> dict[str, list[Allocation]]:
         by_node: dict[str, list[Allocation]] = {}
@@ -79,6 +85,16 @@ class Victims:
             if not self.toll.has(allocation.pod) and isinstance(unit := self.toll.take(allocation), Unit):
                 for each in unit.allocations:
                     self._docket.state.ledger.remove(each.pod)
+
+    def _holds_only(self) -> list[Allocation]:
+        """Displacing a hold evicts nobody, so the cap does not apply."""
+        docket, rights = self._docket, self._rights
+        self.obstacle = (
+            f"the cap of {docket.state.config.eviction.plans_per_minute} plans a minute is reached"
+        )
+        self.retry_at_ms = min(docket.plans_ms) + MINUTE_MS if docket.plans_ms else 0
+        held = (rights.allocations.get(uid) for uid in sorted(self._sharing.holds.of_pod))
+        return [it for it in held if it and it.state is AllocationState.HELD and rights.rule_for(it)]
 
     def _admit(self, allocation: Allocation) -> bool:
         rights = self._rights
@@ -132,14 +148,35 @@ class Claim:
         return Plan(seats, e.HoldTerms(until_ms), victims)
 
     def _clear(self, seater: Seater) -> _Cleared | Failure | None:
-        order = [pod for kind in by_kind(seater, self._pods) for pod in kind]
-        seats, stuck = Clearing(seater.unlimited(), self.victims).seat_all(order)
-        if stuck:
-            return Failure(stuck, seats, len(order))
+        seats = self._clear_nodes(seater.unlimited())
+        if isinstance(seats, Failure) and (nodes := self._packing(seater.unlimited())):
+            seats = self._clear_nodes(seater.unlimited().confined(nodes))
+        if isinstance(seats, Failure):
+            return seats
         self.victims.remove([each for each in self._in_the_way(seats) if each in self.victims.all])
         if self._in_the_way(seats) or not self._get_within_limits(seats):
             return None
         return self._spare(seater, seats, _whole_groups(self.victims.toll.units))
+
+    def _clear_nodes(self, seater: Seater) -> list[Seat] | Failure:
+        order = [pod for kind in by_kind(seater, self._pods) for pod in kind]
+        self.victims.toll = Toll(self._rights)
+        with self._state.ledger.trial() as trial:
+            seats, stuck = Clearing(seater, self.victims).seat_all(order)
+            if stuck:
+                return Failure(stuck, seats, len(order))
+            trial.keep()
+        return seats
+
+    def _packing(self, seater: Seater) -> dict[str, frozenset[str]] | None:
+        """Each pod's node if all victims went. The cheapest node for one kind of pod may be another's only one."""
+        if len(by_kind(seater, self._pods)) == 1:
+            return None
+        with self._state.ledger.trial():
+            for allocation in self.victims.all:
+                self._state.ledger.remove(allocation.pod)
+            seats = seat_all(seater, self._pods)
+        return None if isinstance(seats, Failure) else {seat.pod: frozenset((seat.node,)) for seat in seats}
 
     def _clear_one_domain(self) -> _Cleared | Failure | None:
         seaters = confinements(self._seater, self._group, self._pods, self.victims)
@@ -147,7 +184,6 @@ class Claim:
             return seaters
         found: list[_Cleared] = []
         for seater in seaters:
-            self.victims.toll = Toll(self._rights)
             with self._state.ledger.trial():
                 if isinstance(cleared := self._clear(seater), _Cleared):
                     found.append(self._rearrange(cleared))
@@ -182,23 +218,15 @@ class Claim:
         """Room on a node is not enough if the queue is full."""
         need, victims = total_usage(map(self._seater.charge, seats)), self.victims
         sharing, queue, namespace = self._state.sharing, self._group.terms.queue, self._group.namespace
-        in_order = sorted(victims.all, key=lambda each: (victims.rank(each), victims.tie_break(each)))
         while limit := check_limits(sharing, queue, namespace, need, charged=True):
-            for allocation in in_order:
-                if not victims.toll.has(allocation.pod) and self._relieves(allocation, limit):
+            for allocation in victims.in_order:
+                if not victims.toll.has(allocation.pod) and counts_against(sharing, limit, allocation):
                     victims.remove([allocation])
                     if victims.toll.has(allocation.pod):
                         break
             else:
                 return False
         return True
-
-    def _relieves(self, allocation: Allocation, limit: Limit) -> bool:
-        if limit.kind is LimitKind.QUOTA:
-            counted = allocation.namespace == self._group.namespace
-        else:
-            counted = limit.owner in self._state.sharing.tree.paths[allocation.queue]
-        return counted and limit.resource in usage_of(allocation)
 
     def _spare(self, seater: Seater, seats: list[Seat], units: list[Unit]) -> _Cleared:
         """Puts back every victim that the claimant can do without, the most valued first."""

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from berth_model import events as e
 from berth_model.objects import Allocation, AllocationState, Pod
 from berth_model.sharing.groups import Group
+from berth_model.sharing.limits import check_limits, counts_against
 from berth_model.sharing.loans import run_limit_ms
 from berth_model.sharing.plans import Docket
-from berth_model.state import Plan
+from berth_model.state import Plan, State
 from berth_placement.clearing import Clearing, Quote, Rank
 from berth_placement.gang_search import Failure, by_kind, seat_all
 from berth_placement.regions import confinements, in_the_way
@@ -52,6 +53,17 @@ class _Blockers:
             self._state.ledger.remove(allocation.pod)
 
 
+def _within_own_room(state: State, seater: Seater, group: Group, pods: Sequence[Pod]) -> list[Seater]:
+    """A group at a limit waits for the pods under that limit anyway. Idle nodes stay open to other queues."""
+    sharing = state.sharing
+    limit = check_limits(sharing, group.terms.queue, group.namespace, state.least_need(pods))
+    if limit is None:
+        return []
+    charged = state.ledger.allocations.values()
+    nodes = frozenset(each.node for each in charged if counts_against(sharing, limit, each))
+    return [seater.confined({pod.uid: nodes for pod in pods})]
+
+
 def plan_reservation(docket: Docket, seater: Seater, group: Group, pods: Sequence[Pod]) -> Plan | Failure:
     """Call it in a trial from which the pods that are leaving anyway have been removed."""
     seater, blockers = seater.unlimited(), _Blockers(docket, group)
@@ -59,11 +71,17 @@ def plan_reservation(docket: Docket, seater: Seater, group: Group, pods: Sequenc
         seaters = confinements(seater, group, pods, blockers)
         if isinstance(seaters, Failure):
             return seaters
-        seater = seaters[0]
-    with docket.state.ledger.trial():
-        order = [pod for kind in by_kind(seater, pods) for pod in kind]
-        seats, stuck = Clearing(seater, blockers).seat_all(order)
-    if stuck:
+        seaters = seaters[:1]
+    else:
+        seaters = [*_within_own_room(docket.state, seater, group, pods), seater]
+    for seater in seaters:
+        blockers.awaited = []
+        with docket.state.ledger.trial():
+            order = [pod for kind in by_kind(seater, pods) for pod in kind]
+            seats, stuck = Clearing(seater, blockers).seat_all(order)
+        if not stuck:
+            break
+    else:
         # Node by node is only a heuristic, and "never" needs more than that.
         blockers.awaited = []
         with docket.state.ledger.trial():

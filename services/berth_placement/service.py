@@ -6,10 +6,9 @@ from berth_model import events as e
 from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
 from berth_model.family import Families
-from berth_model.reasons import Survey
 from berth_model.sharing.plans import Docket
 from berth_model.state import Plan, State
-from berth_placement.answers import WITHDRAWN, Answer, No
+from berth_placement.answers import WITHDRAWN, Answer, Effort, No
 from berth_placement.columns import Columns
 from berth_placement.late_room import LateRoom
 from berth_placement.seater import Seater
@@ -17,6 +16,8 @@ from berth_placement.seater import Seater
 # These keep each event of a large plan well within one NATS message.
 SEATS_PER_EVENT = 128
 VICTIMS_PER_EVENT = 2048
+# A round ends early past this, so that searches for victims cannot hold up new work for long.
+MAX_VICTIMS_WEIGHED = 20_000
 
 
 class Placement:
@@ -45,18 +46,19 @@ class Placement:
     def _answers(self, docket: Docket, seater: Seater) -> Iterator[e.Event]:
         """Each plan stays charged in the trial, so later offers count it as taken."""
         offers = [offer.event for offer in self.state.offers.values()]
-        surveys: dict[object, Survey] = {}
+        effort = Effort()
         for position, offered in enumerate(offers, start=1):
             group = self.state.sharing.groups.get(offered.group)
-            answer = Answer(docket, seater, offered, group, surveys).find() if group else WITHDRAWN
+            answer = Answer(docket, seater, offered, group, effort).find() if group else WITHDRAWN
             if isinstance(answer, No):
                 yield e.OfferRefused(offered.offer, *answer)
-                if offered.decisive and offers[position:]:
-                    yield e.OffersReturned(tuple(each.offer for each in offers[position:]))
-                    return
             else:
                 docket.enact(offered.offer, *answer)
                 yield from _parts(offered.offer, answer[0])
+            upsets_order = offered.decisive and isinstance(answer, No)
+            if position < len(offers) and (upsets_order or effort.victims > MAX_VICTIMS_WEIGHED):
+                yield e.OffersReturned(tuple(each.offer for each in offers[position:]))
+                return
 
 
 def _parts(offer: str, plan: Plan) -> Iterator[e.PlanProposed]:

@@ -429,3 +429,14 @@ def test_a_mixed_gang_preempts_whichever_node_is_tried_first(world, sizes):
     gang = world.members("gang", 1, prefix="big", gpus=4, **HIGH) + world.members("gang", 2, gpus=3, **HIGH)
     world.play_out()
     assert world.placed(gang) == gang
+
+
+def test_a_round_ends_early_once_many_victims_were_weighed(monkeypatch, world):
+    monkeypatch.setattr("berth_placement.service.MAX_VICTIMS_WEIGHED", 10)
+    world.node("n", gpus=8)
+    world.pods("low", 8, gpus=1)
+    world.settle()
+    claimants = world.pods("high", 4, gpus=1, **HIGH)
+    world.play_out()
+    assert world.events(e.OffersReturned)[0].offers == ("high-2", "high-3")
+    assert (world.placed(claimants), len(world.evicted())) == (claimants, 4)

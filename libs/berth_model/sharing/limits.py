@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 
+from berth_model.objects import Allocation
 from berth_model.quantity import PODS, Resources
 from berth_model.reasons import Limit, LimitKind
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.facts import ROOT
+from berth_model.sharing.usage import usage_of
 
 
 def used_below(sharing: Sharing, queue: str, resource: str) -> int:
@@ -30,6 +32,14 @@ def check_limits(
         if before + wanted > limit:
             return Limit(kind, owner, resource, wanted, before, max(0, limit))
     return None
+
+
+def counts_against(sharing: Sharing, limit: Limit, allocation: Allocation) -> bool:
+    if limit.kind is LimitKind.QUOTA:
+        counted = allocation.namespace == limit.owner.partition("/")[0]
+    else:
+        counted = limit.owner in sharing.tree.paths.get(allocation.queue, ())
+    return counted and limit.resource in usage_of(allocation)
 
 
 def ceiling(sharing: Sharing, queue: str, resource: str) -> tuple[LimitKind, str, int] | None:
