@@ -1,7 +1,7 @@
 """Connections to Postgres, and its failures in words."""
 
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -27,8 +27,26 @@ class Rewound(BerthError):
     """The log no longer holds what was read from it, as after a restore from backup."""
 
 
+async def _connect(url: str) -> asyncpg.Connection:
+    # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
+    return await asyncpg.connect(url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS)
+
+
+async def _connect_as_reader(url: str) -> asyncpg.Connection:
+    connection = await _connect(url)
+    try:
+        await connection.execute("SET default_transaction_read_only = on")
+        # On a managed server, the role may be an administrator's to make and to grant.
+        with suppress(asyncpg.InsufficientPrivilegeError, asyncpg.InvalidParameterValueError):
+            await connection.execute("SET ROLE berth_reader")
+    except BaseException:
+        connection.terminate()
+        raise
+    return connection
+
+
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, read_only: bool = False) -> None:
         try:
             parts = split_url(url)
             self.address = f"{parts.hostname or 'localhost'}:{parts.port or 5432}"
@@ -38,10 +56,7 @@ class Database:
             ) from None
         if parts.scheme not in ("postgresql", "postgres"):
             raise BadInput("the database URL must start with postgresql://")
-        # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
-        self._connect = partial(
-            asyncpg.connect, url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS
-        )
+        self._connect = partial(_connect_as_reader if read_only else _connect, url)
         self.engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
@@ -103,8 +118,8 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(url: str) -> AsyncIterator[Database]:
-    database = Database(url)
+async def open_database(url: str, read_only: bool = False) -> AsyncIterator[Database]:
+    database = Database(url, read_only)
     try:
         yield database
     finally:

@@ -16,7 +16,7 @@ _PODS_OF_GROUP = text("SELECT uid, group_key FROM pods WHERE namespace = :namesp
 # The charges on a node, or on one of its devices: where each began, and whose it was.
 _CHARGES = text("""
     SELECT position, pod_uid FROM allocations
-    WHERE node = ANY (:nodes)
+    WHERE node = ANY (:nodes) AND position + 0 <= :until
       AND (:device = '' OR devices @> jsonb_build_array(jsonb_build_object('device', CAST(:device AS text))))
     ORDER BY position + 0 DESC LIMIT :limit
 """)
@@ -25,7 +25,7 @@ _NODES_WITH_DEVICE = text("""
     WHERE about > 'Node:' AND about < 'Node;' AND strpos(body::text, '"id":' || to_json(CAST(:device AS text))) > 0
 """)
 # The sums keep the planner from walking the whole log backwards to save a sort.
-_EVENTS = entries_of("""
+_EVENTS = entries_of("""SELECT * FROM (
     SELECT * FROM events WHERE about = ANY (:objects)
     UNION ALL
     SELECT * FROM events WHERE about = ANY (:groups) AND NOT starts_with(type, 'fact.')
@@ -36,8 +36,14 @@ _EVENTS = entries_of("""
         SELECT * FROM events WHERE about = pod AND position > began AND type = 'allocation.released'
         ORDER BY position + 0 LIMIT 1
     ) AS ending
-    ORDER BY position DESC LIMIT :limit
-""")
+) AS found WHERE position + 0 <= :until ORDER BY position DESC LIMIT :limit""")
+
+_END_OF_LOG = 2**62
+
+
+class _Window(NamedTuple):
+    limit: int
+    until: int
 
 
 class _Scope(NamedTuple):
@@ -47,11 +53,14 @@ class _Scope(NamedTuple):
     holders: list[str] = []
 
 
-async def read_history(database: Database, kind: str | None, name: str, limit: int) -> list[Entry]:
+async def read_history(
+    database: Database, kind: str | None, name: str, limit: int, until: int = _END_OF_LOG
+) -> list[Entry]:
     """The latest events, oldest first. Without a kind, those of the first kind that has the name."""
+    window = _Window(limit, until)
     for each in [kind] if kind else _SCOPES:
-        scope = await _SCOPES[each](database, name, limit)
-        if entries := await query_entries(database, _EVENTS, limit=limit, **scope._asdict()):
+        scope = await _SCOPES[each](database, name, window)
+        if entries := await query_entries(database, _EVENTS, **window._asdict(), **scope._asdict()):
             # A corrected charge and its correction end with the same release.
             return list({entry.position: entry for entry in entries}.values())
     return []
@@ -62,27 +71,27 @@ def _split(name: str) -> dict[str, str]:
     return {"namespace": namespace or "default", "name": own}
 
 
-async def _pod(database: Database, name: str, limit: int) -> _Scope:
+async def _pod(database: Database, name: str, window: _Window) -> _Scope:
     pods = await database.run(_PODS_NAMED, **_split(name))
     return _Scope([uid for uid, _ in pods], [group for _, group in pods])
 
 
-async def _group(database: Database, name: str, limit: int) -> _Scope:
+async def _group(database: Database, name: str, window: _Window) -> _Scope:
     pods = await database.run(_PODS_OF_GROUP, **_split(name))
     return _Scope(["/".join(_split(name).values()), *{key for pod in pods for key in pod}])
 
 
-async def _node(database: Database, name: str, limit: int) -> _Scope:
-    return await _charges(database, [name], "", limit)
+async def _node(database: Database, name: str, window: _Window) -> _Scope:
+    return await _charges(database, [name], "", window)
 
 
-async def _device(database: Database, name: str, limit: int) -> _Scope:
+async def _device(database: Database, name: str, window: _Window) -> _Scope:
     nodes = [node for (node,) in await database.run(_NODES_WITH_DEVICE, device=name)]
-    return await _charges(database, nodes, name, limit)
+    return await _charges(database, nodes, name, window)
 
 
-async def _charges(database: Database, nodes: list[str], device: str, limit: int) -> _Scope:
-    charges = await database.run(_CHARGES, nodes=nodes, device=device, limit=limit)
+async def _charges(database: Database, nodes: list[str], device: str, window: _Window) -> _Scope:
+    charges = await database.run(_CHARGES, nodes=nodes, device=device, **window._asdict())
     return _Scope(
         [object_key("Node", node) for node in nodes],
         charges=[position for position, _ in charges],
@@ -90,7 +99,7 @@ async def _charges(database: Database, nodes: list[str], device: str, limit: int
     )
 
 
-_SCOPES: dict[str, Callable[[Database, str, int], Awaitable[_Scope]]] = {
+_SCOPES: dict[str, Callable[[Database, str, _Window], Awaitable[_Scope]]] = {
     "pod": _pod,
     "group": _group,
     "node": _node,

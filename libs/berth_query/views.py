@@ -71,31 +71,30 @@ class AllocationRow(Struct):
 
 
 def node_rows(state: State) -> list[NodeRow]:
-    return [
-        NodeRow(
-            name=name,
-            cordoned=account.node.cordoned,
-            allocatable=account.node.allocatable,
-            used=dict(sorted(account.used.items())),
-            devices=len(account.node.devices),
-            idle_devices=sum(
-                each.healthy and not account.use(each.id).slots for each in account.node.devices
-            ),
-            problems=_problems(account),
-        )
-        for name, account in sorted(state.ledger.nodes.items())
-    ]
+    return [node_row(account) for _, account in sorted(state.ledger.nodes.items())]
+
+
+def node_row(account: Account) -> NodeRow:
+    return NodeRow(
+        name=account.node.name,
+        cordoned=account.node.cordoned,
+        allocatable=account.node.allocatable,
+        used=dict(sorted(account.used.items())),
+        devices=len(account.node.devices),
+        idle_devices=sum(each.healthy and not account.use(each.id).slots for each in account.node.devices),
+        problems=_problems(account),
+    )
 
 
 def device_rows(state: State) -> list[DeviceRow]:
     return [
-        _device_row(account, device)
+        device_row(account, device)
         for _, account in sorted(state.ledger.nodes.items())
         for device in account.node.devices
     ]
 
 
-def _device_row(account: Account, device: Device) -> DeviceRow:
+def device_row(account: Account, device: Device) -> DeviceRow:
     use, holders = account.use(device.id), account.holders(device.id)
     physical_mib = device.memory_mib if device.profiles else device.physical_mib or device.memory_mib
     row = DeviceRow(

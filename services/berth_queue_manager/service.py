@@ -84,12 +84,16 @@ class QueueManager:
 
     def place_in_line(self, pod: str) -> tuple[int, int] | None:
         """Its place in its queue, from 1, and the number of requests that wait there."""
-        offer, line, sharing = self.offer_for(pod), self._line_of(pod), self.state.sharing
+        offer, line = self.offer_for(pod), self._line_of(pod)
         if offer is None or line is None:
             return None
-        rivals = [each for each in self._lines.by_key.values() if each.queue == line.queue]
-        offers = [request.ticket.offer for _, request in Order(sharing, Shares(sharing), self._lines, rivals)]
+        offers = list(self.offers_in_order(line.queue))
         return offers.index(offer) + 1, len(offers)
+
+    def offers_in_order(self, queue: str) -> Iterator[str]:
+        sharing = self.state.sharing
+        rivals = [each for each in self._lines.by_key.values() if each.queue == queue]
+        return (request.ticket.offer for _, request in Order(sharing, Shares(sharing), self._lines, rivals))
 
     def _reasons(self, awake: Awake, blockers: dict[str, Request]) -> Iterator[e.Event]:
         about_to_try = {*awake.for_room, *awake.for_one_try}

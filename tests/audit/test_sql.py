@@ -59,14 +59,14 @@ async def test_the_documented_queries_give_the_right_answers(reader):
     assert answers == ANSWERS
 
 
-async def test_the_views_have_the_documented_columns_and_the_reader_has_nothing_else(reader):
+async def test_the_views_have_the_documented_columns_and_the_reader_can_change_nothing(reader):
     documented = re.findall(r"^\| `audit\.(\w+)` \|.*\| (.*) \|$", PAGE, re.MULTILINE)
     visible = await reader.fetch("""
         SELECT table_name, string_agg('`' || column_name || '`', ', ' ORDER BY ordinal_position)
-        FROM information_schema.columns WHERE table_schema IN ('audit', 'public') GROUP BY 1
+        FROM information_schema.columns WHERE table_schema = 'audit' GROUP BY 1
     """)
     assert dict(map(tuple, visible)) == dict(documented)
-    for statement in ("DELETE FROM audit.events", "UPDATE audit.pods SET pod = ''", "TABLE leaders"):
+    for statement in ("DELETE FROM audit.events", "UPDATE audit.pods SET pod = ''", "DELETE FROM leaders"):
         with pytest.raises(asyncpg.InsufficientPrivilegeError):
             await reader.execute(statement)
 

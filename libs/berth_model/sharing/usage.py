@@ -11,7 +11,7 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from berth_model.config import Config
-from berth_model.devices import Device, Grant, charge_of
+from berth_model.devices import Device, Grant, Use, charge_of
 from berth_model.family import Families
 from berth_model.objects import Allocation, AllocationState, Node, Shape
 from berth_model.quantity import Resources, add_to, format_amount, is_accelerator
@@ -51,15 +51,16 @@ def shares_of(
         return {}
     by_id, thousandths = {device.id: device for device in devices}, 0
     for name, use in charge_of(grants).items():
-        device = by_id.get(name)
-        if device is None or use.exclusive:
-            thousandths += MILLI
-        else:
-            thousandths += max(
-                1, _thousandths(use.memory_mib, device.memory_mib), _thousandths(use.cores, device.cores)
-            )
+        thousandths += share_of(use, by_id[name]) if name in by_id else MILLI
     counts = dict.fromkeys(filter(counts_devices, shape.resources), thousandths)
     return counts | families[shape.devices.family].quota_use(shape.devices, grants, config)
+
+
+def share_of(use: Use, device: Device) -> int:
+    """In thousandths of the device."""
+    if use.exclusive:
+        return MILLI
+    return max(1, _thousandths(use.memory_mib, device.memory_mib), _thousandths(use.cores, device.cores))
 
 
 def _thousandths(part: int, whole: int) -> int:

@@ -182,12 +182,15 @@ READER = """
 DO $$ BEGIN
     BEGIN
         CREATE ROLE berth_reader NOLOGIN;
+        GRANT berth_reader TO CURRENT_USER;
     -- Roles belong to the server, so it may be there already; on a managed one, it may be an administrator's to make.
     EXCEPTION WHEN duplicate_object OR unique_violation OR insufficient_privilege THEN NULL;
     END;
     IF to_regrole('berth_reader') IS NOT NULL THEN
         GRANT USAGE ON SCHEMA audit TO berth_reader;
         GRANT SELECT ON ALL TABLES IN SCHEMA audit TO berth_reader;
+        -- What Berth's own queries read. A revision that adds such a table grants it too.
+        GRANT SELECT ON berth_schema, log_head, leaders, batches, events, pods, allocations TO berth_reader;
     END IF;
 END $$
 """
