@@ -20,17 +20,21 @@ class Object(NamedTuple):
     manifest: Json
 
     @property
-    def label(self) -> str:
+    def name(self) -> str:
         metadata = self.manifest.get("metadata")
         name = metadata.get("name") or metadata.get("generateName") if isinstance(metadata, dict) else None
-        return f"{self.manifest['kind']}/{name or '?'}"
+        return str(name or "")
+
+    @property
+    def label(self) -> str:
+        return f"{self.manifest['kind']}/{self.name or '?'}"
 
 
 class Template(NamedTuple):
     path: str  # Within its object. Empty for a bare pod.
     pod: Json  # As the API server would hand it on: no nulls, and quantities as text.
     replicas: object = 1  # As written.
-    role: str = ""  # The name of its task, where an object has several.
+    role: str = ""  # The name of its task, if it has one or its object has several.
 
 
 def read_objects(paths: Iterable[Path]) -> Iterator[Object]:
@@ -64,8 +68,8 @@ def templates_of(manifest: Json) -> list[Template]:
         }
         own = {key: _texts(_mapping(template, "metadata"), key) for key in ("labels", "annotations")}
         pod = {"metadata": names | own, "spec": inherited | _spec(template["spec"])}
-        role = holder.get("name") or path.removesuffix(".template").rpartition(".")[2].lower()
-        templates.append(Template(path, pod, _replicas(holder), str(role) if len(found) > 1 else ""))
+        place = path.removesuffix(".template").rpartition(".")[2].lower() if len(found) > 1 else ""
+        templates.append(Template(path, pod, _replicas(holder), str(holder.get("name") or place)))
     return templates
 
 

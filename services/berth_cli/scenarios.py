@@ -5,16 +5,19 @@ from pathlib import Path
 
 from berth_cli.applying import Applied
 from berth_cli.manifests import read_objects
+from berth_cli.submission import Classes
 from berth_model import events as e
 from berth_model.config import Config
 from berth_model.errors import BadInput
+from berth_model.sharing.facts import PriorityClass
 from berth_simulator import trace, trace_facts
 from berth_simulator.scenario import Change, Scenario
+from berth_simulator.variations import configs_of
 
 
 class Inputs:
     def __init__(self, nodes: Path | None, pods: Path | None, files: list[Path], config: Config) -> None:
-        self.manifests = _read_manifests(files, config)
+        self.manifests = _read_manifests(files, config, {})
         self._nodes = [
             *map(trace_facts.node_fact, trace.read_nodes(nodes) if nodes else ()),
             *self.manifests.nodes,
@@ -36,18 +39,22 @@ class Inputs:
         return Scenario(changes, arrivals if departures else [it._replace(runs_ms=None) for it in arrivals])
 
 
-def read_extra(files: list[Path], config: Config) -> Scenario:
-    """Manifests, and tables of nodes."""
+def read_extra(files: list[Path], recorded: Scenario) -> Scenario:
+    """Manifests, and tables of nodes, that join what was recorded."""
+    facts = (event.fact for _, event in recorded.changes if isinstance(event, e.FactObserved))
+    classes = {fact.key: fact for fact in facts if isinstance(fact, PriorityClass)}
     tables = [path for path in files if path.suffix.lower() in (".csv", ".tsv")]
-    applied = _read_manifests([path for path in files if path not in tables], config)
+    applied = _read_manifests(
+        [path for path in files if path not in tables], configs_of(recorded)[-1], classes
+    )
     nodes = [*(trace_facts.node_fact(it) for path in tables for it in trace.read_nodes(path)), *applied.nodes]
     return Scenario(
         [*(Change(0, e.NodeObserved(node)) for node in nodes), *applied.changes], applied.arrivals
     )
 
 
-def _read_manifests(files: list[Path], config: Config) -> Applied:
-    applied = Applied(read_objects(files), config)
+def _read_manifests(files: list[Path], config: Config, classes: Classes) -> Applied:
+    applied = Applied(read_objects(files), config, classes)
     for note in applied.notes:
         print(f"berth: {note}", file=sys.stderr)
     return applied

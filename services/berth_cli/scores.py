@@ -8,6 +8,7 @@ from statistics import fmean
 from berth_cli.options import Format
 from berth_cli.printing import print_json, print_table
 from berth_model.errors import BadInput
+from berth_model.text import plural, printable
 from berth_simulator.scorekeeper import Outcome, Placed, QueueScore
 
 Outcomes = Mapping[str, Sequence[Outcome]]  # The runs of each thing that is compared.
@@ -52,10 +53,20 @@ def print_tables(outcomes: Outcomes, title: str, *, timed: bool) -> None:
         for score in (score for run in runs for score in run.score.queues):
             by_queue.setdefault((score.queue, name), []).append(score)
     more = ("DEVICE-HOURS", "MEAN WAIT", "P95 WAIT", "MAX WAIT", "EVICTIONS") if timed else ("DEVICES",)
+    keys = sorted(by_queue, key=lambda key: key[0])
     print_table(
         ("QUEUE", title, "PODS", "STARTED" if timed else "PLACED", *more),
-        [(*key, *_queue(by_queue[key], timed)) for key in sorted(by_queue, key=lambda key: key[0])],
+        [(*key, *_queue(by_queue[key], timed)) for key in keys],
     )
+    if stuck := [(name, score) for queue, name in keys if (score := by_queue[queue, name][0]).still_waiting]:
+        print("\nStill waiting at the end:")
+    for name, score in stuck:
+        example = f" Such as {score.why_waiting}" if score.why_waiting else ""
+        print(
+            printable(
+                f"- {name}: {plural(score.still_waiting, 'pod')} of queue {score.queue}.{example}", 4000
+            )
+        )
 
 
 def check_output(path: Path | None, inputs: Iterable[Path | None] = ()) -> None:

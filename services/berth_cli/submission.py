@@ -1,76 +1,100 @@
 """What the watcher would see if manifests were applied: the API server's and the controllers' part, in brief."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from berth_cli.admission import ADMISSION
 from berth_cli.manifests import Json, Object, Template, templates_of
-from berth_model import events as e
+from berth_devices import FAMILIES
+from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.objects import Pod
-from berth_model.sharing.facts import PLUGINS_DIALECT
-from berth_model.state import State
+from berth_model.sharing.facts import PLUGINS_DIALECT, PriorityClass
 from berth_model.text import quoted
-from berth_watcher.sources import FACT_SOURCES
+from berth_watcher.sources import FACT_SOURCES, WORKLOAD_SOURCES, Source
 from berth_webhook.admission import with_scheduler
 
-MAX_REPLICAS = 10_000
+MAX_REPLICAS = 50_000
 
+Classes = Mapping[str, PriorityClass]
+
+# A Deployment hands its marks on to its ReplicaSet, so it stands for that.
 _CONTROLLER_OF = {"Deployment": "ReplicaSet", "CronJob": "Job"}
-_NAMESPACED = ("PodGroup", "ResourceQuota", "PodDisruptionBudget", "PersistentVolumeClaim")
+_NAMESPACED = (
+    *("PodGroup", "ResourceQuota", "PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity"),
+    *("Balancer", "BalancerPolicyTemplate", *WORKLOAD_SOURCES),
+)
 
 
-def facts_of(found: Object, state: State) -> Iterator[e.Event]:
-    """Of the object itself, and of the PodGroup that its controller would make."""
-    manifest, kind = found.manifest, str(found.manifest["kind"])
-    metadata = _part(manifest, "metadata") | {"uid": _uid(found)}
-    if kind in _NAMESPACED:
-        metadata = {"namespace": "default"} | metadata
+class Stored(NamedTuple):
+    source: Source[Any, Any]
+    key: str
+    fact: Any  # None if the object does not matter to scheduling.
+
+
+def fact_of(found: Object, config: Config) -> Stored | None:
+    """Of the object itself, or of the PodGroup that its controller would make. None if the kind is not watched."""
+    manifest, kind = found.manifest, _controller(found)
+    for template in templates_of(manifest):
+        _replicas(template)  # Its complaint is plainer than the decoder's.
     if terms := _gang_terms(manifest):
-        names = {"namespace": metadata.get("namespace", "default"), "name": _uid(found)}
-        kind, manifest = "PodGroup", {"metadata": names, "spec": terms}
-    else:
-        is_plugins = str(manifest.get("apiVersion")).startswith("scheduling.x-k8s.io/")
-        kind = _CONTROLLER_OF.get(kind, kind) + PLUGINS_DIALECT * is_plugins
-        manifest = manifest | {"metadata": metadata}
-    if source := FACT_SOURCES.get(kind):
-        try:
-            item = msgspec.convert(_with_text_amounts(manifest), source.manifest)
-        except msgspec.ValidationError as error:
-            raise BadInput(f"{found.source}: {found.label}: {error}") from None
-        fact = source.read(item, state.config, state.families)
-        if event := source.news(state, source.key(item.metadata), fact):
-            yield event
+        kind, manifest = (
+            "PodGroup",
+            {"metadata": _part(manifest, "metadata") | {"name": _uid(found)}, "spec": terms},
+        )
+    is_plugins = str(manifest.get("apiVersion")).startswith("scheduling.x-k8s.io/")
+    if (source := FACT_SOURCES.get(kind + PLUGINS_DIALECT * is_plugins)) is None:
+        return None
+    filled = {"namespace": _namespace(found) if kind in _NAMESPACED else "", "uid": _uid(found)}
+    manifest = manifest | {"metadata": _part(manifest, "metadata") | filled}
+    try:
+        item = msgspec.convert(_with_text_amounts(manifest), source.manifest)
+    except msgspec.ValidationError as error:
+        raise BadInput(str(error)) from None
+    return Stored(source, source.key(item.metadata), source.read(item, config, FAMILIES))
 
 
-def pods_of(found: Object, template: Template, state: State, now_ms: int) -> list[Pod]:
-    """As if they named Berth, and had passed the webhook."""
-    manifest, name = with_scheduler(template.pod, state.config), template.pod["metadata"]["name"]
-    with contextlib.suppress(BadInput):  # The pod's findings have the refusal.
-        manifest = ADMISSION.amend(manifest, state.config).pod
-    metadata, spec, kind = dict(manifest["metadata"]), manifest["spec"], found.manifest["kind"]
-    if kind != "Pod":
-        owner = {"kind": _CONTROLLER_OF.get(kind, kind), "name": name, "uid": _uid(found), "controller": True}
+def admitted(template: Template, config: Config) -> Template:
+    """Raises BadInput if the webhook would refuse it."""
+    return template._replace(pod=ADMISSION.amend(with_scheduler(template.pod, config), config).pod)
+
+
+def pods_of(found: Object, template: Template, config: Config, classes: Classes, now_ms: int) -> list[Pod]:
+    """As Berth's own, whichever scheduler they name."""
+    manifest, name = with_scheduler(template.pod, config), found.name.rstrip("-")
+    metadata, spec = dict(manifest["metadata"]), manifest["spec"]
+    if template.path:
+        owner = {"kind": _controller(found), "name": name, "uid": _uid(found), "controller": True}
         metadata["ownerReferences"] = [owner]
     if terms := _gang_terms(found.manifest):
         metadata["annotations"] = metadata["annotations"] | {"scheduling.k8s.io/group-name": _uid(found)}
         spec = {"priorityClassName": terms["priorityClassName"]} | spec
-    pod = ADMISSION.read({"metadata": metadata, "spec": spec | _priority(spec, state)}, state.config)
+    pod = ADMISSION.read({"metadata": metadata, "spec": spec | _priority(spec, classes)}, config)
     stem = "-".join(filter(None, (name, template.role)))
-    names = [name] if kind == "Pod" else [f"{stem}-{index}" for index in range(_replicas(template))]
+    names = [f"{stem}-{index}" for index in range(_replicas(template))] if template.path else [name]
     return [
         replace(pod, uid=f"{_uid(found)}-{template.path}-{each}", name=each, created_ms=now_ms)
         for each in names
     ]
 
 
+def _controller(found: Object) -> str:
+    kind: str = found.manifest["kind"]
+    return _CONTROLLER_OF.get(kind, kind)
+
+
+def _namespace(found: Object) -> object:
+    return _part(found.manifest, "metadata").get("namespace") or "default"
+
+
 def _uid(found: Object) -> str:
-    namespace = _part(found.manifest, "metadata").get("namespace", "default")
-    return f"{found.label}.{namespace}".lower().replace("/", ".")
+    """It also names the PodGroup, so it is readable. Only 64 characters of an owner's are kept."""
+    digest = blake2b(ascii((found.label, _namespace(found))).encode(), digest_size=4).hexdigest()
+    return f"{found.name[:50].rstrip('-')}-{digest}"
 
 
 def _replicas(template: Template) -> int:
@@ -81,14 +105,14 @@ def _replicas(template: Template) -> int:
     return template.replicas
 
 
-def _priority(spec: Json, state: State) -> Json:
+def _priority(spec: Json, classes: Classes) -> Json:
     name = str(spec.get("priorityClassName", ""))
-    if not name:
-        return {}
-    if name not in state.sharing.classes:
-        raise BadInput(f"the cluster has no PriorityClass {quoted(name)}")
-    found = state.sharing.classes[name]
-    return {"priority": found.value} | ({"preemptionPolicy": "Never"} if found.never_preempts else {})
+    if found := classes.get(name):
+        return {"priority": found.value} | ({"preemptionPolicy": "Never"} if found.never_preempts else {})
+    # A pod that was read from a cluster has its priority already.
+    if name and "priority" not in spec:
+        raise BadInput(f"there is no PriorityClass {quoted(name)}; add its manifest")
+    return {}
 
 
 def _gang_terms(manifest: Json) -> Json | None:
@@ -113,8 +137,10 @@ def _part(value: Any, *keys: str) -> Json:
 
 def _with_text_amounts(value: Any, key: str = "") -> Any:
     """The API server turns the quantities of its own kinds into text."""
+    if isinstance(value, list):
+        return [_with_text_amounts(item) for item in value]
     if not isinstance(value, dict):
         return value
-    if key in ("hard", "requests", "capacity"):
+    if key in ("hard", "requests", "limits", "capacity"):
         return {name: str(amount) for name, amount in value.items()}
     return {name: _with_text_amounts(item, name) for name, item in value.items()}

@@ -126,7 +126,7 @@ def _vary(
     for name, count in copies.items():
         scenario = variations.with_copies(scenario, name, count)
     if files:
-        scenario = variations.overlaid(scenario, read_extra(files, variations.configs_of(scenario)[-1]))
+        scenario = variations.overlaid(scenario, read_extra(files, scenario))
     return variations.without_nodes(scenario, removed) if removed else scenario
 
 

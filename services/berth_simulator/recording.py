@@ -16,7 +16,7 @@ from berth_simulator.scenario import Arrival, Change, Scenario
 from berth_simulator.scorekeeper import Outcome, Scorekeeper
 
 ASSUMPTIONS = (
-    "Pods arrive when they did, and keep their room as long as they did, wherever they are placed.",
+    "Pods arrive when they did, with the same priority, and keep their room as long, wherever they are placed.",
     "Deciding and binding take no time.",
     "Pods that ran when the period began, and those that Berth did not place, stay on their nodes.",
     "A pod that never started runs for its queue's median time, and is deleted when it was if it still waits.",

@@ -13,6 +13,7 @@ from berth_model.objects import Allocation, AllocationState
 from berth_model.quantity import Resources
 from berth_model.sharing.usage import MILLI, counts_devices, usage_of
 from berth_model.state import State, pod_of
+from berth_model.wording import describe
 
 _HOUR_MS = 3_600_000
 
@@ -28,6 +29,8 @@ class QueueScore(msgspec.Struct):
     mean_wait_seconds: float
     p95_wait_seconds: float
     max_wait_seconds: float
+    still_waiting: int
+    why_waiting: str  # For the first of those that was given a reason.
 
 
 class Score(msgspec.Struct):
@@ -53,6 +56,7 @@ class Outcome(NamedTuple):
 
 @dataclass(slots=True)
 class _Stay:
+    uid: str
     name: str
     queue: str
     since_ms: int
@@ -129,7 +133,7 @@ class Scorekeeper:
         state, stay = self.state, self._stays.get(uid)
         pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
         if stay is None and pod and pod.wants_node and not pod.obstacle:
-            stay = self._stays[uid] = _Stay(pod.key.removeprefix("default/"), "", self._now_ms)
+            stay = self._stays[uid] = _Stay(uid, pod.key.removeprefix("default/"), "", self._now_ms)
         if stay is None:
             return
         if stay.waited_ms is None:
@@ -150,6 +154,10 @@ class Scorekeeper:
         waits = sorted(
             self._now_ms - it.since_ms if it.waited_ms is None else it.waited_ms for it in stays
         ) or [0]
+        waiting = [stay for stay in stays if stay.waited_ms is None]
+        told = (
+            f"{it.name}: {describe(why.refusal)}" for it in waiting if (why := self.state.waiting.get(it.uid))
+        )
         return QueueScore(
             queue,
             len(stays),
@@ -160,6 +168,8 @@ class Scorekeeper:
             round(sum(waits) / len(waits) / 1000, 3),
             waits[-(-95 * len(waits) // 100) - 1] / 1000,
             waits[-1] / 1000,
+            len(waiting),
+            next(told, ""),
         )
 
 

@@ -6,8 +6,14 @@ from pathlib import Path
 from random import Random
 
 import pytest
+import yaml
 
+from berth_cli.applying import Applied
+from berth_cli.manifests import Object
+from berth_model.config import Config
 from berth_model.errors import BadInput
+from berth_model.sharing.facts import Quota
+from berth_sandbox.workload import pod_manifest, workload_manifest
 from berth_simulator.trace import TracePod
 from berth_simulator.trace_facts import resample
 
@@ -122,6 +128,44 @@ def test_the_example_reclaims_and_the_victims_start_over(berth, results, tmp_pat
     assert berth("simulate", "-f", EXAMPLE) in (EXAMPLE.parents[1] / "simulating.md").read_text()
 
 
+@pytest.fixture
+def on_eight_gpus(tmp_path):
+    def write(*manifests):
+        (tmp_path / "more.yaml").write_text(yaml.dump_all(manifests))
+        return "simulate", "-f", EXAMPLE / "cluster.yaml", "-f", tmp_path / "more.yaml"
+
+    return write
+
+
+def test_a_training_job_is_one_gang_and_is_told_why_it_never_starts(berth, results, on_eight_gpus):
+    roles = {name: {"replicas": 2, "template": pod_manifest("", gpus=4)} for name in ("Master", "Worker")}
+    spec = {"runPolicy": {"schedulingPolicy": {"queue": "research"}}, "pytorchReplicaSpecs": roles}
+    command = on_eight_gpus({"kind": "PyTorchJob", "metadata": {"name": "big"}, "spec": spec})
+    research = by_queue(results(*command)["binpack"])["research"]
+    assert (research["started"], research["still_waiting"]) == (0, 4)
+    assert "- binpack: 4 pods of queue research. Such as big-master-0: " in berth(*command)
+
+
+def test_a_job_runs_no_more_pods_than_its_completions(results, on_eight_gpus):
+    job = workload_manifest("Job", pod_manifest("job", gpus=1), 8)[1]
+    job["spec"]["completions"] = 3
+    assert by_queue(results(*on_eight_gpus(job))["binpack"])["default"]["pods"] == 3
+
+
+def test_a_quota_is_read_as_people_write_it_and_what_is_not_simulated_is_said():
+    hard = {"pods": 10, "limits.nvidia.com/gpumem": 4000}
+    quota = {"kind": "ResourceQuota", "metadata": {"name": "q"}, "spec": {"hard": hard}}
+    applied = Applied([Object("q.yaml", quota)], Config(), {})
+    assert [event.fact for _, event in applied.changes] == [Quota("default/q", {"nvidia.com/gpumem": 4000})]
+    assert "only its limits on devices' memory" in applied.notes[0]
+
+
+def test_a_workload_with_a_long_name_keeps_its_queue(results, on_eight_gpus):
+    deployment = workload_manifest("Deployment", pod_manifest("long" * 20, gpus=1), 2)[1]
+    deployment["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "batch"}
+    assert by_queue(results(*on_eight_gpus(deployment))["binpack"])["batch"]["started"] == 2
+
+
 @pytest.mark.parametrize("percent", [40, 130, 400])
 def test_resampling_meets_the_demand_with_distinct_pods(percent):
     pods = [TracePod(f"p{number}", 1, 1, 1, 10 * number) for number in range(1, 101)]
@@ -153,10 +197,10 @@ def test_a_wrong_call_names_its_cause(berth, trace, tmp_path, monkeypatch, messa
 
 WRONG_MANIFESTS = {
     "is not a duration": ("runs-for: 2h", "runs-for: soon"),
-    "is not a number of pods": ("parallelism: 8", "parallelism: many"),
-    "more than 200000 pods": ("parallelism: 8", "parallelism: 999999999"),
+    'number of pods must be from 0 to 50000, not "many"': ("parallelism: 8", "parallelism: many"),
+    'not "999999999"': ("parallelism: 8", "parallelism: 999999999"),
     "is not a Kubernetes name": ("name: sweep", "name: =sweep"),
-    "is not among the manifests": ("restartPolicy: Never", "priorityClassName: high"),
+    'no PriorityClass "high"': ("restartPolicy: Never", "priorityClassName: high"),
     "it has no metadata.name": ("name: sweep", "title: sweep"),
 }
 

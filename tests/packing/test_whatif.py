@@ -6,11 +6,13 @@ from random import Random
 import pytest
 import yaml
 
+from berth_cli.scenarios import read_extra
 from berth_devices import FAMILIES
 from berth_model import events as e
 from berth_model.batch import fold
 from berth_model.errors import BadInput
-from berth_sandbox.workload import group_manifest, queue_manifest
+from berth_model.sharing.facts import PriorityClass
+from berth_sandbox.workload import group_manifest, pod_manifest, queue_manifest
 from berth_simulator.recording import Recording
 from berth_simulator.timeline import play
 from berth_simulator.variations import without_nodes
@@ -90,6 +92,14 @@ def test_a_gang_that_starts_later_outlives_its_recorded_podgroup():
     world.advance(2 * MINUTE_MS)
     [queue] = play(without_nodes(recorded(world)[0], ["b"]), world.state.config, FAMILIES).score.queues
     assert (queue.started, queue.max_wait_seconds) == (3, 120)
+
+
+def test_extra_pods_may_name_a_recorded_priority_class(tmp_path):
+    world = World()
+    world.observe(e.FactObserved(PriorityClass("high", 100)))
+    (tmp_path / "pod.yaml").write_text(yaml.dump(pod_manifest("extra", priorityClassName="high")))
+    [arrival] = read_extra([tmp_path / "pod.yaml"], recorded(world)[0]).arrivals
+    assert arrival.pod.priority == 100
 
 
 @pytest.fixture
