@@ -6,25 +6,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from berth_model.fabric.check import nodes_by_subgroup
-from berth_model.fabric.facts import Reach
 from berth_model.fabric.posts import ranks_for
 from berth_model.fabric.tree import SUPER_POD, Domain
-from berth_model.fit import fit
+from berth_model.fit import fit, shape_in_job
 from berth_model.ledger import Account
 from berth_model.objects import Pod, Seat
-from berth_model.sharing.gang import Subgroup
+from berth_model.reasons import Miss
 from berth_model.sharing.groups import Group
-from berth_model.text import plural
 from berth_placement.arrays import Column, Mask
-from berth_placement.domains import fill_order, room_in, slots, slots_on
+from berth_placement.domains import fill_order, room_in, rooms_in, slots
+from berth_placement.filling import can_fill, fill
 from berth_placement.gang_search import Failure, by_kind, seat_all
+from berth_placement.parts import Part, crowding, parts_of, shortfall
+from berth_placement.preferences import narrow
 from berth_placement.seater import Seater
 from berth_placement.servers import ServerSearch
 
-# Both count only domains that seemed to have room and had not, which is rare.
+# These count only domains that seemed to have room and had not, which is rare.
 MAX_FAILED_DOMAINS = 256
-MAX_SUBGROUP_RETRIES = 512
+MAX_SUBGROUP_RETRIES = 512  # In one domain.
+MAX_SUBGROUP_RETRIES_IN_ALL = 2048  # After that, a domain gets one retry for each subgroup.
 
 
 class Prices(NamedTuple):
@@ -34,24 +35,15 @@ class Prices(NamedTuple):
     costs: Mapping[str, int]  # Of clearing a node.
 
 
-class _Part(NamedTuple):
-    """Pods that must lie together, and the nodes of those that they join."""
-
-    pods: Sequence[Pod]
-    reach: Reach | None
-    placed: set[str]
-
-
 class Arranger:
     def __init__(self, seater: Seater, group: Group, prices: Prices | None = None) -> None:
         """With prices it looks for what is cheap to clear, where otherwise it looks for what is tight."""
         self._seater, self._group, self._prices = seater, group, prices
         self._state, self._columns = seater.state, seater.columns
         self._policy, self._tree = self._state.fabric.policy(group), self._state.fabric.tree
-        self._retries_left = 0
-        self.regions: dict[
-            str, frozenset[str]
-        ] = {}  # By pod, where else it could go in the last layout found.
+        self._retries = 0
+        # By pod, where else it could go in the last layout found.
+        self.regions: dict[str, frozenset[str]] = {}
 
     def seat_all(self, pods: Sequence[Pod]) -> list[Seat] | Failure:
         """On success the seats are charged in the enclosing trial."""
@@ -65,19 +57,19 @@ class Arranger:
         if noted and (noted[0].note or not (self._policy.reach and self._policy.reach.is_hard)):
             return noted[-1]
         best = max(failures, key=lambda failure: len(failure.seats), default=Failure(pods[0], [], len(pods)))
-        return best._replace(note=self._shortfall("Its pods", self._whole(pods), self._everywhere()))
+        everywhere = self._mask(self._everywhere())
+        return best._replace(note=shortfall(self._seater, "Its pods", self._whole(pods), everywhere))
 
     def scopes(self, pods: Sequence[Pod]) -> Iterator[frozenset[str]]:
         """The sets of nodes to try for the whole group."""
-        return self._scopes(self._whole(pods), self._everywhere())
+        return self._scopes(self._whole(pods), self._everywhere(), self._to_follow(pods))
 
     def seat_in(self, nodes: frozenset[str], pods: Sequence[Pod]) -> list[Seat] | Failure:
-        self._retries_left = MAX_SUBGROUP_RETRIES
         with self._state.ledger.trial() as trial:
             if self._policy.takes_servers:
                 answer = self._on_servers(nodes, pods)
             else:
-                answer = self._in_parts(nodes, self._parts(pods))
+                answer = self._in_parts(nodes, parts_of(self._seater, self._group, pods))
             if isinstance(answer, Failure):
                 return answer._replace(wanted=len(pods))
             trial.keep()
@@ -88,74 +80,58 @@ class Arranger:
         return self._columns.labels.names
 
     def _mask(self, nodes: frozenset[str]) -> Mask:
-        return self._columns.labels.mask_of(nodes) & ~self._columns.labels.mask_of(
-            frozenset(self._seater.withheld_nodes)
-        )
+        labels, withheld = self._columns.labels, self._seater.withheld_nodes
+        mask = labels.mask_of(nodes)
+        return mask & ~labels.mask_of(frozenset(withheld)) if withheld else mask
 
-    def _whole(self, pods: Sequence[Pod]) -> _Part:
-        staying = {each.node for each in self._state.fabric.staying(self._group)}
-        return _Part(pods, self._policy.reach, staying & self._state.ledger.nodes.keys())
+    def _placed(self) -> set[str]:
+        return {each.node for each in self._state.fabric.staying(self._group)} & self._everywhere()
 
-    def _parts(self, pods: Sequence[Pod]) -> list[_Part]:
-        """Subgroups with a reach, the largest first, and then all other pods."""
-        minimum, members = self._group.terms.minimum, dict[Subgroup | None, list[Pod]]()
-        for pod in pods:
-            subgroup = minimum.subgroup_of(pod)
-            members.setdefault(
-                subgroup if subgroup and minimum.subgroups[subgroup[0]].reach else None, []
-            ).append(pod)
-        staying = [
-            it for it in self._state.fabric.staying(self._group) if it.node in self._state.ledger.nodes
-        ]
-        placed = nodes_by_subgroup(self._state, self._group, staying)
-        parts = [
-            _Part(members[key], minimum.subgroups[key[0]].reach, placed.get(key, set()))
-            for key in members
-            if key
-        ]
-        parts.sort(
-            key=lambda part: (not part.placed, not (part.reach and part.reach.is_hard), -len(part.pods))
-        )
-        # The one pod of a SuperPoD job is a block of its own.
-        reach = Reach(tier_name=SUPER_POD) if self._policy.blocks else None
-        rest = members.get(None, [])
-        for some, own in (
-            ([it for it in rest if it.npu_count], reach),
-            ([it for it in rest if not it.npu_count], None),
-        ):
-            if some and reach:
-                parts.append(_Part(some, own, set()))
-        return parts if reach or not rest else [*parts, _Part(rest, None, set())]
+    def _whole(self, pods: Sequence[Pod]) -> Part:
+        return Part(pods, by_kind(self._seater, pods), self._policy.reach, self._placed())
 
-    def _scopes(self, part: _Part, within: frozenset[str]) -> Iterator[frozenset[str]]:
-        reach, columns = part.reach, self._columns
+    def _to_follow(self, pods: Sequence[Pod]) -> int:
+        """Pods beyond the minimum are offered later, and are then bound to the domain that these choose."""
+        return 0 if self._prices else max(0, len(self._group.pending) - len(pods))
+
+    def _scopes(self, part: Part, within: frozenset[str], to_follow: int = 0) -> Iterator[frozenset[str]]:
+        reach = part.reach
         if reach is None or (self._prices and not reach.is_hard):
             yield within
             return
         if reach.tier_name == SUPER_POD and len(part.pods) == 1 and not part.placed and self._policy.blocks:
             yield within.intersection(self._tree.super_pod_of)
             return
-        bounds = [it for it in self._tree.bounds(reach) if part.placed <= it.nodes] if reach.is_hard else []
-        domains = [] if self._prices else [it for it in self._tree.tiered if part.placed <= it.nodes]
-        if reach.tier_name:
-            domains = [it for it in domains if any(it.nodes < bound.nodes for bound in bounds)] + bounds
-        elif reach.is_hard:
-            domains = bounds
-        mask, kinds = self._mask(within), by_kind(self._seater, part.pods)
-        rooms = [slots(columns, kind[0].shape, mask) for kind in kinds]
-        for kind, room in zip(kinds, rooms, strict=True):
-            domains = [it for it in domains if room_in(columns, it, room) >= len(kind)]
-        domains.sort(
-            key=lambda it: (
-                self._price(it, rooms[0], len(kinds[0])),
-                it.tier,
-                room_in(columns, it, rooms[0]),
-                it.name,
-            )
-        )
-        yield from dict.fromkeys(it.nodes & within for it in domains)
-        if not reach.is_hard:
+        tried = set()
+        for domain in self._domains(part, within, to_follow):
+            if (nodes := domain.nodes & within) not in tried:
+                tried.add(nodes)
+                yield nodes
+        if not reach.is_hard and within not in tried:
             yield within
+
+    def _domains(self, part: Part, within: frozenset[str], to_follow: int) -> list[Domain]:
+        """Those that seem to have room, the best first."""
+        assert part.reach
+        columns, tree, mask, count = self._columns, self._tree, self._mask(within), len(part.kinds[0])
+        domains = tree.bounds(part.reach) if self._prices else tree.choices(part.reach)
+        by_node = [slots(columns, kind[0].shape, mask) for kind in part.kinds]
+        rooms = [rooms_in(columns, domains, room) for room in by_node]
+        able = np.logical_and.reduce([it >= len(kind) for it, kind in zip(rooms, part.kinds, strict=True)])
+        room = rooms[0].tolist()
+        keys = sorted(
+            (
+                self._price(domains[at], by_node[0], count),
+                max(0, count + to_follow - room[at]),
+                domains[at].tier,
+                room[at],
+                domains[at].name,
+                at,
+            )
+            for at in np.flatnonzero(able).tolist()
+            if part.placed <= domains[at].nodes
+        )
+        return [domains[key[-1]] for key in keys]
 
     def _price(self, domain: Domain, room: Column, count: int) -> int:
         if self._prices is None:
@@ -167,25 +143,28 @@ class Arranger:
                 count, price = count - gain, price + costs.get(node, 0)
         return price
 
-    def _in_parts(self, within: frozenset[str], parts: Sequence[_Part]) -> list[Seat] | Failure:
+    def _in_parts(self, within: frozenset[str], parts: Sequence[Part]) -> list[Seat] | Failure:
         """Backtracks with a stack of its own, since a gang can have more subgroups than Python has frames."""
-        ledger, seated = self._state.ledger, list[list[Seat]]()
+        if why := crowding(self._seater, parts, self._mask(within)):
+            return Failure(parts[0].pods[0], [], 0, note=why)
+        allowed = min(MAX_SUBGROUP_RETRIES, max(len(parts), MAX_SUBGROUP_RETRIES_IN_ALL - self._retries))
+        ledger, seated, most_retries = self._state.ledger, list[list[Seat]](), self._retries + allowed
+        to_follow = self._to_follow(parts[0].pods) if len(parts) == 1 and not parts[0].reach else 0
         untried, failure = [self._scopes(parts[0], within)], None
-        while untried and self._retries_left:
+        while untried and self._retries < most_retries:
             part = parts[len(seated)]
             nodes = next(untried[-1], None)
             if nodes is None:
                 untried.pop()
                 failure = failure or Failure(part.pods[0], [], 0)
-                if part.reach and part.reach.is_hard and not (failure.note or failure.limit):
+                if part.is_hard and not (failure.note or failure.limit):
+                    subject = "Its pod" if self._policy.blocks else "The pods of a subgroup"
                     failure = failure._replace(
-                        note=self._shortfall(
-                            "Its pod" if self._policy.blocks else "The pods of a subgroup", part, within
-                        )
+                        note=shortfall(self._seater, subject, part, self._mask(within))
                     )
                 for seat in seated.pop() if seated else ():
                     ledger.remove(seat.pod)
-            elif isinstance(answer := self._seat(nodes, part), Failure):
+            elif isinstance(answer := self._seat(nodes, part, to_follow), Failure):
                 failure = answer if failure is None or not failure.note else failure
             else:
                 seated.append(answer)
@@ -193,70 +172,85 @@ class Arranger:
                     return [seat for seats in seated for seat in seats]
                 untried.append(self._scopes(parts[len(seated)], within))
                 continue
-            self._retries_left -= 1
+            self._retries += 1
         assert failure
         return failure
 
-    def _seat(self, nodes: frozenset[str], part: _Part) -> list[Seat] | Failure:
+    def _seat(self, nodes: frozenset[str], part: Part, to_follow: int) -> list[Seat] | Failure:
         regions, preference = dict.fromkeys((pod.uid for pod in part.pods), nodes), None
         self.regions |= regions
-        if part.reach or self._policy.reach:
-            kind = by_kind(self._seater, part.pods)[0]
-            room = slots(self._columns, kind[0].shape, self._mask(nodes))
-            inner = [it for it in self._tree.tiered if it.nodes < nodes]
-            placed = part.placed or self._whole(()).placed
-            preference = fill_order(self._columns, inner, room, len(kind), placed)
-        return seat_all(self._seater.confined(regions, preference), part.pods)
+        kind = part.kinds[0]
+        room = slots(self._columns, kind[0].shape, self._mask(nodes))
+        if (part.reach or self._policy.reach) and (inner := self._tree.inside(nodes)):
+            placed = part.placed or self._placed()
+            preference = fill_order(self._columns, inner, room, len(kind) + to_follow, placed)
+        seater = self._seater.confined(regions, preference)
+        if len(kind) == len(part.pods) > 1 and room.any() and can_fill(seater, kind[0], room):
+            return fill(seater, kind, room)
+        return seat_all(seater, part.pods)
 
     def _on_servers(self, within: frozenset[str], pods: Sequence[Pod]) -> list[Seat] | Failure:
         state, ranks = self._state, ranks_for(self._state, self._group, pods)
-        regions = dict.fromkeys((pod.uid for pod in pods), within)
+        regions, seats = dict.fromkeys((pod.uid for pod in pods), within), None
         if npu_pods := [pod for pod in pods if pod.uid in ranks]:
             samples = [kind[0] for kind in by_kind(self._seater, npu_pods)]
-            rooms = [slots(self._columns, pod.shape, self._mask(within)) for pod in samples]
-            accounts = (self._columns.accounts[row] for row in np.flatnonzero(np.logical_and.reduce(rooms)))
-            able = [it for it in accounts if all(isinstance(fit(state, pod, it), Seat) for pod in samples)]
-            nodes = [account.node.name for account in sorted(able, key=_is_sub_healthy)]
-            costs = self._costs_of(nodes)
-            search = ServerSearch(state, self._group, self._policy, nodes, costs)
-            if (chosen := search.find(ranks.values())) is None:
-                return Failure(samples[0], [], len(pods), note=search.shortfall(ranks.values()))
+
+            def fits(account: Account) -> bool:
+                return all(isinstance(fit(state, pod, account), Seat) for pod in samples)
+
+            # Asking every node is dear, and needed only if the columns have kept one that does not fit.
+            likely = self._likely_servers(within, samples)
+            chosen = self._search(likely).find(ranks.values())
+            if chosen is None or not all(fits(state.ledger.nodes[node]) for node in chosen.values()):
+                search = self._search(list(filter(fits, likely)))
+                if (chosen := search.find(ranks.values())) is None:
+                    return Failure(samples[0], [], len(pods), note=search.shortfall(ranks.values()))
             regions |= {uid: frozenset([chosen[rank]]) for uid, rank in ranks.items()}
+            seats = self._on_nodes({uid: chosen[rank] for uid, rank in ranks.items()}, pods, regions)
         self.regions |= regions
-        return seat_all(self._seater.confined(regions), pods)
+        return seats or seat_all(self._seater.confined(regions), pods)
+
+    def _on_nodes(
+        self, nodes: Mapping[str, str], pods: Sequence[Pod], regions: Mapping[str, frozenset[str]]
+    ) -> list[Seat] | None:
+        """The pods whose nodes are known need no ranking. None leaves it to the search that tries other orders."""
+        seater, seats = self._seater, []
+        with self._state.ledger.trial() as trial:
+            for pod in (pod for pod in pods if pod.uid in nodes):
+                if not isinstance(seat := seater.on_node(pod, nodes[pod.uid]), Seat):
+                    return None
+                seater.take(seat)
+                seats.append(seat)
+            others = [pod for pod in pods if pod.uid not in nodes]
+            if isinstance(rest := seat_all(seater.confined(regions), others) if others else [], Failure):
+                return None
+            trial.keep()
+        return seats + rest
+
+    def _likely_servers(self, within: frozenset[str], samples: Sequence[Pod]) -> list[Account]:
+        state, columns, rows = self._state, self._columns, self._mask(within)
+        for pod in samples:
+            rows = narrow(state, columns.labels, pod, rows & columns.candidates(pod.shape))
+            rows = rows & (self._has_chips(pod, rows) > 0)
+        return [columns.accounts[row] for row in np.flatnonzero(rows).tolist()]
+
+    def _has_chips(self, pod: Pod, rows: Mask) -> Column:
+        state, request = self._state, shape_in_job(self._state, pod).devices
+        assert request
+        choose = state.families[request.family].choose
+        return self._columns.labels.of_accounts(
+            ("has chips", request), lambda it: not isinstance(choose(request, it, state.config), Miss), rows
+        )
+
+    def _search(self, accounts: Sequence[Account]) -> ServerSearch:
+        nodes = [account.node.name for account in sorted(accounts, key=_is_sub_healthy)]
+        return ServerSearch(self._state, self._group, self._policy, nodes, self._costs_of(nodes))
 
     def _costs_of(self, nodes: Sequence[str]) -> dict[str, int]:
         if self._prices is None:
             return {}
         free, costs = self._prices
         return {node: 0 if free[self._columns.rows[node]] else costs.get(node, 0) for node in nodes}
-
-    def _shortfall(self, subject: str, part: _Part, within: frozenset[str]) -> str:
-        reach, columns = part.reach, self._columns
-        assert reach
-        level = f"one {reach.tier_name}" if reach.tier_name else f"one domain of tier {reach.tier} or lower"
-        rule, bounds = f"{subject} must lie in {level}", self._tree.bounds(reach)
-        if not bounds:
-            tiers = ", ".join(map(str, sorted({each.tier for each in self._tree.tiered})))
-            return f"{rule}, and there is none. " + (
-                f"The tiers are {tiers}." if tiers else "There are no tiers."
-            )
-        if not (bounds := [each for each in bounds if part.placed <= each.nodes]):
-            return f"{rule}, and none holds those that are placed already."
-        kinds = by_kind(self._seater, part.pods)
-        rooms = [slots(columns, kind[0].shape, self._mask(within)) for kind in kinds]
-
-        def lack(domain: Domain) -> tuple[int, int]:
-            """Pods without room, and of which kind."""
-            return max((len(kinds[at]) - room_in(columns, domain, room), at) for at, room in enumerate(rooms))
-
-        best = min(bounds, key=lambda domain: (lack(domain)[0], domain[:2]))
-        pods, kind = lack(best)
-        if pods <= 0:
-            return f"{rule}. The best, {best.name}, has the room but cannot take them all together."
-        shape, ledger = kinds[kind][0].shape, self._state.ledger
-        per_node = max(1, *(slots_on(Account(ledger.nodes[node].node), shape) for node in best.nodes))
-        return f"{rule}. The best, {best.name}, lacks {plural(-(-pods // per_node), 'node')}."
 
 
 def seat_group(seater: Seater, group: Group, pods: Sequence[Pod]) -> list[Seat] | Failure:

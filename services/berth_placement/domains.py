@@ -1,20 +1,48 @@
 """Network domains as rows of the columns: how much room each has, and which is tightest."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from berth_model.devices import WHOLE, Ask, Device, Use
-from berth_model.fabric.tree import Domain
+from berth_model.fabric.tree import Domain, Domains
 from berth_model.ledger import Account
-from berth_model.objects import Node, Pod, Shape
+from berth_model.objects import Pod, Shape
 from berth_model.quantity import CPU, is_accelerator
 from berth_model.state import State
 from berth_model.value import fingerprint
 from berth_placement.arrays import Column, Mask
 from berth_placement.columns import Columns
+from berth_placement.label_columns import LabelColumns
 
 _PLENTY = 2**20
+
+
+class _Rows:
+    """The rows of several domains end to end, so that one call sums a column over each."""
+
+    def __init__(self, labels: LabelColumns, domains: Domains) -> None:
+        each = [labels.rows_of(domain.nodes) for domain in domains]
+        self.sizes = np.array(list(map(len, each)), np.int64)
+        self._rows, self._starts = np.concatenate(each), self.sizes.cumsum() - self.sizes
+        self.places = np.full(len(labels.names), len(each))  # By row, its first domain.
+        for place in reversed(range(len(each))):
+            self.places[each[place]] = place
+
+    def sums(self, column: Column) -> Column:
+        return np.add.reduceat(column[self._rows], self._starts)
+
+
+_rows_of = lru_cache(maxsize=32)(_Rows)
+
+
+def rooms_in(columns: Columns, domains: Domains, room: Column) -> Column:
+    return _rows_of(columns.labels, domains).sums(room) if domains else np.zeros(0, np.int64)
+
+
+def room_in(columns: Columns, domain: Domain, room: Column) -> int:
+    return int(room[columns.labels.rows_of(domain.nodes)].sum())
 
 
 def slots(columns: Columns, shape: Shape, within: Mask) -> Column:
@@ -26,7 +54,7 @@ def slots(columns: Columns, shape: Shape, within: Mask) -> Column:
 
 
 def slots_on(account: Account, shape: Shape) -> int:
-    bounds = [account.free(resource) // wanted for resource, wanted in shape.resources.items()]
+    bounds = [account.free(resource) // wanted for resource, wanted in shape.resources.items() if wanted]
     if request := shape.devices:
         devices = [each for each in account.node.devices if each.family == request.family]
         if devices and not any(each.profiles for each in devices):
@@ -40,14 +68,10 @@ def _shares(device: Device, use: Use, ask: Ask) -> int:
         return 0
     bounds = [device.slots - use.slots]
     if device.memory_mib:
-        bounds.append((device.memory_mib - use.memory_mib) // ask.memory_on(device))
+        bounds.append((device.memory_mib - use.memory_mib) // max(1, ask.memory_on(device)))
     if ask.cores:
         bounds.append(int(not use.slots) if ask.cores == WHOLE else (device.cores - use.cores) // ask.cores)
     return max(0, min(bounds))
-
-
-def room_in(columns: Columns, domain: Domain, room: Column) -> int:
-    return int(room[columns.labels.rows_of(domain.nodes)].sum())
 
 
 def fill_order(
@@ -66,11 +90,12 @@ def _leaves(
 ) -> Iterator[Domain]:
     """The roomiest of the widest tier while none holds the rest, then the tightest that does."""
     widest = {it: room_in(columns, it, room) for it in domains if it.tier == domains[-1].tier}
+    joined = {it for it in widest if not placed.isdisjoint(it.nodes)}
     while widest and count > 0:
         chosen = min(
             widest,
             key=lambda it: (
-                placed.isdisjoint(it.nodes),
+                it not in joined,
                 (0, widest[it]) if widest[it] >= count else (1, -widest[it]),
                 it.name,
             ),
@@ -83,21 +108,14 @@ def _leaves(
 
 def packing_keys(state: State, columns: Columns, pod: Pod) -> list[Column]:
     """Keeps whole domains free. Nodes in use are left to the node policy; of the rest, fuller domains go first."""
-    tree = state.fabric.tree
-    if not tree.layers or (pod.shape.node_policy or state.config.node_scheduler_policy) == "spread":
+    layers = state.fabric.tree.layers
+    if not layers or (pod.shape.node_policy or state.config.node_scheduler_policy) == "spread":
         return []
     columns.refresh()
-    resource = next(filter(is_accelerator, pod.shape.resources), CPU)
-    fullness, keys = columns.fullness(resource), []
-    for number, layer in enumerate(tree.layers):
-
-        def place(node: Node, layer: Sequence[Domain] = layer) -> int:
-            return next((at for at, it in enumerate(layer) if node.name in it.nodes), len(layer))
-
-        places = columns.labels.of_nodes((tree, number), place)
-        totals = np.zeros(len(layer) + 1, np.int64)
-        np.add.at(totals, places, fullness)
-        means = totals // np.maximum(1, np.bincount(places, minlength=len(totals)))
-        means[-1] = _PLENTY  # A node in no domain spoils none.
-        keys.append(np.where(fullness > 0, _PLENTY + 1, means[places]))
+    fullness, keys = columns.fullness(next(filter(is_accelerator, pod.shape.resources), CPU)), []
+    in_use = fullness > 0
+    for layer in layers:
+        rows = _rows_of(columns.labels, layer)
+        means = np.append(rows.sums(fullness) // rows.sizes, _PLENTY)  # A node in no domain spoils none.
+        keys.append(np.where(in_use, _PLENTY + 1, means[rows.places]))
     return keys

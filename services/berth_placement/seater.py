@@ -7,6 +7,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from berth_model.config import NODE_POLICIES, NodePolicy
+from berth_model.fit import fit
 from berth_model.objects import Allocation, Pod, Seat
 from berth_model.reasons import Limit
 from berth_model.sharing.limits import check_limits
@@ -47,7 +48,7 @@ class Seater:
     def best(self, pod: Pod) -> Seat | Limit | None:
         """A limit, if that is all that keeps the pod from a seat. Its charge depends on the device's size."""
         limit = None
-        for seat in self._seats(pod):
+        for seat in self.seats(pod):
             exceeded = self._check_limits(seat)
             if exceeded is None:
                 return seat
@@ -56,10 +57,17 @@ class Seater:
                 break
         return limit
 
+    def on_node(self, pod: Pod, node: str) -> Seat | Limit | None:
+        seat = fit(self.state, pod, self.state.ledger.nodes[node])
+        return self.allow(seat) if isinstance(seat, Seat) else None
+
+    def allow(self, seat: Seat) -> Seat | Limit:
+        return self._check_limits(seat) or seat
+
     def alternatives(self, pod: Pod) -> list[Seat]:
         """Different nodes, and different cards on each."""
         variants = [pod, *(self.under_policy(pod, policy) for policy in NODE_POLICIES)]
-        seats = [seat for variant in variants for seat in islice(self._seats(variant), MAX_ALTERNATIVE_NODES)]
+        seats = [seat for variant in variants for seat in islice(self.seats(variant), MAX_ALTERNATIVE_NODES)]
         distinct = {(seat.node, seat.grants): seat for seat in seats}
         return [seat for seat in distinct.values() if self._check_limits(seat) is None]
 
@@ -77,7 +85,8 @@ class Seater:
             devices = replace(devices, policy=policy)
         return replace(pod, shape=replace(pod.shape, node_policy=policy, devices=devices))
 
-    def _seats(self, pod: Pod) -> Iterator[Seat]:
+    def seats(self, pod: Pod) -> Iterator[Seat]:
+        """One on each node, the best first, whatever the limits."""
         state, columns, within = self.state, self.columns, None
         keys = packing_keys(state, columns, pod)
         if pod.uid in self.regions:

@@ -10,9 +10,9 @@ from berth_model.fabric.switches import Switches
 from berth_model.sharing.groups import Group
 from berth_model.state import State
 from berth_model.text import plural
-from berth_placement.matching import take
+from berth_placement.matching import assign_by_position, take
 from berth_placement.pools import Pool, Server, pools
-from berth_placement.super_pods import MAX_ASSIGNMENTS, assignments
+from berth_placement.super_pods import assignments, other_assignments
 
 # How many layouts are compared when nodes have to be cleared.
 MAX_PRICED_LAYOUTS = 64
@@ -111,7 +111,7 @@ class ServerSearch:
         # Lying in one SuperPoD is worth more than the better set of switches.
         for in_one in (False,) if self._costs or blocks.fit else (True, False):
             for pool in found:
-                for homes in islice(self._homes_in(pool, ranks, blocks), MAX_ASSIGNMENTS):
+                for homes in self._homes_in(pool, ranks, blocks):
                     if in_one and len(set(homes.values())) > 1:
                         break
                     if layout := _deal(pool, {rank: homes[rank // blocks.nodes] for rank in ranks}):
@@ -122,12 +122,18 @@ class ServerSearch:
         for server in sorted(pool.servers, key=lambda each: each.cost):
             prices.setdefault(server.super_pod, []).append(server.cost)
         free = Counter(server.super_pod for server in pool.servers)
-        free.subtract(self._homes[block] for rank in ranks if (block := rank // blocks.nodes) in self._homes)
+        bound = Counter(self._homes[it] for rank in ranks if (it := rank // blocks.nodes) in self._homes)
+        free.subtract(bound)
         new = sorted({rank // blocks.nodes for rank in ranks} - self._homes.keys())
-        ways = (
-            assignments(free, len(new), blocks, self._reserve, prices if self._costs else {}) if new else [[]]
-        )
-        return (self._homes | dict(zip(new, way, strict=True)) for way in ways)
+
+        def ways() -> Iterator[list[int]]:
+            yield from assignments(free, len(new), blocks, self._reserve, prices if self._costs else {})
+            if pool.positions and (way := assign_by_position(pool, bound, len(new), blocks.nodes)):
+                yield way
+            if pool.positions or self._costs:
+                yield from other_assignments(free, len(new), blocks.nodes)
+
+        return (self._homes | dict(zip(new, way, strict=True)) for way in (ways() if new else [[]]))
 
     def _split(self, ranks: Sequence[int]) -> Iterator[_Layout]:
         """In as few SuperPoDs as it can, beginning with those where it is already."""

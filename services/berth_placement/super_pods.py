@@ -27,10 +27,14 @@ def assignments(
     for each in sorted(holders, key=lambda it: (0, free[it]) if spare[it][0] >= count else (1, -free[it])):
         yield [each] * count
     yield _spread(room, spare, count)
-    # Switch affinity may rule those out.
-    for way in islice(combinations_with_replacement(room, count), 16 * MAX_ASSIGNMENTS):
-        if all(taken <= room[each] for each, taken in Counter(way).items()):
-            yield list(way)
+
+
+def other_assignments(free: Mapping[int, int], count: int, size: int) -> Iterator[list[int]]:
+    """For when switch affinity rules out the good ones. On a small cluster these are all that there are."""
+    able = [each for each in sorted(free) if free[each] >= size]
+    ways = islice(combinations_with_replacement(able, count), 16 * MAX_ASSIGNMENTS)
+    fitting = (way for way in ways if all(n * size <= free[each] for each, n in Counter(way).items()))
+    return map(list, islice(fitting, MAX_ASSIGNMENTS))
 
 
 def _spread(room: Mapping[int, int], spare: Mapping[int, tuple[int, int]], count: int) -> list[int]:

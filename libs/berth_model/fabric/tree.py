@@ -1,8 +1,8 @@
 """One set of domains, from HyperNodes, node labels, switches and SuperPoDs."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import HyperNode, Reach, SwitchMap
@@ -13,6 +13,7 @@ HYPERNODE_LABEL = "volcano.sh/hypernode"
 SUPER_POD, TOR = "superpod", "tor"
 
 _MAX_DEPTH = 32
+_MAX_VIEWS = 64
 
 
 class Domain(NamedTuple):
@@ -20,6 +21,22 @@ class Domain(NamedTuple):
     name: str
     tier_name: str
     nodes: frozenset[str]
+
+
+class Domains(tuple[Domain, ...]):
+    """In order of tier and name. Compared by identity, so that it is a cheap key for what is derived from it."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__
+
+    def __new__(cls, domains: Iterable[Domain]) -> Self:
+        return super().__new__(cls, sorted(domains, key=lambda each: each[:3]))
+
+
+class _View(NamedTuple):
+    bounds: Domains
+    widest: Domains
+    choices: Domains
 
 
 class Port(NamedTuple):
@@ -44,7 +61,11 @@ class Tree:
             self.problem, tiered = str(error), []
         for labels in (levels, () if HYPERNODE_LABEL in levels else (HYPERNODE_LABEL,)):
             tiered += _from_labels(nodes, labels)
-        self.tiered = sorted((each for each in tiered if each.nodes), key=lambda each: each[:3])
+        self.tiered = Domains(each for each in tiered if each.nodes)
+        # As in Volcano, one tier above the highest holds every node. Without a tree there is no such tier.
+        top = Domain(max((each.tier for each in tiered), default=0) + 1, "the cluster", "", frozenset(nodes))
+        self._top = [top] if self.tiered else []
+        self._views: dict[Reach, _View] = {}
         self.ports = _ports(nodes, switch_map)
         self.super_pod_of = {
             name: node.health.super_pod
@@ -63,15 +84,52 @@ class Tree:
         for domain in self.tiered:
             by_tier.setdefault(domain.tier, []).append(domain)
         # What pods with no request are packed by, first things first.
-        self.layers = [layer for layer in (*by_tier.values(), *self._apart.values()) if len(layer) > 1]
+        self.layers = [
+            Domains(layer) for layer in (*by_tier.values(), *self._apart.values()) if len(layer) > 1
+        ]
 
-    def bounds(self, reach: Reach) -> list[Domain]:
+    def bounds(self, reach: Reach) -> Domains:
         """The pods of a hard request must all lie in one of these."""
+        return self._view(reach).bounds
+
+    def widest_bounds(self, reach: Reach) -> Domains:
+        """Without those that lie inside another."""
+        return self._view(reach).widest
+
+    def choices(self, reach: Reach) -> Domains:
+        """The bounds and every domain inside one. For a soft request, all domains."""
+        return self._view(reach).choices
+
+    def inside(self, nodes: frozenset[str]) -> list[Domain]:
+        """Rising by tier."""
+        return [each for each in self.tiered if each.nodes < nodes]
+
+    def _view(self, reach: Reach) -> _View:
+        if reach not in self._views:
+            if len(self._views) >= _MAX_VIEWS:
+                self._views.clear()
+            bounds = self._bounds(reach)
+            widest: list[Domain] = []
+            around: dict[str, list[Domain]] = {}  # By node, the widest bounds that hold it.
+            for each in sorted(bounds, key=lambda it: -len(it.nodes)):
+                if not _lies_in(each, around):
+                    widest.append(each)
+                    for node in each.nodes:
+                        around.setdefault(node, []).append(each)
+            inner = (each for each in self.tiered if not reach.is_hard or _lies_in(each, around))
+            self._views[reach] = _View(Domains(bounds), Domains(widest), Domains({*inner, *bounds}))
+        return self._views[reach]
+
+    def _bounds(self, reach: Reach) -> list[Domain]:
         if reach.tier is not None:
-            return [each for each in self.tiered if each.tier <= reach.tier]
+            return [each for each in (*self.tiered, *self._top) if each.tier <= reach.tier]
         if reach.tier_name in self._apart:
             return self._apart[reach.tier_name]
-        return [each for each in self.tiered if each.tier_name == reach.tier_name]
+        return [each for each in self.tiered if reach.tier_name and each.tier_name == reach.tier_name]
+
+
+def _lies_in(domain: Domain, around: Mapping[str, Sequence[Domain]]) -> bool:
+    return any(domain.nodes <= each.nodes for each in around.get(min(domain.nodes), ()))
 
 
 def _gather(tier: int, tier_name: str, domain_of: Mapping[str, str]) -> list[Domain]:
@@ -101,8 +159,13 @@ def _from_hypernodes(nodes: Mapping[str, Node], hypernodes: Mapping[str, HyperNo
             if parents.setdefault(child, name) != name:
                 raise BadInput(f"HyperNode {printable(child)} has two parents, {parents[child]} and {name}")
     members: dict[str, set[str]] = {name: set() for name in hypernodes}
+    labelled: dict[tuple[str, str], list[str]] = {}
+    keys = {key for each in hypernodes.values() for it in each.selectors for key in it.match_labels}
+    for name, node in nodes.items() if keys else ():
+        for key in node.labels.keys() & keys:
+            labelled.setdefault((key, node.labels[key]), []).append(name)
     for name, hypernode in sorted(hypernodes.items()):
-        own, path = _own_nodes(nodes, hypernode), [name]
+        own, path = _own_nodes(nodes, labelled, hypernode), [name]
         while path[-1] in parents:
             if parents[path[-1]] in path or len(path) == _MAX_DEPTH:
                 raise BadInput(f"HyperNodes form a cycle or too long a chain: {', '.join(path)}")
@@ -113,12 +176,15 @@ def _from_hypernodes(nodes: Mapping[str, Node], hypernodes: Mapping[str, HyperNo
         yield Domain(hypernode.tier, name, hypernode.tier_name, frozenset(members[name]))
 
 
-def _own_nodes(nodes: Mapping[str, Node], hypernode: HyperNode) -> set[str]:
+def _own_nodes(
+    nodes: Mapping[str, Node], labelled: Mapping[tuple[str, str], list[str]], hypernode: HyperNode
+) -> set[str]:
     own = {name for name in hypernode.nodes if name in nodes}
     for pattern in hypernode.patterns:
         own.update(filter(re.compile(pattern).search, nodes))
     for selector in hypernode.selectors:
-        own.update(name for name, node in nodes.items() if selector.matches(node.labels))
+        likely = min((labelled.get(it, []) for it in selector.match_labels.items()), key=len, default=nodes)
+        own.update(name for name in likely if selector.matches(nodes[name].labels))
     return own
 
 
