@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from berth_model.fabric.facts import ChipTerms
@@ -141,6 +142,11 @@ class Use(NamedTuple):
     exclusive: int = 0  # Grants that admit no other.
 
     def plus(self, other: "Use", sign: int = 1) -> "Use":
+        # Most charges fill an idle device, and most releases leave one.
+        if sign == 1 and self is IDLE:
+            return other
+        if sign == -1 and self == other:
+            return IDLE
         return Use(
             self.slots + sign * other.slots,
             self.memory_mib + sign * other.memory_mib,
@@ -150,14 +156,19 @@ class Use(NamedTuple):
 
 
 IDLE = Use()
+_shared_use = lru_cache(maxsize=4096)(Use)
 
 
 def use_of(grant: Grant) -> Use:
-    return Use(1, grant.memory_mib, grant.cores, int(grant.exclusive))
+    return _shared_use(1, grant.memory_mib, grant.cores, int(grant.exclusive))
 
 
 def charge_of(grants: Iterable[Grant]) -> dict[str, Use]:
     """What a pod costs each device: its sidecars, plus the larger of its app total and its init peak."""
+    grants = tuple(grants)
+    charge = {grant.device: use_of(grant) for grant in grants}
+    if len(charge) == len(grants):
+        return charge
     sidecars: dict[str, Use] = {}
     phases: dict[tuple[str, int | None], Use] = {}
     for grant in grants:
@@ -166,7 +177,7 @@ def charge_of(grants: Iterable[Grant]) -> dict[str, Use]:
         else:
             phase = (grant.device, grant.container if grant.stage is Stage.INIT else None)
             phases[phase] = phases.get(phase, IDLE).plus(use_of(grant))
-    charge: dict[str, Use] = {}
+    charge = {}
     for (device, _), use in phases.items():
         charge[device] = Use(*map(max, use, charge[device])) if device in charge else use
     for device, use in sidecars.items():

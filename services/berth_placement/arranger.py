@@ -191,30 +191,27 @@ class Arranger:
 
     def _on_servers(self, within: frozenset[str], pods: Sequence[Pod]) -> list[Seat] | Failure:
         state, ranks = self._state, ranks_for(self._state, self._group, pods)
-        regions, seats = dict.fromkeys((pod.uid for pod in pods), within), None
-        if npu_pods := [pod for pod in pods if pod.uid in ranks]:
-            samples = [kind[0] for kind in by_kind(self._seater, npu_pods)]
+        self.regions |= dict.fromkeys((pod.uid for pod in pods), within)
+        if not ranks:
+            return seat_all(self._seater.confined(dict(self.regions)), pods)
+        samples = [kind[0] for kind in by_kind(self._seater, [pod for pod in pods if pod.uid in ranks])]
+        likely = self._likely_servers(within, samples)
+        chosen = self._search(likely).find(ranks.values())
+        seats = self._on_nodes({uid: chosen[rank] for uid, rank in ranks.items()}, pods) if chosen else None
+        if seats is None:
+            # Asking every node is dear, so it waits until the columns' word has proved not to be enough.
+            able = [it for it in likely if all(isinstance(fit(state, pod, it), Seat) for pod in samples)]
+            search = self._search(able)
+            chosen = search.find(ranks.values()) if len(able) < len(likely) else chosen
+            if chosen is None:
+                return Failure(samples[0], [], len(pods), note=search.shortfall(ranks.values()))
+        assert chosen
+        self.regions |= {uid: frozenset([chosen[rank]]) for uid, rank in ranks.items()}
+        return seats or seat_all(self._seater.confined(dict(self.regions)), pods)
 
-            def fits(account: Account) -> bool:
-                return all(isinstance(fit(state, pod, account), Seat) for pod in samples)
-
-            # Asking every node is dear, and needed only if the columns have kept one that does not fit.
-            likely = self._likely_servers(within, samples)
-            chosen = self._search(likely).find(ranks.values())
-            if chosen is None or not all(fits(state.ledger.nodes[node]) for node in chosen.values()):
-                search = self._search(list(filter(fits, likely)))
-                if (chosen := search.find(ranks.values())) is None:
-                    return Failure(samples[0], [], len(pods), note=search.shortfall(ranks.values()))
-            regions |= {uid: frozenset([chosen[rank]]) for uid, rank in ranks.items()}
-            seats = self._on_nodes({uid: chosen[rank] for uid, rank in ranks.items()}, pods, regions)
-        self.regions |= regions
-        return seats or seat_all(self._seater.confined(regions), pods)
-
-    def _on_nodes(
-        self, nodes: Mapping[str, str], pods: Sequence[Pod], regions: Mapping[str, frozenset[str]]
-    ) -> list[Seat] | None:
+    def _on_nodes(self, nodes: Mapping[str, str], pods: Sequence[Pod]) -> list[Seat] | None:
         """The pods whose nodes are known need no ranking. None leaves it to the search that tries other orders."""
-        seater, seats = self._seater, []
+        seater, seats = self._seater.confined(dict(self.regions)), []
         with self._state.ledger.trial() as trial:
             for pod in (pod for pod in pods if pod.uid in nodes):
                 if not isinstance(seat := seater.on_node(pod, nodes[pod.uid]), Seat):
@@ -222,7 +219,7 @@ class Arranger:
                 seater.take(seat)
                 seats.append(seat)
             others = [pod for pod in pods if pod.uid not in nodes]
-            if isinstance(rest := seat_all(seater.confined(regions), others) if others else [], Failure):
+            if isinstance(rest := seat_all(seater, others) if others else [], Failure):
                 return None
             trial.keep()
         return seats + rest

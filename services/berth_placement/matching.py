@@ -18,7 +18,9 @@ class _Network:
     def __init__(self, pool: Pool, servers: Sequence[Server]) -> None:
         """No SuperPoD has a quota yet."""
         self.left: dict[_Vertex, Counter[_Vertex]] = {_SOURCE: Counter()}
-        self.edges = [(("pod", it.super_pod), ("position", it.position if pool.positions else 0)) for it in servers]
+        self.edges = [
+            (("pod", it.super_pod), ("position", it.position if pool.positions else 0)) for it in servers
+        ]
         for edge, count in Counter(self.edges).items():
             self.connect(*edge, count)
         self.connect(_HUB, _SINK, pool.positions.extra if pool.positions else 0)

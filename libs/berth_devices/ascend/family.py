@@ -1,6 +1,7 @@
 """The family of Huawei's Ascend plugin, started with `-volcanoType=true`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 from berth_devices.ascend import wire
 from berth_devices.ascend.chips import Pick, pick
@@ -145,7 +146,13 @@ def _count(container: ContainerView, resource: str) -> int:
 
 
 def _grants(request: DeviceRequest, names: Iterable[str]) -> tuple[Grant, ...]:
-    return tuple(Grant(name, 0, WHOLE, request.asks[0].container, exclusive=True) for name in names)
+    return _grants_for(request.asks[0].container, tuple(names))
+
+
+@lru_cache(maxsize=1024)
+def _grants_for(container: int, names: tuple[str, ...]) -> tuple[Grant, ...]:
+    """Chips have the same names on every node, so the pods of a job share one tuple."""
+    return tuple(Grant(name, 0, WHOLE, container, exclusive=True) for name in names)
 
 
 def _chips(request: DeviceRequest, node: Node) -> list[Device]:
@@ -158,7 +165,7 @@ def _pick(request: DeviceRequest, account: Account, among: set[str] | None = Non
     if not chips:
         return Miss(Cause.NO_RESOURCE, request.resource)
     if health.problem or not health.lists_chips:
-        missing = f"the ConfigMap kube-system/mindx-dl-deviceinfo-{node.name} is missing"
+        missing = f"the ConfigMap kube-system/mindx-dl-deviceinfo-{node.name}, or ClusterD's copy, is missing"
         return Miss(Cause.BAD_REGISTRATION, detail=health.problem or missing)
     name = terms.form or chips[0].mode
     form = _suitable_form(name, node, len(chips), count, terms)
