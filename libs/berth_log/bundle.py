@@ -2,7 +2,9 @@
 
 import gzip
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import AsyncIterable, Iterator
+from io import BufferedIOBase
 from pathlib import Path
 
 import msgspec
@@ -13,6 +15,7 @@ from berth_model.errors import BadInput
 
 _VERSION = 1
 _MAX_HEADING_BYTES = 4096
+MAX_LINE_MIB = 512
 
 
 class Heading(msgspec.Struct):
@@ -46,9 +49,13 @@ def read_bundle(path: Path) -> Iterator[Batch]:
     """Raises BadInput for a file that is no bundle, and Unreadable for a bundle that is damaged."""
     heading, last, previous = _read_heading(path), 0, ""
     try:
-        with gzip.open(path) as file:
-            next(file)
-            for text in file:
+        with _open(path) as file:
+            file.readline()
+            while text := file.readline((MAX_LINE_MIB << 20) + 1):
+                if len(text) > MAX_LINE_MIB << 20:
+                    raise Unreadable(f"the line after position {last} has more than {MAX_LINE_MIB} MiB")
+                if text.isspace():
+                    continue
                 line = msgspec.json.decode(text, type=_Line)
                 header, events = line.batch, decode_events(line.batch, line.events)
                 if (header.first, header.last, header.previous) != (last + 1, last + len(events), previous):
@@ -61,10 +68,18 @@ def read_bundle(path: Path) -> Iterator[Batch]:
         raise Unreadable(f"the bundle ends at position {last}, and its heading says {heading.events}")
 
 
+def _open(path: Path) -> BufferedIOBase:
+    """Browsers unpack what they download, and so do people who read a bundle before they pass it on."""
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_packed else path.open("rb")
+
+
 def _read_heading(path: Path) -> Heading:
     try:
-        with gzip.open(path) as file:
-            heading = msgspec.json.decode(file.readline(_MAX_HEADING_BYTES), type=Heading)
+        with _open(path) as file:
+            text = file.readline(_MAX_HEADING_BYTES).removeprefix(BOM_UTF8)
+            heading = msgspec.json.decode(text, type=Heading)
     except (gzip.BadGzipFile, EOFError, zlib.error, msgspec.DecodeError):
         raise BadInput(f"{path}: not a bundle from `berth export`") from None
     except OSError as error:

@@ -99,7 +99,9 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
     elif past:
         return Answer(key, "gone", " ".join(("It was deleted.", *_recall(past))), choice=past.choice)
     else:
-        guess = nearest_spelling(key, [*pods, *groups], cutoff=0.85)
+        known, name = [*pods, *groups], key.rpartition("/")[2]
+        elsewhere = (each for each in known if each.endswith(f"/{name}"))
+        guess = next(elsewhere, None) or nearest_spelling(key, known, cutoff=0.85)
         return Answer(
             key, "unknown", "Berth knows no such pod or group." + (f" Did you mean {guess}?" if guess else "")
         )

@@ -3,6 +3,8 @@
 Commands import what they need when they run, which keeps `berth --help` quick.
 """
 
+import atexit
+import gc
 import io
 import sys
 
@@ -25,6 +27,9 @@ app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Run")
 
 
 def main() -> None:
+    # Otherwise a quarter of a short command's time goes into collecting garbage, at import and at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale: names and JSON are UTF-8.
     try:

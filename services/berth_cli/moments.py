@@ -12,15 +12,19 @@ from berth_model.text import quoted
 Since = Annotated[str | None, typer.Option(help="From this time: 2026-03-01T08:15:00Z, or 7d for ago.")]
 Until = Annotated[str | None, typer.Option(help="Up to this time.")]
 
-_AGO = re.compile(r"-?(\d{1,5})([smhd])(?: ago)?")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_AMOUNT = re.compile(
+    r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhdw]|(?:sec(?:ond)?|min(?:ute)?|hour|day|week)s?)(?![a-z]) ?"
+)
+_AGO = re.compile(rf"now|-?(?:{_AMOUNT.pattern}){{1,5}}(?:ago)?")
 
 
 def parse_moment(text: str) -> datetime:
     """A time with no zone is local."""
-    if match := _AGO.fullmatch(text.strip()):
-        return datetime.now(UTC) - timedelta(**{_UNITS[match[2]]: int(match[1])})
     try:
+        if _AGO.fullmatch(text.strip()):
+            seconds = sum(float(amount) * _SECONDS[unit[0]] for amount, unit in _AMOUNT.findall(text))
+            return datetime.now(UTC) - timedelta(seconds=seconds)
         return datetime.fromisoformat(text.strip()).astimezone(UTC)
     except (ValueError, OverflowError):
         raise BadInput(

@@ -1,6 +1,6 @@
 """What the watcher would see if manifests were applied: the API server's and the controllers' part, in brief."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.objects import Pod
 from berth_model.sharing.facts import PLUGINS_DIALECT, PriorityClass
-from berth_model.text import quoted
+from berth_model.text import nearest_spelling, quoted
 from berth_watcher.sources import FACT_SOURCES, WORKLOAD_SOURCES, Source
 from berth_webhook.admission import with_scheduler
 
@@ -55,6 +55,8 @@ def fact_of(found: Object, config: Config) -> Stored | None:
         item = msgspec.convert(_with_text_amounts(manifest), source.manifest)
     except msgspec.ValidationError as error:
         raise BadInput(str(error)) from None
+    if kind in ("Queue", "PodGroup"):
+        _refuse_misspellings(_part(manifest, "spec"), item.spec.__struct_encode_fields__)
     return Stored(source, source.key(item.metadata), source.read(item, config, FAMILIES))
 
 
@@ -80,6 +82,13 @@ def pods_of(found: Object, template: Template, config: Config, classes: Classes,
         replace(pod, uid=f"{_uid(found)}-{template.path}-{each}", name=each, created_ms=now_ms)
         for each in names
     ]
+
+
+def _refuse_misspellings(spec: Json, known: Sequence[str]) -> None:
+    """The API server would. Other fields may be Volcano's own, which Berth does not read."""
+    for key in spec:
+        if key not in known and (guess := nearest_spelling(key, known, cutoff=0.85)):
+            raise BadInput(f"spec: {quoted(key)} is unknown; did you mean {guess}?")
 
 
 def _controller(found: Object) -> str:

@@ -8,9 +8,8 @@ from berth_cli import options
 
 
 def why(
-    name: Annotated[
-        str, typer.Argument(metavar="NAMESPACE/NAME", help="The namespace defaults to `default`.")
-    ],
+    name: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="A pod or a group.")],
+    namespace: Annotated[str, typer.Option("--namespace", "-n", help="For a NAME without one.")] = "default",
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
@@ -26,7 +25,7 @@ def why(
     from berth_runtime.term import wall_clock_ms
     from berth_simulator.inquiry import Inquiry
 
-    key = printable(name if "/" in name else f"default/{name}")
+    key = printable(name if "/" in name else f"{namespace}/{name}")
     inquiry = ask(state_dir, database_url, lambda database: read_into(database, Inquiry(FAMILIES, key)))
     answer = explain(inquiry, key, wall_clock_ms())
     if output is options.Format.JSON:

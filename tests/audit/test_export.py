@@ -22,7 +22,7 @@ def replay(bundle):
     return result.exit_code, json.loads(result.stdout)
 
 
-def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_path):
+def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_path, monkeypatch):
     plain, hashed = tmp_path / "plain.gz", tmp_path / "hashed.gz"
     installation.run("export", plain)
     installation.run("export", hashed, "--hash-names")
@@ -35,6 +35,8 @@ def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_p
 
     whole = plain.read_bytes()
     lines = gzip.decompress(whole).splitlines(keepends=True)
+    plain.write_bytes(b"\xef\xbb\xbf" + b"\r\n\r\n".join(line.strip() for line in lines))
+    assert replay(plain) == replay(hashed)
     for words, damaged in {
         "gap": gzip.compress(b"".join(lines[:5] + lines[6:])),
         "ends at": gzip.compress(b"".join(lines[:-1])),
@@ -43,6 +45,9 @@ def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_p
         plain.write_bytes(damaged)
         status, verdict = replay(plain)
         assert (status, words in verdict["damage"]) == (1, True)
+    monkeypatch.setattr("berth_log.bundle.MAX_LINE_MIB", 1)
+    plain.write_bytes(gzip.compress(lines[0] + b" " * (2 << 20)))
+    assert "more than 1 MiB" in replay(plain)[1]["damage"]
     plain.write_text("kind: Pod")
     with pytest.raises(BadInput, match="not a bundle"):
         replay(plain)

@@ -86,6 +86,13 @@ def test_an_evicted_pod_names_its_claimant_until_its_name_is_used_again(day):
     assert why(day, "007/batch").state == "waiting"
 
 
+def test_the_command_takes_a_namespace_and_points_to_the_right_one(installation):
+    assert "Did you mean shop/urgent?" in installation.run("why", "urgent").stdout
+    printed = installation.run("why", "urgent", "-n", "shop").stdout
+    assert printed.startswith("shop/urgent: bound")
+    assert printed.endswith(f"Trace id: {trace_id('urgent')}\n")
+
+
 def test_a_shadow_says_that_a_pod_fits():
     world = World(shadow=True)
     world.node("a")

@@ -160,6 +160,12 @@ def test_a_quota_is_read_as_people_write_it_and_what_is_not_simulated_is_said():
     assert "only its limits on devices' memory" in applied.notes[0]
 
 
+def test_a_misspelt_field_of_a_queue_is_not_passed_over(berth, on_eight_gpus):
+    spec = {"type": "kube", "capabilty": {"nvidia.com/gpu": 1}}
+    with pytest.raises(BadInput, match=r"Queue/q: .* did you mean capability"):
+        berth(*on_eight_gpus({"kind": "Queue", "metadata": {"name": "q"}, "spec": spec}))
+
+
 def test_a_workload_with_a_long_name_keeps_its_queue(results, on_eight_gpus):
     deployment = workload_manifest("Deployment", pod_manifest("long" * 20, gpus=1), 2)[1]
     deployment["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "batch"}
