@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from berth_model.errors import BadInput
 from berth_model.text import quoted
@@ -13,6 +14,8 @@ Json = dict[str, Any]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _WITH_PODS = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
+_KINDS = (*_WITH_PODS, "Node", "Queue", "PodGroup", "PriorityClass", "ResourceQuota", "PodDisruptionBudget")
+_KIND_BY_LETTERS = {kind.lower(): kind for kind in _KINDS}
 
 
 class Object(NamedTuple):
@@ -93,6 +96,10 @@ def _files(path: Path) -> list[Path]:
 def _objects(document: Any, source: str, where: str) -> Iterator[Object]:
     kind = document.get("kind") if isinstance(document, dict) else None
     if isinstance(kind, str) and not (kind.endswith("List") and "items" in document):
+        # Any other kind may be an operator's, so a slip in one of these would pass unseen.
+        meant = _KIND_BY_LETTERS.get(normalize("NFKC", kind).lower().strip(" .,;"), kind)
+        if kind != meant:
+            raise BadInput(f"{source}: {where}: the kind {quoted(kind)} is unknown; write {meant}")
         yield Object(source, document)
         return
     items = document["items"] if isinstance(kind, str) else document

@@ -166,6 +166,12 @@ def test_a_misspelt_field_of_a_queue_is_not_passed_over(berth, on_eight_gpus):
         berth(*on_eight_gpus({"kind": "Queue", "metadata": {"name": "q"}, "spec": spec}))
 
 
+@pytest.mark.parametrize("kind", ["queue", "QUEUE", "Queue."])
+def test_a_misspelt_kind_is_not_taken_for_an_operators(berth, on_eight_gpus, kind):
+    with pytest.raises(BadInput, match=r"document 1: the kind .* write Queue"):
+        berth(*on_eight_gpus({"kind": kind, "metadata": {"name": "q"}}))
+
+
 def test_a_workload_with_a_long_name_keeps_its_queue(results, on_eight_gpus):
     deployment = workload_manifest("Deployment", pod_manifest("long" * 20, gpus=1), 2)[1]
     deployment["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": "batch"}
