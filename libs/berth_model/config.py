@@ -24,6 +24,7 @@ class Config(Section, frozen=True):
     node_scheduler_policy: NodePolicy = "binpack"
     gpu_scheduler_policy: str = "spread"
     handover_timeout_seconds: Seconds = 60
+    hami_node_selector: dict[str, str] = msgspec.field(default_factory=lambda: {"gpu": "on"})
     device_config: DeviceConfig = DeviceConfig()
     overcommit: OvercommitSettings = OvercommitSettings()
     volcano_vgpu: VolcanoVgpuSettings = VolcanoVgpuSettings()

@@ -17,6 +17,7 @@ from berth_model.value import fingerprint
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NO_RULES = NodeRules()
 _MAX_HOLDERS = 10
+_UNREGISTERED = Miss(Cause.BAD_REGISTRATION, detail="its pods share cards that it no longer registers")
 _REPULSION = (Cause.POD_ANTI_AFFINITY, Cause.REPELLED)
 
 
@@ -120,7 +121,10 @@ def _check_plugin(request: DeviceRequest | None, account: Account) -> Miss | Non
     if problem := account.node.problems.get(request.family):
         return Miss(Cause.BAD_REGISTRATION, detail=problem)
     if not _has_family(account.node, request.family):
-        return None if request.count_only else Miss(Cause.NO_DEVICES)
+        if not request.count_only:
+            return Miss(Cause.NO_DEVICES)
+        # Such shares betray a sharing plugin, whose count is one of slots and not of whole cards.
+        return _UNREGISTERED if account.has_stray_shares else None
     return Miss(Cause.PLUGIN_STALLED, detail=account.stall) if account.stall else None
 
 

@@ -18,6 +18,8 @@ class Account:
     device_use: dict[str, Use] = field(default_factory=dict)
     allocations: dict[str, Allocation] = field(default_factory=dict)
     stall: str = ""
+    # On devices that the node does not list. Trials leave it alone, or evicting their pods would seem to help.
+    has_stray_shares: bool = False
 
     def free(self, resource: str) -> int:
         return self.node.allocatable.get(resource, 0) - self.used.get(resource, 0)
@@ -28,6 +30,10 @@ class Account:
     def holders(self, device: str) -> list[Allocation]:
         holding = (each for each in self.allocations.values() if any(g.device == device for g in each.grants))
         return sorted(holding, key=lambda allocation: allocation.key)
+
+    def review_strays(self) -> None:
+        shared = {device for device, use in self.device_use.items() if use.slots}
+        self.has_stray_shares = not shared.issubset(device.id for device in self.node.devices)
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         add_to(self.used, allocation.resources, sign)
@@ -56,6 +62,7 @@ class Ledger:
     def put_node(self, node: Node) -> None:
         account = self.nodes.get(node.name) or self._absent.pop(node.name, None) or Account(node)
         account.node = node
+        account.review_strays()
         self.nodes[node.name] = account
         self.touched.add(node.name)
 

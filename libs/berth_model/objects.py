@@ -97,6 +97,8 @@ class Pod(Value, frozen=True):
     deletion_cost: int | None = 0  # As Berth wrote it. None if the user has set one.
     # Set once another pod's anti-affinity selects this one: the label keys that such terms read.
     repelled_on: tuple[str, ...] | None = None
+    # Of further families. Berth places no such pod, but has to charge one that others placed.
+    other_devices: tuple[DeviceRequest, ...] = ()
 
     @property
     def key(self) -> str:
@@ -162,6 +164,7 @@ class Allocation(Value, frozen=True):
     shares: Resources = {}  # What the grants cost its queue. See `berth_model.sharing.usage`.
     since_ms: int = 0
     borrowed_from: tuple[str, ...] = ()  # Reservations whose room it was lent.
+    doubt: str = ""  # Why an adopted pod's record of its devices is not taken as final.
 
     @property
     def key(self) -> str:

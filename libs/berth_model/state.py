@@ -132,11 +132,16 @@ class State:
                 if allocation.pod in self.pods:
                     self.chosen_under[allocation.pod] = self.config
                 self.apply_to_ledger(event)
-            case e.AllocationHeld() | e.AllocationConfirmed() | e.AllocationAdopted():
+            case e.AllocationHeld() | e.AllocationConfirmed():
                 self.apply_to_ledger(event)
+            case e.AllocationAdopted(allocation):
+                former = self.ledger.allocations.get(allocation.pod)
+                self.apply_to_ledger(event)
+                self._review_strays(allocation.node, (former or allocation).node)
             case e.AllocationReleased(uid) if former := self.ledger.allocations.get(uid):
                 self.apply_to_ledger(event)
                 self.rules.note_release(uid, former.node)
+                self._review_strays(former.node)
             case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_unplaced(self.pods[uid]):
                 self.waiting[uid] = Waiting(self.position, refusal)
             case e.BindVoided(uid, attempt) if uid in self.pods:
@@ -199,6 +204,11 @@ class State:
         self.pods[pod.uid] = pod
         if not pod.wants_node:
             self.waiting.pop(pod.uid, None)
+
+    def _review_strays(self, *nodes: str) -> None:
+        for account in filter(None, map(self.ledger.nodes.get, nodes)):
+            if account.has_stray_shares or not account.node.devices:
+                account.review_strays()
 
     def _set_stall(self, node: str, why: str) -> None:
         if account := self.ledger.nodes.get(node):

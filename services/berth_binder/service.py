@@ -83,6 +83,7 @@ class _Dispatcher:
         self._posting = Posting(desk)
         self._nodes: dict[str, NodeHandovers] = {}
         self._problems_told: dict[str, dict[str, str]] = {}
+        self._assumptions_told: set[str] = set()
         for _ in range(WRITERS):
             tasks.create_task(self._posting.write())
         self._volumes, self._costs = VolumeBinding(desk), DeletionCosts(desk)
@@ -97,6 +98,8 @@ class _Dispatcher:
             self._stir(node)
         for account in desk.state.ledger.nodes.values():
             self._tell_problems(account.node)
+        for allocation in desk.state.ledger.allocations.values():
+            self._tell_assumption(allocation)
 
     def follow(self, news: list[tuple[e.Event, set[str]]]) -> None:
         self._desk.heed_state()
@@ -107,6 +110,10 @@ class _Dispatcher:
             match event:
                 case e.AllocationCommitted(allocation=allocation):
                     self._begin(allocation)
+                case e.AllocationAdopted(allocation):
+                    self._tell_assumption(allocation)
+                case e.PodRemoved(uid):
+                    self._assumptions_told.discard(uid)
                 case e.FactObserved(Claim() | Volume()):
                     self._volumes.stir()
                 case e.PodWaiting(pod):
@@ -149,6 +156,16 @@ class _Dispatcher:
     async def _serve(self, node: str) -> None:
         await self._nodes[node].run()
         del self._nodes[node]
+
+    def _tell_assumption(self, allocation: Allocation) -> None:
+        if allocation.assumed and allocation.pod not in self._assumptions_told:
+            self._assumptions_told.add(allocation.pod)
+            message = (
+                f"Berth cannot tell which devices it uses: {allocation.doubt}. "
+                f"So its request is charged to each device of node {allocation.node} until it ends."
+            )
+            about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
+            self._desk.notify(Notice(*about, "DevicesAssumed", message, warning=True))
 
     def _tell_problems(self, node: Node) -> None:
         told = self._problems_told.pop(node.name, {})

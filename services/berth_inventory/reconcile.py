@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from berth_inventory.records import Reading, read_record
 from berth_model import events as e
 from berth_model.devices import Grant, Stage
 from berth_model.objects import Allocation, AllocationState, Pod, Seat
@@ -34,21 +35,22 @@ def correction(state: State, uid: str, now_ms: int) -> e.Event | None:
 
 
 def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int) -> Allocation:
-    node, grants, assumed = pod.status.node, pod.status.grants, False
-    if charged and charged.node == node and _record_stands(charged, grants):
-        grants = charged.grants
-    if not grants and (request := pod.shape.devices) and (account := state.ledger.account(node)):
-        grants = state.families[request.family].assume_worst(request, account)
-        assumed = True
+    node = pod.status.node
+    stays = charged is not None and charged.node == node
+    if charged and stays and _record_stands(charged, pod.status.grants):
+        reading = Reading(charged.grants)
+    else:
+        reading = read_record(pod, state.ledger.account(node), state.families)
+    grants, numa = reading.grants, () if stays else state.rules.numa.predict_adopted(pod)
     if pod.status.init_done:
         grants = tuple(grant for grant in grants if grant.stage is not Stage.INIT)
-    allocation = charge_for(state, pod, Seat(pod.uid, node, grants), now_ms)
+    allocation = charge_for(state, pod, Seat(pod.uid, node, grants, numa=numa), now_ms)
     if charged:
         kept = [
             "attempt",
             "since_ms",
             "borrowed_from",
-            *(("volumes", "numa") if charged.node == node else ()),
+            *(("volumes", "numa") if stays else ()),
         ]
         group = state.sharing.group_of.get(pod.uid)
         if charged.queue and group and (group.terms.problem or not group.terms.explicit):
@@ -56,11 +58,13 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int)
         allocation = replace(allocation, **{name: getattr(charged, name) for name in kept})
     if is_outside_pool(state.ledger, node):
         return replace(allocation, state=AllocationState.BOUND, resources={}, grants=(), shares={})
-    return replace(allocation, state=AllocationState.BOUND, assumed=assumed and bool(grants))
+    return replace(
+        allocation, state=AllocationState.BOUND, assumed=reading.assumed and bool(grants), doubt=reading.doubt
+    )
 
 
 def _record_stands(charged: Allocation, annotated: Iterable[Grant]) -> bool:
-    if charged.assumed or not charged.grants:
+    if charged.doubt or not charged.grants:
         return False
     # Its owner can edit the annotation of a running pod, which changes nothing on the device.
     return charged.state is AllocationState.BOUND or _shares(annotated) == _shares(charged.grants)

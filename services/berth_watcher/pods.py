@@ -1,5 +1,7 @@
 """Turns a pod into its fact. Whatever is wrong with it becomes that pod's own obstacle or warning."""
 
+from contextlib import suppress
+
 from msgspec.structs import replace
 
 from berth_model.config import ALL_NODE_POLICIES, Config, NodePolicy
@@ -33,7 +35,8 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     view = pod_view(manifest)
     virtual = frozenset().union(*(family.virtual_resources(config) for family in families.values()))
     resources, problems = pod_request(manifest, virtual)
-    devices = _read_devices(view, config, families, problems)
+    requests = _read_devices(view, config, families, problems, bound=bool(spec.node_name))
+    devices = requests[0] if requests else None
     unsupported = [need for family in families.values() for need in family.unsupported(view, config)]
     node_policy = _read_node_policy(view, problems)
     warnings = [warning for family in families.values() for warning in family.lint(view, config)]
@@ -53,7 +56,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         )
     member = read_membership(manifest, problems, has_npus) if ours else Membership()
     numa = read_numa_request(manifest, virtual, problems, warnings)
-    status = _read_status(manifest, view, config, families[devices.family] if devices else None, warnings)
+    status = _read_status(manifest, view, config, [families[each.family] for each in requests], warnings)
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
@@ -80,6 +83,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         voided=read_void_mark(metadata.annotations.get(VOID_MARK, "")),
         controller=read_controller(metadata) if ours else "",
         deletion_cost=read_deletion_cost(metadata.annotations) if ours else 0,
+        other_devices=tuple(requests[1:]),
     )
 
 
@@ -95,8 +99,8 @@ def pod_view(manifest: PodManifest) -> PodView:
 
 
 def _read_devices(
-    view: PodView, config: Config, families: Families, problems: list[str]
-) -> DeviceRequest | None:
+    view: PodView, config: Config, families: Families, problems: list[str], bound: bool
+) -> list[DeviceRequest]:
     requests = []
     for family in families.values():
         try:
@@ -104,13 +108,17 @@ def _read_devices(
         except BadInput as error:
             problems.append(str(error))
             request = family.guess_request(view, config)
+            if bound:
+                # A mistyped annotation leaves its sizes known, and it is charged no less than these.
+                with suppress(BadInput):
+                    request = family.read_request(view._replace(annotations={}), config)
         if request:
             requests.append(request)
     if len(requests) > 1:
         problems.append(
             f"it asks for both {requests[0].family} and {requests[1].family} devices; use one kind"
         )
-    return requests[0] if requests else None
+    return requests
 
 
 def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
@@ -123,24 +131,25 @@ def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
 
 
 def _read_status(
-    manifest: PodManifest, view: PodView, config: Config, family: Family | None, warnings: list[str]
+    manifest: PodManifest, view: PodView, config: Config, families: list[Family], warnings: list[str]
 ) -> PodStatus:
     node, phase = manifest.spec.node_name, _PHASES.get(manifest.status.phase, Phase.RUNNING)
     status = PodStatus(node, phase, deleting=manifest.metadata.deletion_timestamp is not None)
     # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
-    if not (node and family):
+    if not (node and families):
         return status
-    try:
-        status = replace(status, grants=family.read_grants(view, config))
-    except BadInput as error:
-        warnings.append(f"Its devices are unknown: {error}.")
+    for family in families:
+        try:
+            status = replace(status, grants=status.grants + family.read_grants(view, config))
+        except BadInput as error:
+            warnings.append(f"Its devices are unknown: {error}.")
     has_init_cards = any(grant.stage is Stage.INIT for grant in status.grants)
     return replace(
         status,
         # A pod that has started is past the kubelet's admission.
-        awaits_devices=phase is Phase.PENDING and family.awaits_devices(view.annotations),
+        awaits_devices=phase is Phase.PENDING and any(it.awaits_devices(view.annotations) for it in families),
         init_done=has_init_cards and manifest.status.has("Initialized", "True"),
-        post=read_post(manifest.metadata) if family.name == NPU else None,
+        post=read_post(manifest.metadata) if any(it.name == NPU for it in families) else None,
     )
 
 

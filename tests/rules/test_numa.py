@@ -1,5 +1,6 @@
 import pytest
 
+from berth_model import events as e
 from berth_model.fit import fit
 from berth_model.objects import Seat
 from berth_model.reasons import Cause, Reason
@@ -150,3 +151,24 @@ def test_a_policy_that_is_mistyped_or_cannot_apply_is_reported():
     mistyped = pod_fact(pod_manifest("p", annotations={POLICY: "restrcted"}, **pinned(1))).obstacle
     assert (mistyped.reason, "did you mean restricted" in mistyped.message) == (Reason.INVALID, True)
     assert "is ignored" in pod_fact(pod_manifest("p", annotations={POLICY: SINGLE})).warnings[0]
+
+
+ADOPTED = {
+    "pending": (cpu_report("n", SINGLE), "Pending", [1]),
+    "running, so the report shows it": (cpu_report("n", SINGLE), "Running", [0]),
+    "listed in the report": (cpu_report("n", SINGLE, pods=["foreign"]), "Pending", [0]),
+}
+
+
+@pytest.mark.parametrize(("report", "phase", "zones"), ADOPTED.values(), ids=ADOPTED.keys())
+def test_another_schedulers_pod_is_deducted_until_the_report_shows_it(report, phase, zones):
+    world = machine(report)
+    manifest = pod_manifest("foreign", scheduler="default-scheduler", nodeName="n", **pinned(6))
+    world.put_pod(manifest | {"status": {"phase": phase}})
+    world.settle()
+    assert answer(world, **pinned(6)) == zones
+    world.put_pod(manifest | {"status": {"phase": "Running"}})
+    world.put(cpu_report("n", SINGLE, (4, 10), pods=["foreign"]))
+    world.settle()
+    assert [answer(world, **pinned(cpus)) for cpus in (4, 5)] == [[0], [1]]
+    assert len(world.events(e.AllocationAdopted)) == 1

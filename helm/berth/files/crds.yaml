@@ -102,3 +102,44 @@ spec:
                         requiredDuringSchedulingIgnoredDuringExecution: &names {type: array, items: {type: string}}
                         preferredDuringSchedulingIgnoredDuringExecution: *names
                     nodeGroupAntiAffinity: *node-groups
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: hypernodes.topology.volcano.sh
+  labels: {app.kubernetes.io/part-of: berth}
+spec:
+  group: topology.volcano.sh
+  scope: Cluster
+  names: {kind: HyperNode, plural: hypernodes, singular: hypernode, shortNames: [hn]}
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      additionalPrinterColumns:
+        - {name: Tier, type: integer, jsonPath: .spec.tier}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            spec:
+              type: object
+              required: [tier]
+              properties:
+                tier: {type: integer, minimum: 0}
+                tierName: {type: string}
+                members:
+                  type: array
+                  items:
+                    type: object
+                    required: [type]
+                    properties:
+                      type: {type: string, enum: [Node, HyperNode]}
+                      selector:
+                        type: object
+                        properties:
+                          exactMatch: {type: object, properties: {name: {type: string}}}
+                          regexMatch: {type: object, properties: {pattern: {type: string}}}
+                          labelMatch: {type: object, x-kubernetes-preserve-unknown-fields: true}

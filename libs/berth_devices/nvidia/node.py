@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from berth_devices.hami.register import MAX_INT32, Card, as_device, parse_integer, read_cards
 from berth_devices.nvidia.mig import profiles_of
-from berth_devices.nvidia.request import FAMILY, count_names
+from berth_devices.nvidia.request import FAMILY, PLAIN_COUNT, count_names
 from berth_model.config import Config
 from berth_model.devices import WHOLE, Device
 from berth_model.errors import BadInput
@@ -22,6 +22,8 @@ REGISTER = "hami.io/node-nvidia-register"
 HANDSHAKE = "hami.io/node-handshake"
 SCORES = "hami.io/node-nvidia-score"
 PHYSICAL_MEMORY = "nvidia.com/gpu.memory"
+PHYSICAL_COUNT = "nvidia.com/gpu.count"
+REPLICAS = "nvidia.com/gpu.replicas"  # Of each card, where NVIDIA's own plugin shares by time.
 
 
 class _Scores(msgspec.Struct):
@@ -40,9 +42,9 @@ def read_devices(node: NodeView, config: Config) -> tuple[Device, ...]:
     # Where both are advertised, the usual name belongs to NVIDIA's own plugin.
     resource = next((name for name in reversed(names) if name in node.allocatable), names[0])
     if REGISTER not in node.annotations:
-        if HANDSHAKE in node.annotations and resource in node.allocatable:
+        if resource in node.allocatable and (sign := _sign_of_hami(node, resource, config)):
             # Its count is one of slots. Taking it for whole cards would fail pods at the kubelet.
-            raise BadInput(f"annotation {REGISTER} is missing; restart HAMi's device plugin")
+            raise BadInput(f"annotation {REGISTER} is missing though {sign}; restart HAMi's device plugin")
         return ()
     cards, ratios = read_cards(node.annotations, REGISTER), _ratios(node, config)
     scores: dict[str, dict[str, int]] = {}
@@ -60,6 +62,22 @@ def read_devices(node: NodeView, config: Config) -> tuple[Device, ...]:
             device = replace(device, links=tuple(_link(scores, card.id, other.id) for other in cards))
         devices.append(_carved(device, card) if card.mode == "mig" else _scaled(device, ratios, labelled_mib))
     return tuple(devices)
+
+
+def _sign_of_hami(node: NodeView, resource: str, config: Config) -> str:
+    if HANDSHAKE in node.annotations:
+        return "the node has HAMi's handshake"
+    if resource != PLAIN_COUNT:
+        return ""
+    # From v2.8 the plugin writes no handshake.
+    if config.hami_node_selector and config.hami_node_selector.items() <= node.labels.items():
+        return "the node matches hamiNodeSelector"
+    with suppress(BadInput):
+        cards = parse_integer(node.labels.get(PHYSICAL_COUNT) or "0")
+        replicas = max(1, parse_integer(node.labels.get(REPLICAS) or "1"))
+        if 0 < cards * replicas < node.allocatable[resource]:
+            return f"the node offers more {resource} than its label {PHYSICAL_COUNT} allows"
+    return ""
 
 
 def lint(node: NodeView) -> dict[str, str]:

@@ -34,7 +34,15 @@ _UNCONDITIONAL = Admission()
 class RuleBook:
     # Those that `evolve` reads. Most of the log can pass it by.
     EVENTS = frozenset(
-        (e.PodRemoved, e.AllocationCommitted, e.NodeObserved, e.NodeRemoved, e.FactObserved, e.FactRemoved)
+        (
+            e.PodRemoved,
+            e.AllocationCommitted,
+            e.AllocationAdopted,
+            e.NodeObserved,
+            e.NodeRemoved,
+            e.FactObserved,
+            e.FactRemoved,
+        )
     )
 
     def __init__(self, ledger: Ledger, pods: Mapping[str, Pod]) -> None:
@@ -108,6 +116,10 @@ class RuleBook:
                 self.residents.facts.pop(uid, None)
             case e.AllocationCommitted(allocation=allocation) if allocation.numa:
                 self.numa.note_commit(allocation)
+            case e.AllocationAdopted(allocation) if allocation.numa:
+                former = self._ledger.allocations.get(allocation.pod)
+                if former is None or former.node != allocation.node:
+                    self.numa.note_commit(allocation)
             case e.NodeObserved(node) if self._moves_domains(node):
                 self._forget_domains()
             case e.NodeRemoved():

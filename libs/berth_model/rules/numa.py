@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from berth_model.ledger import Account, Ledger
-from berth_model.objects import Allocation, Phase, Shape
+from berth_model.objects import Allocation, Phase, Pod, Shape
 from berth_model.quantity import CPU
 from berth_model.reasons import Cause, Miss
 from berth_model.rules.alignment import Amounts, align, needs_of
@@ -42,6 +42,14 @@ class Numa:
         if report is None or report.policy == "none" or not (needs := needs_of(shape, report)):
             return ()
         return align(report, needs, self._free(report, account))
+
+    def predict_adopted(self, pod: Pod) -> tuple[NumaShare, ...]:
+        """For a pod that others have bound, unless the report can be expected to show it."""
+        report, account = self.report(pod.status.node), self._ledger.account(pod.status.node)
+        if not (report and account) or pod.status.phase is not Phase.PENDING or pod.uid in report.pods:
+            return ()
+        shares = self.predict(pod.shape, account)
+        return () if isinstance(shares, Miss) else shares
 
     def note_commit(self, allocation: Allocation) -> None:
         self._newer_than_report.setdefault(allocation.node, set()).add(allocation.pod)
