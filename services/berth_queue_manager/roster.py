@@ -43,7 +43,9 @@ class Roster:
             (self._stale_groups if offer in sharing.groups else self._stale_pods)[offer] = None
         if pod := pod_of(event) or (event.pod if isinstance(event, e.PodWaiting) else None):
             self._stale_pods[pod] = None
-        self._stale_groups.update((group.key, None) for group in sharing.changed)
+        # A lapse concerns other groups' admission, and not this one's place in line.
+        for changed in () if isinstance(event, e.AdmissionLapsed) else sharing.changed:
+            self._stale_groups[changed.key] = None
         match event:
             case e.PodObserved(pod=fact) if group := sharing.group_of.get(fact.uid):
                 self._arrived_at.setdefault(fact.uid, record.position)

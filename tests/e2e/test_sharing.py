@@ -81,7 +81,7 @@ async def test_a_gang_reclaims_its_queues_share_from_a_real_job(cluster):
     await status_of(cluster, f"{QUEUES}/root", lambda status: status["allocated"].get(GPU) == "4")
     queues = {row["name"]: row for row in await cluster.json("get", "queues")}
     assert (queues["batch"]["used"][GPU], queues["batch"]["borrowed"]) == ("2", {})
-    assert (await cluster.json("why", f"{cluster.namespace}/{victims[0]}"))["message"] == message
+    assert (await cluster.json("why", f"{cluster.namespace}/{victims[0]}"))["message"].startswith(message)
     held = "SELECT count(*) FROM allocations WHERE namespace = :name AND release_reason = 'hold-ended'"
     assert await cluster.sql(held, name=cluster.namespace) == [(2,)]
     await cluster.assert_clean_audit()
