@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
+from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 
 from berth_log.codec import SUBJECT_PREFIX, messages_of
@@ -43,10 +44,15 @@ class Bus:
         self._server = f"{parts.scheme}://{self.address}"
         self._user, self._password = unquote(parts.username or ""), unquote(parts.password or "")
         self._client = Client()
+        self.connections = 0  # So far.
 
     @property
     def connected(self) -> bool:
         return self._client.is_connected
+
+    @property
+    def streams(self) -> JetStreamContext:
+        return self._client.jetstream()
 
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncio.Event]:
@@ -84,6 +90,7 @@ class Bus:
                     ) from None
                 raise Unreachable(f"cannot reach NATS at {self.address}: {cause or 'no answer'}") from None
             self._client = client
+            self.connections += 1
             yield lost
         finally:
             # The client's own clean-up assumes that it once had a socket.
@@ -92,7 +99,7 @@ class Bus:
 
     async def ensure_stream(self) -> None:
         """For outside readers. Berth itself uses plain subscriptions."""
-        streams = self._client.jetstream()
+        streams = self.streams
         try:
             try:
                 await streams.stream_info(STREAM)
@@ -127,7 +134,7 @@ class Bus:
             except (BerthError, nats.errors.Error) as error:
                 if str(error) != complaint:
                     complaint = str(error)
-                    logger.warning("%s; reading from Postgres meanwhile", complaint)
+                    logger.warning("%s; degraded, reading from Postgres meanwhile", complaint)
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def publish(

@@ -44,6 +44,10 @@ class Feed:
         """The highest position that is known to exist."""
         return max(self._stored, self._assembly.heard_of)
 
+    def start_after(self, last: Header | None) -> None:
+        """Before anything is delivered."""
+        self._assembly.last = last
+
     def add(self, batch: Batch) -> None:
         """For a writer's own batch."""
         self._assembly.add_batch(batch)

@@ -131,11 +131,13 @@ async def read_page(database: Database, after: Header | None) -> list[Batch]:
     return batches
 
 
-async def read_log(database: Database, until: int | None = None) -> AsyncIterator[Batch]:
-    """From the start to `until`, or to where the head was at the call."""
+async def read_log(
+    database: Database, until: int | None = None, after: Header | None = None
+) -> AsyncIterator[Batch]:
+    """From the start, or from a snapshot's marker, to `until`, or to where the head was at the call."""
     if until is None:
         until, _ = await read_head(database)
-    last: Header | None = None
+    last = after
     while (last.last if last else 0) < until:
         page = await read_page(database, last)
         if not page:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from berth_model.batch import Folder
 from berth_model.events import Event
+from berth_model.snapshot import Remembering
 from berth_model.state import State
 
 
@@ -13,7 +13,7 @@ class Decision(NamedTuple):
     wake_at_ms: int | None = None  # When to decide again even if nothing happens.
 
 
-class Decider(Folder, Protocol):
+class Decider(Remembering, Protocol):
     """A deciding service. The same records and the same `now_ms` always give the same decision."""
 
     name: str

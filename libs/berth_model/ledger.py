@@ -56,11 +56,11 @@ class Ledger:
         # Accounts that follow the ledger, in trials too. Each is told of every charge (+1) and its end (-1).
         self.observers: list[Callable[[Allocation, int], None]] = []
         # Pods can be bound to a node that is gone, or that has not been seen yet.
-        self._absent: dict[str, Account] = {}
+        self.absent: dict[str, Account] = {}
         self._undo: list[tuple[str, Allocation | None]] | None = None
 
     def put_node(self, node: Node) -> None:
-        account = self.nodes.get(node.name) or self._absent.pop(node.name, None) or Account(node)
+        account = self.nodes.get(node.name) or self.absent.pop(node.name, None) or Account(node)
         account.node = node
         account.review_strays()
         self.nodes[node.name] = account
@@ -69,12 +69,12 @@ class Ledger:
     def remove_node(self, name: str) -> None:
         if (account := self.nodes.pop(name, None)) and account.allocations:
             account.stall = ""  # A node that comes back has a new plugin.
-            self._absent[name] = account
+            self.absent[name] = account
         self.touched.add(name)
 
     def account(self, node: str) -> Account | None:
         """Also of an absent node, as long as it has charges."""
-        return self.nodes.get(node) or self._absent.get(node)
+        return self.nodes.get(node) or self.absent.get(node)
 
     def put(self, allocation: Allocation) -> None:
         self._replace(allocation.pod, allocation)
@@ -110,10 +110,10 @@ class Ledger:
 
     def _charge(self, allocation: Allocation, sign: int) -> None:
         name = allocation.node
-        account = self.account(name) or self._absent.setdefault(name, Account(Node(name)))
+        account = self.account(name) or self.absent.setdefault(name, Account(Node(name)))
         account.charge(allocation, sign)
         if not account.allocations:
-            self._absent.pop(name, None)
+            self.absent.pop(name, None)
         self.touched.add(name)
         for observer in self.observers:
             observer(allocation, sign)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from berth_model.config import LEAST_WASTE, Config
 from berth_model.objects import Pod, Shape
+from berth_model.snapshot import MixImage
 from berth_model.value import fingerprint
 
 Edition = tuple[tuple[Shape, int], ...]
@@ -48,6 +49,16 @@ class Mix:
             for pod in pods:
                 if pod.shape.node_policy is None:
                     self.note(pod, config)
+
+    def image(self) -> MixImage:
+        counts = tuple((self._shapes[key], count) for key, count in self._counts.items())
+        return MixImage(self.edition, counts, self._seen, self._next_edition)
+
+    def restore(self, image: MixImage) -> None:
+        self.edition, self._seen, self._next_edition = image.edition, image.seen, image.next_edition
+        for shape, count in image.counts:
+            key = fingerprint(shape)
+            self._shapes[key], self._counts[key] = shape, count
 
     def _publish(self) -> None:
         commonest = self._counts.most_common(MAX_SHAPES)

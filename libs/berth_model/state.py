@@ -76,11 +76,11 @@ class State:
         self.cluster_synced_at = 0  # 0 while the log may be behind the cluster.
         self.ledger_synced = False
         self.pauses = Pauses()
-        self._voided: dict[str, int] = {}
+        self.voided: dict[str, int] = {}
 
     def attempt(self, pod: Pod) -> int:
         """The pod's void mark. The binder's report of it may be ahead of the watcher's."""
-        return max(pod.voided, self._voided.get(pod.uid, 0))
+        return max(pod.voided, self.voided.get(pod.uid, 0))
 
     def is_pending(self, pod: Pod) -> bool:
         return pod.wants_node and pod.uid not in self.ledger.allocations
@@ -111,7 +111,7 @@ class State:
                 self.pods.pop(uid, None)
                 self.waiting.pop(uid, None)
                 self.chosen_under.pop(uid, None)
-                self._voided.pop(uid, None)
+                self.voided.pop(uid, None)
             case e.GroupOffered(offer):
                 self.offers[offer] = Offer(event, header.seen)
             case e.PlanProposed(offer) if offer in self.offers:
@@ -145,7 +145,7 @@ class State:
             case e.PodWaiting(uid, refusal) if uid in self.pods and self.is_unplaced(self.pods[uid]):
                 self.waiting[uid] = Waiting(self.position, refusal)
             case e.BindVoided(uid, attempt) if uid in self.pods:
-                self._voided[uid] = max(attempt + 1, self._voided.get(uid, 0))
+                self.voided[uid] = max(attempt + 1, self.voided.get(uid, 0))
             case e.NodeObserved(node):
                 self.ledger.put_node(node)
             case e.NodeRemoved(name):

@@ -1,4 +1,4 @@
-"""The events of one pod, group, node or device. Every query here runs on an index."""
+"""The events of one pod, group, node or device. The usual queries run on an index."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -23,6 +23,12 @@ _CHARGES = text("""
 _NODES_WITH_DEVICE = text("""
     SELECT DISTINCT substr(about, length('Node:') + 1) FROM events
     WHERE about > 'Node:' AND about < 'Node;' AND strpos(body::text, '"id":' || to_json(CAST(:device AS text))) > 0
+""")
+# For when retention has trimmed the node's last event. It reads the whole table.
+_NODES_THAT_GRANTED = text("""
+    SELECT DISTINCT node FROM allocations
+    WHERE devices @> jsonb_build_array(jsonb_build_object('device', CAST(:device AS text)))
+      AND EXISTS (SELECT FROM checkpoint)
 """)
 # The sums keep the planner from walking the whole log backwards to save a sort.
 _EVENTS = entries_of("""SELECT * FROM (
@@ -86,7 +92,8 @@ async def _node(database: Database, name: str, window: _Window) -> _Scope:
 
 
 async def _device(database: Database, name: str, window: _Window) -> _Scope:
-    nodes = [node for (node,) in await database.run(_NODES_WITH_DEVICE, device=name)]
+    rows = await database.run(_NODES_WITH_DEVICE, device=name)
+    nodes = [node for (node,) in rows or await database.run(_NODES_THAT_GRANTED, device=name)]
     return await _charges(database, nodes, name, window)
 
 

@@ -17,21 +17,24 @@ _POLL_SECONDS = 0.1
 
 _LEASES = text(f"SELECT service, expires_at FROM leaders WHERE service <> '{OPERATOR}'")
 _PAUSE = text("""
-    SELECT body::text FROM events WHERE type IN ('scheduling.paused', 'scheduling.resumed')
-    ORDER BY position DESC LIMIT 1
+    SELECT coalesce((
+        SELECT body FROM events WHERE type IN ('scheduling.paused', 'scheduling.resumed')
+        ORDER BY position DESC LIMIT 1
+    ), (SELECT pause FROM checkpoint))::text
 """)
 
-# Synced: the last request came from the present watcher or later, and the ledger has answered it.
+# Synced: the last request came from the present watcher or later, and the ledger has answered it,
+# or retention has trimmed both.
 _SYNCED = text("""
     WITH request AS (SELECT max(position) AS position FROM events WHERE type = 'sync.requested')
-    SELECT EXISTS (
+    SELECT ((SELECT position IS NULL FROM request) AND EXISTS (SELECT FROM checkpoint) OR EXISTS (
         SELECT FROM request, events, LATERAL (
             SELECT seen_position FROM batches WHERE last_position >= events.position
             ORDER BY last_position LIMIT 1
         ) AS batch
         WHERE type = 'ledger.synced' AND events.position > request.position
           AND batch.seen_position > request.position
-    ) AND (SELECT epoch FROM batches WHERE writer = :watcher ORDER BY first_position DESC LIMIT 1) = :epoch
+    )) AND (SELECT epoch FROM batches WHERE writer = :watcher ORDER BY first_position DESC LIMIT 1) = :epoch
 """)
 
 
@@ -55,8 +58,8 @@ async def read_health(database: Database) -> Health:
 
 
 async def _read_pause(database: Database) -> SchedulingPaused | None:
-    rows = await database.run(_PAUSE)
-    order = msgspec.json.decode(rows[0].body, type=SchedulingPaused | SchedulingResumed) if rows else None
+    [(body,)] = await database.run(_PAUSE)
+    order = msgspec.json.decode(body, type=SchedulingPaused | SchedulingResumed) if body else None
     return order if isinstance(order, SchedulingPaused) else None
 
 

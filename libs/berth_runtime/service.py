@@ -14,13 +14,16 @@ from berth_log import leases
 from berth_log.bus import Bus
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
-from berth_model.batch import WATCHER, Batch, Folder, Header, Record, fold
+from berth_log.stream import keep_stream
+from berth_model.batch import WATCHER, Batch, Header, Record, fold
 from berth_model.decider import Decider
 from berth_model.errors import BerthError, Unreachable, first_error
 from berth_model.events import SyncRequested
+from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
 from berth_runtime.telemetry import Telemetry, Vitals
 from berth_runtime.term import Term
+from berth_runtime.upkeep import Upkeep
 
 _CLAIM_SECONDS = 0.25
 _RENEW_SECONDS = 1.0
@@ -28,7 +31,7 @@ _RENEW_SECONDS = 1.0
 logger = logging.getLogger(__name__)
 
 
-class Service(Folder, Protocol):
+class Service(Remembering, Protocol):
     name: str
     state: State
 
@@ -44,6 +47,12 @@ class Deciding:
 
     def evolve(self, record: Record) -> None:
         self._decider.evolve(record)
+
+    def memory(self) -> Part:
+        return self._decider.memory()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._decider.restore(snapshot)
 
     async def lead(self, term: Term) -> None:
         while True:
@@ -77,6 +86,7 @@ class _Replica:
         self._service, self._database, self._bus, self._holder = service, database, bus, holder
         self._rewound = rewound
         self._feed = Feed(database, bus, self._fold)
+        self._upkeep = Upkeep(database, service.name, service, service.state)
         self._last_of: dict[str, Header] = {}
         self._term: Term | None = None
         self._observers = telemetry.observers
@@ -84,8 +94,14 @@ class _Replica:
         telemetry.vitals = self._vitals
 
     async def run(self) -> None:
+        if marker := await self._upkeep.restore():
+            logger.info("starting from the snapshot at position %d", marker.last)
+            self._feed.start_after(marker)
+            # The watcher wrote it, and no service's clock was far from the watcher's.
+            self._last_of = dict.fromkeys((WATCHER, self._service.name), marker)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
+            tasks.create_task(self._upkeep.store_parts())
             while True:
                 try:
                     await self._try_to_lead()
@@ -101,6 +117,7 @@ class _Replica:
         else:
             fold(self._service, batch)
         self._last_of[batch.header.writer] = batch.header
+        self._upkeep.on_batch(batch)
         if self._term:
             self._term.on_batch()
 
@@ -141,6 +158,10 @@ class _Replica:
                 if doubt := await self._doubt_about_log():
                     await self._term.append([SyncRequested(doubt)])
                 self._rewound = False
+                if name == WATCHER:
+                    tasks.create_task(self._upkeep.mark(self._term))
+                    tasks.create_task(self._upkeep.trim())
+                    tasks.create_task(keep_stream(self._database, self._bus))
                 await self._service.lead(self._term)
         finally:
             with contextlib.suppress(BerthError, TimeoutError):

@@ -6,7 +6,9 @@ from berth_binder.second_look import SecondLook
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.family import Families
+from berth_model.imaging import restore_state
 from berth_model.objects import Allocation
+from berth_model.snapshot import BinderMemory, Snapshot
 from berth_model.state import State, pod_of
 
 V = TypeVar("V")
@@ -42,10 +44,7 @@ class Agenda:
         event, nodes = record.event, set()
         match event:
             case e.AllocationCommitted(allocation=allocation):
-                self.to_bind[allocation.pod] = allocation
-                if allocation.grants:
-                    self._handovers.setdefault(allocation.node, {})[allocation.pod] = allocation
-                    nodes.add(allocation.node)
+                nodes = self._add(allocation)
             case e.PodBound(uid, attempt=attempt) | e.BindVoided(uid, attempt):
                 if uid in self.to_bind and self.to_bind[uid].attempt == attempt:
                     if isinstance(event, e.PodBound) and self.to_bind[uid].grants:
@@ -60,6 +59,29 @@ class Agenda:
         if pod := pod_of(event):
             nodes |= self._review(pod)
         return nodes
+
+    def memory(self) -> BinderMemory:
+        return BinderMemory(
+            tuple(self.to_bind.values()), tuple(self.to_explain.items()), tuple(self._bound_unseen.items())
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        restore_state(self.state, snapshot)
+        memory = snapshot.binder
+        self.to_explain, self._bound_unseen = dict(memory.to_explain), dict(memory.bound_unseen)
+        for allocation in memory.to_bind:
+            self._add(allocation)
+        for uid, pod in self.state.pods.items():
+            if pod.status.awaits_devices or uid in self._bound_unseen:
+                self._review(uid)
+        self.second_look.doubt_all(self.to_bind)
+
+    def _add(self, allocation: Allocation) -> set[str]:
+        self.to_bind[allocation.pod] = allocation
+        if not allocation.grants:
+            return set()
+        self._handovers.setdefault(allocation.node, {})[allocation.pod] = allocation
+        return {allocation.node}
 
     def _review(self, uid: str) -> set[str]:
         state, nodes = self.state, set()

@@ -1,5 +1,7 @@
 """A pod can wait long between its commit and its bind. This tells whether its seat has gone meanwhile. Pure."""
 
+from collections.abc import Container
+
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.fit import check_commit
@@ -38,6 +40,14 @@ class SecondLook:
                 self._forget(uid)
             case e.PodBound(uid) if uid in self._checked_at:
                 self._let_through.add(uid)
+
+    def doubt_all(self, to_bind: Container[str]) -> None:
+        """After a restore, when it is not known what has changed since each commit."""
+        for uid, allocation in self._state.ledger.allocations.items():
+            if allocation.state is AllocationState.COMMITTED:
+                self._checked_at[uid] = -1
+                if uid not in to_bind:
+                    self._let_through.add(uid)
 
     def objection(self, allocation: Allocation) -> str:
         """Why the pod must not be bound. Without one it has its room, ahead of those who ask later."""

@@ -19,6 +19,7 @@ from berth_model.family import Families
 from berth_model.objects import Allocation, Node
 from berth_model.pool import is_outside_pool
 from berth_model.rules.facts import Claim, Volume
+from berth_model.snapshot import BinderMemory, Snapshot
 from berth_runtime.config import is_shadow_forced
 from berth_runtime.term import Term
 
@@ -42,6 +43,12 @@ class Binder:
         nodes = self._agenda.evolve(record)
         if self._news is not None:
             self._news.append((record.event, nodes))
+
+    def memory(self) -> BinderMemory:
+        return self._agenda.memory()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._agenda.restore(snapshot)
 
     async def lead(self, term: Term) -> None:
         while True:

@@ -1,5 +1,6 @@
 """`berth usage`."""
 
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -27,10 +28,17 @@ def usage(
 
     from berth_cli.installation import ask
     from berth_cli.printing import print_csv, print_json, print_table
+    from berth_log.snapshots import read_checkpoint
     from berth_query.usage import UsageRow, read_usage
 
     period = moments.parse_period(since, until)
     rows = ask(state_dir, database_url, lambda database: read_usage(database, *period))
+    checkpoint = ask(state_dir, database_url, read_checkpoint)
+    if checkpoint and (period[0] is None or period[0] < checkpoint.time):
+        print(
+            f"Counted from {moments.format_moment(checkpoint.time)}, where the retained log begins.",
+            file=sys.stderr,
+        )
     if output is Format.JSON:
         print_json(rows)
     elif output is Format.CSV:

@@ -1,12 +1,13 @@
 """A gang is decided at once and bound over time. One that cannot be bound in full is undone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.decider import earliest
 from berth_model.objects import AllocationState
+from berth_model.snapshot import LaunchImage
 from berth_model.state import State
 
 
@@ -47,6 +48,21 @@ class Launches:
         for changed in self._state.sharing.changed:
             if changed.key in self._by_group:
                 self._end_if_over(changed.key)
+
+    def memory(self) -> tuple[LaunchImage, ...]:
+        return tuple(
+            LaunchImage(
+                key, it.since_ms, tuple(it.pods), tuple(sorted(it.unbound)), it.lost_a_pod, it.refusal
+            )
+            for key, it in self._by_group.items()
+        )
+
+    def recall(self, launches: Iterable[LaunchImage]) -> None:
+        for it in launches:
+            self._by_group[it.group] = _Launch(
+                it.since_ms, dict.fromkeys(it.pods), set(it.unbound), it.lost_a_pod, it.why
+            )
+            self._group_of.update(dict.fromkeys(it.unbound, it.group))
 
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state

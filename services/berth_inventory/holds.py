@@ -20,7 +20,7 @@ from berth_model.wording import describe_miss
 class HoldKeeper:
     def __init__(self, state: State) -> None:
         self._state = state
-        self._doomed: dict[str, str] = {}  # By offer, why.
+        self.doomed: dict[str, str] = {}  # By offer, why.
         self._last_missed: dict[str, Seat] = {}  # A cache: the seat most likely to be taken still.
 
     def evolve(self, event: e.Event, pod: str | None) -> None:
@@ -28,7 +28,7 @@ class HoldKeeper:
         state, holds = self._state, self._state.sharing.holds
         match event:
             case e.HoldEnded(offer):
-                self._doomed.pop(offer, None)
+                self.doomed.pop(offer, None)
                 self._last_missed.pop(offer, None)
             case e.EvictionCancelled(uid) | e.EvictionRefused(uid) if staying := state.ledger.allocations.get(
                 uid
@@ -36,7 +36,7 @@ class HoldKeeper:
                 account = state.ledger.account(staying.node)
                 for other in sorted(holds.of_pod.keys() & account.allocations.keys()) if account else ():
                     if not holds.of_pod[other].terms.is_reservation:
-                        self._doomed.setdefault(
+                        self.doomed.setdefault(
                             holds.of_pod[other].offer, f"{staying.key} is staying after all"
                         )
             case e.NodeObserved() | e.NodeRemoved() | e.NodeStalled():
@@ -85,8 +85,8 @@ class HoldKeeper:
         sharing = self._state.sharing
         if hold.refusal:
             return hold.refusal
-        if hold.offer in self._doomed:
-            return self._doomed[hold.offer]
+        if hold.offer in self.doomed:
+            return self.doomed[hold.offer]
         if refusal := check_group(sharing, sharing.groups[hold.group]):
             return refusal.message
         is_overdue = now_ms >= hold.terms.until_ms and not hold.is_paused(self._state.pauses)
@@ -96,11 +96,11 @@ class HoldKeeper:
         state = self._state
         pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
         if pod is None or pod.obstacle or not pod.wants_node or group is None or group.key != hold.group:
-            self._doomed.setdefault(hold.offer, f"pod {state.ledger.allocations[uid].key} no longer wants it")
+            self.doomed.setdefault(hold.offer, f"pod {state.ledger.allocations[uid].key} no longer wants it")
             return
         seat = hold.seat_of[uid]
         if (miss := self._miss(seat)) and miss.cause not in CROWDING:
-            self._doomed.setdefault(hold.offer, describe_miss(seat.node, miss))
+            self.doomed.setdefault(hold.offer, describe_miss(seat.node, miss))
 
     def _is_free(self, hold: Hold) -> bool:
         likely = [self._last_missed[hold.offer]] if hold.offer in self._last_missed else []

@@ -12,7 +12,9 @@ from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
 from berth_model.decider import Decision, earliest
 from berth_model.family import Families
+from berth_model.imaging import restore_state
 from berth_model.sharing.plans import Docket
+from berth_model.snapshot import InventoryMemory, Snapshot
 from berth_model.state import State, pod_of
 
 MAX_CORRECTIONS = 2000
@@ -45,6 +47,17 @@ class Inventory:
                 self._mischarged[uid] = None
             else:
                 self._mischarged.pop(uid, None)
+
+    def memory(self) -> InventoryMemory:
+        return InventoryMemory(
+            tuple(self._mischarged), tuple(self._holds.doomed.items()), self._launches.memory()
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        restore_state(self.state, snapshot)
+        memory = snapshot.inventory
+        self._mischarged, self._holds.doomed = dict.fromkeys(memory.mischarged), dict(memory.doomed)
+        self._launches.recall(memory.launches)
 
     def decide(self, now_ms: int) -> Decision:
         state = self.state

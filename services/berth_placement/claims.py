@@ -93,6 +93,8 @@ class Victims:
             f"the cap of {docket.state.config.eviction.plans_per_minute} plans a minute is reached"
         )
         self.retry_at_ms = min(docket.plans_ms) + MINUTE_MS if docket.plans_ms else 0
+        if docket.state.pauses.evictions:
+            self.obstacle, self.retry_at_ms = "evictions are paused", 0
         held = (rights.allocations.get(uid) for uid in sorted(self._sharing.holds.of_pod))
         return [it for it in held if it and it.state is AllocationState.HELD and rights.rule_for(it)]
 

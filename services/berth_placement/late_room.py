@@ -8,6 +8,7 @@ from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.objects import Allocation, AllocationState
 from berth_model.sharing.plans import Docket
+from berth_model.snapshot import PlacementMemory
 from berth_model.state import State
 
 # Far more than can change between a round and its answer. Without rounds, nothing else would trim it.
@@ -33,6 +34,12 @@ class LateRoom:
             case e.GroupOffered():
                 while self._changes and self._changes[0][0] <= record.header.seen:
                     self._changes.popleft()
+
+    def memory(self) -> PlacementMemory:
+        return PlacementMemory(tuple(self._changes))
+
+    def recall(self, memory: PlacementMemory) -> None:
+        self._changes.extend(memory.late_room)
 
     def withhold(self, docket: Docket) -> set[str]:
         """Within a trial, charges what was freed again. Returns the nodes that changed, to be left out."""

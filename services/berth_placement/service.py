@@ -6,7 +6,9 @@ from berth_model import events as e
 from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
 from berth_model.family import Families
+from berth_model.imaging import restore_state
 from berth_model.sharing.plans import Docket
+from berth_model.snapshot import PlacementMemory, Snapshot
 from berth_model.state import Plan, State
 from berth_placement.answers import WITHDRAWN, Answer, Effort, No
 from berth_placement.columns import Columns
@@ -32,6 +34,13 @@ class Placement:
     def evolve(self, record: Record) -> None:
         self._late_room.evolve(self.state, record)
         self.state.evolve(record)
+
+    def memory(self) -> PlacementMemory:
+        return self._late_room.memory()
+
+    def restore(self, snapshot: Snapshot) -> None:
+        restore_state(self.state, snapshot)
+        self._late_room.recall(snapshot.placement)
 
     def decide(self, now_ms: int) -> Decision:
         state = self.state

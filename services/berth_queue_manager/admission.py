@@ -1,6 +1,6 @@
 """Admits PodGroups. Many controllers create a job's pods only then, so a group is judged by its `minResources`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -25,7 +25,10 @@ class Admission:
 
     def evolve(self) -> None:
         """Call it after the state's own `evolve`."""
-        for group in self._sharing.changed:
+        self.review(self._sharing.changed)
+
+    def review(self, groups: Iterable[Group]) -> None:
+        for group in groups:
             key = group.key
             self._expected.pop(key, None)
             if key in self._holding_in:

@@ -24,7 +24,7 @@ class Setbacks:
     def __init__(self) -> None:
         self.latest: dict[str, Setback] = {}
         self.hold_failed_ms: dict[str, int] = {}
-        self._rejections: dict[str, int] = {}
+        self.rejections: dict[str, int] = {}
 
     def evolve(self, record: Record) -> str | None:
         """Returns the offer that has a new setback."""
@@ -36,17 +36,17 @@ class Setbacks:
             ):
                 return self._add(offer, f"It could not be bound: {why}", record)
             case e.PlanRejected(offer, why):
-                self._rejections[offer] = self._rejections.get(offer, 0) + 1
-                if self._rejections[offer] >= REJECTIONS_BEFORE_REST:
+                self.rejections[offer] = self.rejections.get(offer, 0) + 1
+                if self.rejections[offer] >= REJECTIONS_BEFORE_REST:
                     return self._add(offer, f"Its plans keep being rejected: {why}", record)
             case e.AllocationCommitted(offer) | e.HoldStarted(offer) | e.OfferRefused(offer):
-                self._rejections.pop(offer, None)
+                self.rejections.pop(offer, None)
             case e.HoldEnded(offer, failed=True):
                 self.hold_failed_ms[offer] = record.header.now_ms
         return None
 
     def forget(self, offer: str) -> None:
-        for table in (self.latest, self.hold_failed_ms, self._rejections):
+        for table in (self.latest, self.hold_failed_ms, self.rejections):
             table.pop(offer, None)
 
     def _add(self, offer: str, message: str, record: Record) -> str:

@@ -11,8 +11,9 @@ from berth_model.sharing.facts import Queue
 from berth_model.sharing.groups import Group
 from berth_model.sharing.refusals import check_group, held, too_few_pods
 from berth_model.sharing.selection import pod_order, select
+from berth_model.snapshot import RosterMemory
 from berth_model.state import State, pod_of
-from berth_queue_manager.backoff import Setbacks
+from berth_queue_manager.backoff import Setback, Setbacks
 from berth_queue_manager.lines import Line, Lines, Parking, Request
 from berth_queue_manager.requests import make_request
 
@@ -57,6 +58,35 @@ class Roster:
                 self._stale_groups.update((key, None) for key, it in sharing.groups.items() if it.uses_fabric)
         if record.position == record.header.last:
             self._catch_up(record)
+
+    def memory(self) -> RosterMemory:
+        pods, groups = self._unbound()
+        return RosterMemory(
+            tuple((uid, self._arrived_at.get(uid, 0)) for uid in pods),
+            tuple((key, self._grown_ms.get(key, 0)) for key in groups),
+            tuple((offer, *setback) for offer, setback in self.setbacks.latest.items()),
+            tuple(self.setbacks.hold_failed_ms.items()),
+            tuple(self.setbacks.rejections.items()),
+        )
+
+    def recall(self, memory: RosterMemory, marker: Record) -> None:
+        """For a new roster. It puts all that waits into lines."""
+        self._arrived_at, self._grown_ms = dict(memory.arrived_at), dict(memory.grown_ms)
+        self.setbacks.latest = {each[0]: Setback(*each[1:]) for each in memory.setbacks}
+        self.setbacks.hold_failed_ms = dict(memory.hold_failed_ms)
+        self.setbacks.rejections = dict(memory.rejections)
+        self._stale_pods, self._stale_groups = self._unbound()
+        self._catch_up(marker)
+
+    def _unbound(self) -> tuple[dict[str, None], dict[str, None]]:
+        """Berth's pods that are not on a node yet or are part of a hold, and their groups."""
+        group_of, held = self._state.sharing.group_of, self._state.sharing.holds.of_pod
+        pods = [
+            uid
+            for uid, pod in self._state.pods.items()
+            if (not pod.status.node or uid in held) and uid in group_of
+        ]
+        return dict.fromkeys(pods), dict.fromkeys(group_of[uid].key for uid in pods)
 
     def reasons(self, now_ms: int) -> Iterator[e.PodWaiting]:
         for uid, group in self._untold.items():
@@ -184,7 +214,7 @@ class Roster:
     def _join(
         self, offer: str, group: Group, chosen: Sequence[Pod], spare: Sequence[Pod], record: Record
     ) -> None:
-        arrived_at = min(self._arrived_at[pod.uid] for pod in chosen)
+        arrived_at = min(self._arrived_at.get(pod.uid, 0) for pod in chosen)
         request = make_request(self._state, self.setbacks, offer, group, chosen, spare, arrived_at)
         former = self._lines.of(offer)
         line = self._lines.join(request, record.position)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from berth_model import events as e
 from berth_model.sharing.shares import Shares
+from berth_model.snapshot import RoundsMemory
 from berth_model.state import State
 from berth_queue_manager.lines import Line, Lines, Request
 from berth_queue_manager.order import Order
@@ -33,6 +34,12 @@ class Rounds:
             case e.AllocationCommitted(allocation=allocation):
                 self._refusals_in_a_row.pop(allocation.namespace, None)
                 self._size = min(MAX_OFFERS, self._size + 1)
+
+    def memory(self) -> RoundsMemory:
+        return RoundsMemory(self._size, tuple(self._refusals_in_a_row.items()))
+
+    def recall(self, memory: RoundsMemory) -> None:
+        self._size, self._refusals_in_a_row = memory.size, Counter(dict(memory.refusals_in_a_row))
 
     def blockers(self, awake: Awake) -> dict[str, Request]:
         """By first-in, first-out queue, a head that is parked."""

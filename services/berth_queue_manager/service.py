@@ -7,8 +7,10 @@ from berth_model import events as e
 from berth_model.batch import QUEUE_MANAGER, Record
 from berth_model.decider import Decision, earliest
 from berth_model.family import Families
+from berth_model.imaging import restore_state
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.shares import Shares
+from berth_model.snapshot import ParkedLine, QueueMemory, Snapshot
 from berth_model.state import State, nodes_with_new_room
 from berth_queue_manager.admission import Admission
 from berth_queue_manager.lines import Line, Lines, Parking, Request
@@ -28,6 +30,9 @@ class QueueManager:
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
         self._lines = Lines()
         self._waking = Waking(self.state, self._lines)
         self._roster = Roster(self.state, self._lines, self._on_join)
@@ -55,6 +60,45 @@ class QueueManager:
         self.state.evolve(record)
         self._admission.evolve()
         self._roster.evolve(record)
+        if type(record.event) is e.SnapshotMarked:
+            # Lines are filed anew here, so one that folds on and one that is restored cannot differ.
+            self._recall(self.memory(), record)
+
+    def memory(self) -> QueueMemory:
+        parked = tuple(
+            ParkedLine(tuple(sorted(ticket.offer for ticket in line.tickets())), *line.parking, line.stride)
+            for line in self._lines.by_key.values()
+            if line.parking
+        )
+        return QueueMemory(
+            parked,
+            self._roster.memory(),
+            self._waking.memory(),
+            self._rounds.memory(),
+            self._nodes_changed_at,
+        )
+
+    def restore(self, snapshot: Snapshot) -> None:
+        restore_state(self.state, snapshot)
+        self._recall(
+            snapshot.queue_manager, Record(snapshot.marker.last, e.SnapshotMarked(), snapshot.marker)
+        )
+
+    def _recall(self, memory: QueueMemory, marker: Record) -> None:
+        self._start_afresh()
+        self._nodes_changed_at = memory.nodes_changed_at
+        self._waking.recall(memory.waking)
+        self._rounds.recall(memory.rounds)
+        self._admission.review(group for group in self.state.sharing.groups.values() if group.spec)
+        self._roster.recall(memory.roster, marker)
+        parked_in = {offer: each for each in memory.parked for offer in each.offers}
+        for line in self._lines.by_key.values():
+            first, *others = (parked_in.get(ticket.offer) for ticket in line.tickets())
+            # A refusal speaks only for those that stood in its line.
+            if first and all(each is first for each in others):
+                line.parking = Parking(*(getattr(first, field) for field in Parking._fields))
+                line.stride = first.stride
+                self._note_all_untold(line)
 
     def decide(self, now_ms: int) -> Decision:
         state = self.state
@@ -64,7 +108,7 @@ class QueueManager:
             islice(chain(self._admission.decide(now_ms), self._roster.reasons(now_ms)), MAX_REASONS)
         )
         wake_at_ms = earliest(self._admission.next_deadline_ms(now_ms), self._roster.next_reason_ms(now_ms))
-        if not self._lines.by_key:
+        if not self._lines.by_key or state.pauses.binds:
             return Decision(events, wake_at_ms)
         shares = Shares(state.sharing)
         awake = self._waking.awake(shares, now_ms)
@@ -141,10 +185,13 @@ class QueueManager:
         line.stride = 1
         self._waking.stir(line)
         if before is None or before.refusal.kind() != refused.refusal.kind():
-            line.untold.clear()
-            self._note_untold(
-                line, [pod for each in line.tickets() for pod in self._lines.requests[each.offer].pods]
-            )
+            self._note_all_untold(line)
+
+    def _note_all_untold(self, line: Line) -> None:
+        line.untold.clear()
+        self._note_untold(
+            line, [pod for each in line.tickets() for pod in self._lines.requests[each.offer].pods]
+        )
 
     def _note_untold(self, line: Line, pods: list[str]) -> None:
         parking = line.parking

@@ -15,6 +15,7 @@ from berth_model.sharing.limits import check_limits
 from berth_model.sharing.prospects import could_claim, could_outrank
 from berth_model.sharing.refusals import check_size
 from berth_model.sharing.shares import Shares
+from berth_model.snapshot import WakingMemory
 from berth_model.state import State
 from berth_queue_manager.lines import Line, Lines, Parking
 
@@ -67,6 +68,26 @@ class Waking:
                 self._rules_changed_at, self._all_restless = record.position, True
             case event if changes_topology(event):
                 self._topology_changed_at, self._all_restless = record.position, True
+
+    def memory(self) -> WakingMemory:
+        return WakingMemory(
+            tuple(self._new_room.items()),
+            self._eased_at,
+            self._rules_changed_at,
+            self._topology_changed_at,
+            self._changed_at,
+        )
+
+    def recall(self, memory: WakingMemory) -> None:
+        self._new_room, self._eased_at, self._changed_at = (
+            dict(memory.new_room),
+            memory.eased_at,
+            memory.changed_at,
+        )
+        self._rules_changed_at, self._topology_changed_at = (
+            memory.rules_changed_at,
+            memory.topology_changed_at,
+        )
 
     def stir(self, line: Line) -> None:
         self._restless[line.key] = None

@@ -11,6 +11,7 @@ from berth_model.errors import BadInput
 from berth_model.family import Families
 from berth_model.objects import AllocationState, Pod, PodStatus
 from berth_model.sharing.facts import Workload
+from berth_model.snapshot import Snapshot
 from berth_model.state import State, pod_of
 from berth_simulator.scenario import Arrival, Change, Scenario
 from berth_simulator.scorekeeper import Outcome, Scorekeeper
@@ -49,6 +50,11 @@ class Recording:
         self._keeper: Scorekeeper | None = None
         self._scenario: Scenario | None = None  # None until the period begins.
         self._lives: dict[str, _Life] = {}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._now_ms = max(self._now_ms, snapshot.marker.now_ms)
+        self._keeper = Scorekeeper(self._families, self._now_ms)
+        self._keeper.restore(snapshot)
 
     def evolve(self, record: Record) -> None:
         event, is_due = record.event, record.header.now_ms >= self._now_ms

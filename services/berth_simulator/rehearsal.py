@@ -9,6 +9,7 @@ from berth_model import events as e
 from berth_model.batch import FORMAT, WATCHER, Batch, Header, Record, fold
 from berth_model.family import Families
 from berth_model.objects import Pod
+from berth_model.snapshot import Snapshot
 from berth_model.state import State
 from berth_queue_manager.service import QueueManager
 from berth_simulator.deciders import new_deciders
@@ -32,6 +33,12 @@ class Rehearsal:
         self._deciders = new_deciders(families)
         self.queue_manager = next(each for each in self._deciders if isinstance(each, QueueManager))
         self.now_ms = 0
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.now_ms = snapshot.marker.now_ms
+        self._circumstances.restore(snapshot)
+        for decider in self._deciders:
+            decider.restore(snapshot)
 
     def evolve(self, record: Record) -> None:
         self.now_ms = max(self.now_ms, record.header.now_ms)

@@ -10,6 +10,7 @@ from berth_model.batch import Batch, fold
 from berth_model.decider import Decider
 from berth_model.events import Event, SyncRequested
 from berth_model.family import Families
+from berth_model.snapshot import Snapshot
 from berth_simulator.deciders import new_deciders
 
 MAX_DIFFERENCES = 20
@@ -37,15 +38,21 @@ class Reruns:
 
     def __init__(self, families: Families) -> None:
         self.other_versions = 0
+        self._start = 0
         # A batch comes after the position that it saw, so each decider trails the log.
         self._deciders: dict[str, tuple[Decider, deque[Batch]]] = {
             decider.name: (decider, deque()) for decider in new_deciders(families)
         }
 
+    def restore(self, snapshot: Snapshot) -> None:
+        self._start = snapshot.marker.last
+        for decider, _ in self._deciders.values():
+            decider.restore(snapshot)
+
     def decide(self, batch: Batch) -> Sequence[Event] | None:
         """What the batch's writer decides in its place. None for a batch that cannot be run again."""
         header = batch.header
-        if header.writer not in self._deciders or _is_sync_request(batch):
+        if header.writer not in self._deciders or header.seen < self._start or _is_sync_request(batch):
             return None
         decider, unseen = self._deciders[header.writer]
         while unseen and unseen[0].header.last <= header.seen:
@@ -64,6 +71,9 @@ class Replay:
     def __init__(self, families: Families) -> None:
         self.verdict = Verdict()
         self._reruns = Reruns(families)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._reruns.restore(snapshot)
 
     def add(self, batch: Batch) -> None:
         self.verdict.events += len(batch.events)

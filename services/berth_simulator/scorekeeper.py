@@ -9,9 +9,11 @@ import msgspec
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.family import Families
+from berth_model.imaging import restore_state
 from berth_model.objects import Allocation, AllocationState
 from berth_model.quantity import Resources
 from berth_model.sharing.usage import MILLI, counts_devices, usage_of
+from berth_model.snapshot import Snapshot
 from berth_model.state import State, pod_of
 from berth_model.wording import describe
 
@@ -75,6 +77,14 @@ class Scorekeeper:
         self._used_ms: Counter[str] = Counter()
         self._capacity_ms = 0
         self._curve: list[tuple[float, float]] = []
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """From before the start."""
+        restore_state(self.state, snapshot)
+        for allocation in self.state.ledger.allocations.values():
+            self._charge(allocation, +1)
+        for uid in self.state.pods:
+            self._follow(uid, has_begun=False)
 
     def evolve(self, record: Record) -> None:
         state, event = self.state, record.event

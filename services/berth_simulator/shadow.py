@@ -20,6 +20,7 @@ from berth_model.objects import Allocation, Pod, PodStatus, Seat
 from berth_model.pool import is_outside_pool
 from berth_model.reasons import Limit, Miss
 from berth_model.sharing.wording import describe_limit
+from berth_model.snapshot import Snapshot
 from berth_model.wording import describe_miss
 from berth_placement.columns import Columns
 from berth_placement.seater import Seater
@@ -68,6 +69,9 @@ class Comparison:
         self._seater = Seater(self._state, Columns(self._state.ledger), set())
         self._report = Report()
         self._overbooked: dict[tuple[str, str], Overbooking] = {}
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._rehearsal.restore(snapshot)
 
     def evolve(self, record: Record) -> None:
         event, time = record.event, _time(record.header.now_ms)

@@ -11,11 +11,13 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.fabric.facts import HealthReport
+from berth_model.imaging import restore_state
 from berth_model.objects import AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.rules.indexes import SelectorIndex, anchors, count
 from berth_model.rules.volumes import check_claims
 from berth_model.rules.wants import PodSet
+from berth_model.snapshot import Snapshot
 from berth_model.state import State, pod_of
 from berth_model.value import fingerprint
 from berth_watcher.ascend import with_health
@@ -51,6 +53,19 @@ class Circumstances:
             self._count_terms(before, -1)
         if uid:
             self._file(uid, state.pods.get(uid))
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Restores the state too. Everything is in doubt afterwards."""
+        state = self._state
+        restore_state(state, snapshot)
+        for pod in state.rules.residents.facts.values():
+            if pod.shape.peers:
+                self._count_terms(pod, +1)
+        for uid, pod in state.pods.items():
+            if not pod.status.node:
+                self._file(uid, pod)
+        self._doubtful_nodes = dict.fromkeys(state.ledger.nodes)
+        self._doubt_waiting = True
 
     def amendments(self) -> Iterator[e.Event]:
         """For the pods whose recorded fact no longer suits. Append all that you take."""

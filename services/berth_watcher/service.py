@@ -14,7 +14,9 @@ from berth_model.batch import WATCHER, Record
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.family import Families
+from berth_model.imaging import take_image
 from berth_model.objects import Pod
+from berth_model.snapshot import Image, Snapshot
 from berth_model.state import State
 from berth_runtime.config import read_config
 from berth_runtime.term import Term
@@ -26,6 +28,9 @@ MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
 RELIST_MS = 10 * 60_000
 CONFIG_POLL_SECONDS = 1
+# Of one kind. Beyond that its watch waits, so memory stays bounded while Postgres is away.
+MAX_UNRECORDED = 100_000
+_BACKLOG_SECONDS = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +49,12 @@ class Watcher:
 
     def evolve(self, record: Record) -> None:
         self._circumstances.evolve(record)
+
+    def memory(self) -> Image:
+        return take_image(self.state)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self._circumstances.restore(snapshot)
 
     async def lead(self, term: Term) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -117,6 +128,8 @@ class Watcher:
             if self._unlisted <= {PODS}:
                 self._others_listed.set()
             term.wake()
+            while len(facts) > MAX_UNRECORDED and not self._unlisted:  # noqa: ASYNC110
+                await asyncio.sleep(_BACKLOG_SECONDS)
 
     def _note(self, source: Source[Any, Any], change: Change[Any], config: Config) -> None:
         facts, item = self._unrecorded[source], change.item

@@ -11,6 +11,7 @@ from berth_model.rules.alignment import Amounts, align, needs_of
 from berth_model.rules.facts import CpuReport, NumaReport, ZoneReport
 from berth_model.rules.residents import Residents
 from berth_model.rules.wants import NumaShare
+from berth_model.snapshot import NumaImage
 
 
 class Numa:
@@ -50,6 +51,18 @@ class Numa:
             return ()
         shares = self.predict(pod.shape, account)
         return () if isinstance(shares, Miss) else shares
+
+    def image(self) -> NumaImage:
+        return NumaImage(
+            tuple((node, *each) for node, shown in self._shown.items() for each in shown.items()),
+            tuple((node, uid) for node, pods in self._newer_than_report.items() for uid in sorted(pods)),
+        )
+
+    def restore(self, image: NumaImage) -> None:
+        for node, uid, shares in image.shown:
+            self._shown.setdefault(node, {})[uid] = shares
+        for node, uid in image.newer_than_report:
+            self._newer_than_report.setdefault(node, set()).add(uid)
 
     def note_commit(self, allocation: Allocation) -> None:
         self._newer_than_report.setdefault(allocation.node, set()).add(allocation.pod)

@@ -62,6 +62,18 @@ class RuleWaking:
             self._interests.setdefault(name, _Interest(new)).members.add(new.uid)
             self._interest_of[new.uid] = name
 
+    def image(self) -> tuple[tuple[Pod, bool], ...]:
+        return tuple((each.pod, name in self._refused) for name, each in self._interests.items())
+
+    def restore(self, image: Iterable[tuple[Pod, bool]]) -> None:
+        for pod, was_refused in image:
+            if name := _interest(pod):
+                self._interests[name] = _Interest(pod)
+                if was_refused:
+                    self._refused[name] = self._interests[name]
+        for pod in filter(_has_rules, self._pods.values()):
+            self.note_pod(None, pod)
+
     def note_refusal(self, pods: Iterable[str]) -> None:
         for uid in pods:
             if name := self._interest_of.get(uid):

@@ -13,6 +13,7 @@ from berth_model.sharing.groups import Group, group_key, resolve_terms
 from berth_model.sharing.holds import Holds
 from berth_model.sharing.tree import Tree
 from berth_model.sharing.usage import Capacity, Usage, usage_of
+from berth_model.snapshot import GroupImage, SharingImage
 
 
 class Sharing:
@@ -93,6 +94,42 @@ class Sharing:
         for group in self.changed:
             self._file_by_priority(group)
 
+    def image(self) -> SharingImage:
+        groups = tuple(group.image() for group in self.groups.values())
+        return SharingImage(groups, self.holds.image(), tuple(self.deleting_since_ms.items()))
+
+    def restore(self, image: SharingImage) -> None:
+        """Once the tables, the pods and the ledger are there."""
+        self.holds.restore(image.holds)
+        self.deleting_since_ms.update(image.deleting_since_ms)
+        for each in image.groups:
+            self._restore_group(each)
+
+    def _restore_group(self, image: GroupImage) -> None:
+        key, pending = image.group, dict(image.pending)
+        spec = self.pod_groups.get(key)
+        lead = self._pods[image.members[image.lead]] if isinstance(image.lead, int) else image.lead
+        group = self.groups[key] = Group(
+            key,
+            spec,
+            admitted_ms=image.admitted_ms,
+            not_admitted=image.not_admitted,
+            lapsed=image.lapsed,
+            refused_on=dict(image.refused_on),
+        )
+        group.set_terms(resolve_terms(spec, lead, self.workloads, self.classes))
+        for uid in image.members:
+            group.add(self._pods[uid], pending.get(uid), self._is_standing(self._pods[uid]))
+            self.group_of[uid] = group
+        group.lead = lead
+        self._want(group, group.wanted, +1)
+        self._file_by_priority(group)
+
+    def _is_standing(self, pod: Pod) -> bool:
+        allocation = self._ledger.allocations.get(pod.uid)
+        placed = allocation is not None and allocation.state is not AllocationState.HELD
+        return pod.status.phase is Phase.SUCCEEDED or (placed and not self.is_leaving(pod.uid))
+
     def _file_by_priority(self, group: Group) -> None:
         holds_anything = group.key in self.charged and group.key in self.groups
         place = (group.terms.queue, group.terms.priority) if holds_anything else None
@@ -164,8 +201,7 @@ class Sharing:
         if pod and not pod.other_scheduler:
             group, lead = self._group(group_key(pod)), None if former is None else former.lead
             pending = pod.wants_node and not pod.obstacle and allocation is None
-            standing = pod.status.phase is Phase.SUCCEEDED or (placed and not self.is_leaving(uid))
-            group.add(pod, self._least_usage(pod.shape) if pending else None, standing)
+            group.add(pod, self._least_usage(pod.shape) if pending else None, self._is_standing(pod))
             self._want(group, group.pending.get(uid), +1)
             self.group_of[uid] = group
             same_lead = group is former and lead and group.lead and _settings(lead) == _settings(group.lead)
@@ -197,4 +233,5 @@ class Sharing:
 
 
 def _settings(pod: Pod) -> object:
-    return pod.member, pod.priority
+    """All of a lead that its group's terms depend on."""
+    return pod.member, pod.priority, bool(pod.npu_count)

@@ -9,6 +9,7 @@ from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.facts import DEFAULT_QUEUE, Membership, PodGroup, PriorityClass, Workload
 from berth_model.sharing.gang import Minimum, Tally
+from berth_model.snapshot import GroupImage
 
 
 def group_key(pod: Pod) -> str:
@@ -139,6 +140,19 @@ class Group:
     @property
     def has_enough_pods(self) -> bool:
         return not self.standing_tally.plus(self.pending_tally).lack()
+
+    def image(self) -> GroupImage:
+        members, lead = tuple(self.members), self.lead
+        return GroupImage(
+            self.key,
+            members,
+            members.index(lead.uid) if lead and lead.uid in self.members else lead,
+            tuple(self.pending.items()),
+            self.admitted_ms,
+            self.not_admitted,
+            self.lapsed,
+            tuple(self.refused_on.items()),
+        )
 
     def set_terms(self, terms: Terms) -> None:
         if terms.minimum != self.terms.minimum:

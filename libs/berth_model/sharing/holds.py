@@ -10,6 +10,7 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.objects import PodStatus, Seat
 from berth_model.pauses import Pauses
+from berth_model.snapshot import HoldImage, HoldsImage
 
 MINUTE_MS = 60_000
 # How long a pod is left alone after the API server refused to evict it.
@@ -59,6 +60,31 @@ class Holds:
     def start(self, hold: Hold) -> None:
         self.by_offer[hold.offer] = hold
         self.of_pod.update(dict.fromkeys(hold.pods, hold))
+
+    def image(self) -> HoldsImage:
+        holds = tuple(
+            HoldImage(
+                it.offer,
+                it.group,
+                it.terms,
+                tuple(it.seats),
+                tuple(it.victims.items()),
+                tuple(sorted(it.broken)),
+                it.refusal,
+            )
+            for it in self.by_offer.values()
+        )
+        return HoldsImage(
+            holds, tuple(self.evictions.values()), tuple(self.spared_until_ms.items()), tuple(self._plans_ms)
+        )
+
+    def restore(self, image: HoldsImage) -> None:
+        for it in image.holds:
+            seats = {seat.pod: seat for seat in it.seats}
+            self.start(Hold(it.offer, it.group, it.terms, seats, dict(it.victims), set(it.broken), it.why))
+        self.evictions.update((order.pod, order) for order in image.evictions)
+        self.spared_until_ms.update(image.spared_until_ms)
+        self._plans_ms.extend(image.plans_ms)
 
     def make_up_for(self, pauses: Pauses, now_ms: int) -> None:
         """For when a pause ends or is replaced."""

@@ -1,0 +1,101 @@
+"""Keeps the JetStream stream in step with the log, for outside readers: after an outage, a wipe or a restore."""
+
+import asyncio
+import contextlib
+import logging
+import secrets
+
+import nats.errors
+from nats.js.api import ConsumerConfig, DeliverPolicy
+from nats.js.errors import NotFoundError
+
+from berth_log.bus import ALL_EVENTS, STREAM, Bus
+from berth_log.codec import encode, messages_of
+from berth_log.database import Database
+from berth_log.snapshots import read_checkpoint
+from berth_log.store import read_head, read_last_header, read_log
+from berth_model.errors import Unreachable
+
+# How far back the stream is compared and refilled. Postgres has the rest.
+MENDED_EVENTS = 20_000
+
+_LOOK_SECONDS = 2
+_READ_SECONDS = 10
+
+MessageId = tuple[str, int]  # The batch's id, and the position of the message's first event.
+
+logger = logging.getLogger(__name__)
+
+
+async def keep_stream(database: Database, bus: Bus) -> None:
+    """Mends at the start, on each new connection, and when the stream has gone or shrunk."""
+    mended_on, last_sequence = 0, 0
+    while True:
+        await asyncio.sleep(_LOOK_SECONDS)
+        if not bus.connected:
+            continue
+        try:
+            connection, sequence = bus.connections, (await bus.streams.stream_info(STREAM)).state.last_seq
+            if connection != mended_on or sequence < last_sequence:
+                mended_on = 0
+                await asyncio.sleep(_LOOK_SECONDS)  # The other writers connect again too.
+                await mend_stream(database, bus)
+            mended_on, last_sequence = connection, sequence
+        except NotFoundError:
+            mended_on = 0
+            with contextlib.suppress(Unreachable):
+                await bus.ensure_stream()
+        except (Unreachable, nats.errors.Error, TimeoutError) as error:
+            logger.debug("cannot mend the stream yet: %s", error)
+
+
+async def mend_stream(database: Database, bus: Bus) -> None:
+    published, _ = await read_head(database)
+    stored = await _read_ids(bus)
+    # All that the stream has was committed before it was published, so it is below the head that is read now.
+    checkpoint = await read_checkpoint(database)
+    start = await read_last_header(
+        database, max(published - MENDED_EVENTS, checkpoint.position if checkpoint else 0)
+    )
+    logged: dict[MessageId, tuple[str, bytes]] = {}
+    async for batch in read_log(database, after=start):
+        for subject, position, payload in messages_of(batch, list(map(encode, batch.events))):
+            logged[batch.header.id, position] = subject, payload
+    first = start.last + 1 if start else 1
+    if unlogged := [sequence for sequence, it in stored.items() if it[1] >= first and it not in logged]:
+        logger.warning("the stream holds events that the log does not, so it is cut after the last of them")
+        await bus.streams.purge_stream(STREAM, seq=max(unlogged) + 1)
+    kept = {it for sequence, it in stored.items() if sequence > max(unlogged, default=0)}
+    missing = [it for it in logged if it[1] <= published and it not in kept]
+    # NATS remembers the ids of purged messages, and would drop these as repeats.
+    refill = secrets.token_hex(4)
+    for batch_id, position in missing:
+        headers = {"Nats-Msg-Id": f"{batch_id}:{position}:{refill}"}
+        await bus.streams.publish(*logged[batch_id, position], headers=headers)
+    if missing:
+        logger.info("refilled the stream with %d messages", len(missing))
+
+
+async def _read_ids(bus: Bus) -> dict[int, MessageId]:
+    """Of the latest messages, by sequence number."""
+    state = (await bus.streams.stream_info(STREAM)).state
+    ids: dict[int, MessageId] = {}
+    if not state.messages:
+        return ids
+    config = ConsumerConfig(
+        deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
+        opt_start_seq=max(1, state.last_seq - 2 * MENDED_EVENTS),
+    )
+    reader = await bus.streams.subscribe(
+        ALL_EVENTS, stream=STREAM, config=config, ordered_consumer=True, headers_only=True
+    )
+    try:
+        while True:
+            message = await reader.next_msg(_READ_SECONDS)
+            batch_id, position, *_ = *(message.headers or {}).get("Nats-Msg-Id", "").split(":"), ""
+            if position.isdecimal():
+                ids[message.metadata.sequence.stream] = batch_id, int(position)
+            if message.metadata.sequence.stream >= state.last_seq or not message.metadata.num_pending:
+                return ids
+    finally:
+        await reader.unsubscribe()

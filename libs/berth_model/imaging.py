@@ -1,0 +1,90 @@
+"""Takes an image of the shared state, and builds the same state from one."""
+
+from berth_model import events as e
+from berth_model.batch import Header, Record
+from berth_model.config import Config
+from berth_model.snapshot import Image, Names, OfferImage, Snapshot
+from berth_model.state import Offer, State, Waiting
+
+
+def take_image(state: State) -> Image:
+    ledger, known = state.ledger, state.rules.residents.facts
+    accounts = ledger.nodes | ledger.absent
+    return Image(
+        config=state.config if state.configured else None,
+        facts=tuple(e.FactObserved(fact) for table in state.facts.values() for fact in table.values()),
+        nodes=tuple(account.node for account in ledger.nodes.values()),
+        absent_nodes=tuple(account.node for account in ledger.absent.values()),
+        stalls=tuple((name, account.stall) for name, account in accounts.items() if account.stall),
+        pods=tuple(state.pods.values()),
+        absent_pods=tuple(known[uid] for uid in sorted(known.keys() - state.pods.keys())),
+        allocations=tuple(ledger.allocations.values()),
+        sharing=state.sharing.image(),
+        offers=tuple(map(_image_of_offer, state.offers.values())),
+        waiting=tuple((uid, *told) for uid, told in state.waiting.items()),
+        chosen_under=_by_config(state.chosen_under),
+        voided=tuple(state.voided.items()),
+        interests=state.rule_waking.image(),
+        numa=state.rules.numa.image(),
+        mix=state.mix.image(),
+        pauses=state.pauses,
+        sync_requested_at=state.sync_requested_at,
+        cluster_synced_at=state.cluster_synced_at,
+        ledger_synced=state.ledger_synced,
+    )
+
+
+def restore_state(state: State, snapshot: Snapshot) -> None:
+    """The state must be new."""
+    image, marker = snapshot.image, snapshot.marker
+    _restore_surroundings(state, image, marker)
+    state.pods.update({pod.uid: pod for pod in image.pods})
+    state.rules.residents.facts.update(state.pods | {pod.uid: pod for pod in image.absent_pods})
+    for allocation in image.allocations:
+        state.ledger.put(allocation)
+    for node in image.absent_nodes:
+        state.ledger.absent[node.name].node = node
+    accounts = state.ledger.nodes | state.ledger.absent
+    for name, why in image.stalls:
+        accounts[name].stall = why
+    state.sharing.restore(image.sharing)
+    state.rule_waking.restore(image.interests)
+    state.rules.numa.restore(image.numa)
+    state.mix.restore(image.mix)
+    for each in image.offers:
+        offer = state.offers[each.offered.offer] = Offer(each.offered, each.seen)
+        if each.plan:
+            offer.extend(each.plan)
+    state.waiting.update((uid, Waiting(position, refusal)) for uid, position, refusal in image.waiting)
+    for config, pods in image.chosen_under:
+        state.chosen_under.update(dict.fromkeys(pods, config))
+    state.voided.update(image.voided)
+    state.position, state.pauses, state.ledger_synced = marker.last, image.pauses, image.ledger_synced
+    state.sync_requested_at, state.cluster_synced_at = image.sync_requested_at, image.cluster_synced_at
+
+
+def _restore_surroundings(state: State, image: Image, marker: Header) -> None:
+    events: list[e.Event] = [e.ConfigChanged(image.config)] if image.config else []
+    events += map(e.NodeObserved, image.nodes)
+    for observed in image.facts:
+        # As events, these would each settle groups that are not there yet.
+        if (table := state.sharing.tables.get(observed.fact.kind())) is not None:
+            table[observed.fact.key] = observed.fact
+        else:
+            events.append(observed)
+    for event in events:
+        state.evolve(Record(marker.last, event, marker))
+
+
+def _image_of_offer(offer: Offer) -> OfferImage:
+    if (plan := offer.plan) is None:
+        return OfferImage(offer.event, offer.seen)
+    whole = e.PlanProposed(offer.event.offer, tuple(plan.seats), plan.hold, tuple(plan.victims), plan.borrows)
+    return OfferImage(offer.event, offer.seen, whole)
+
+
+def _by_config(chosen_under: dict[str, Config]) -> tuple[tuple[Config, Names], ...]:
+    pods_of: dict[int, list[str]] = {}
+    for uid, config in chosen_under.items():
+        pods_of.setdefault(id(config), []).append(uid)
+    return tuple((chosen_under[pods[0]], tuple(pods)) for pods in pods_of.values())
