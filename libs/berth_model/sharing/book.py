@@ -48,6 +48,7 @@ class Sharing:
         self.changed: list[Group] = []  # The groups that the last event changed.
         self.with_new_terms: list[Group] = []  # Those of them whose terms changed.
         self._nodes: dict[str, Node] = {}
+        self._to_refile: set[str] = set()
         self._tree: Tree | None = None
         ledger.observers += (self.usage.on_charge, self._on_charge)
 
@@ -93,6 +94,10 @@ class Sharing:
             self._review_pod(pod, record.header.now_ms)
         for group in self.changed:
             self._file_by_priority(group)
+        # A charge can outlast its pod's membership, and then its end changes no group.
+        while self._to_refile:
+            if charged := self.groups.get(self._to_refile.pop()):
+                self._file_by_priority(charged)
 
     def image(self) -> SharingImage:
         groups = tuple(group.image() for group in self.groups.values())
@@ -104,6 +109,7 @@ class Sharing:
         self.deleting_since_ms.update(image.deleting_since_ms)
         for each in image.groups:
             self._restore_group(each)
+        self._to_refile.clear()
 
     def _restore_group(self, image: GroupImage) -> None:
         key, pending = image.group, dict(image.pending)
@@ -147,6 +153,7 @@ class Sharing:
     def _on_charge(self, allocation: Allocation, sign: int) -> None:
         if key := allocation.group:
             add_to(self.used_by_group.setdefault(key, {}), usage_of(allocation), sign)
+            self._to_refile.add(key)
             if sign > 0:
                 self.charged.setdefault(key, {})[allocation.pod] = allocation
             else:
