@@ -79,12 +79,12 @@ def queue_rows(state: State) -> list[QueueRow]:
             state=queue.state or "Open",
             weight=queue.weight,
             priority=queue.priority,
-            capability=_quantities(queue.capability),
-            guarantee=_quantities(queue.guarantee),
-            entitled=_quantities(entitled),
-            used=_quantities(used),
-            held=_quantities(held),
-            borrowed=_quantities(
+            capability=quantities(queue.capability),
+            guarantee=quantities(queue.guarantee),
+            entitled=quantities(entitled),
+            used=quantities(used),
+            held=quantities(held),
+            borrowed=quantities(
                 {it: used[it] - most for it, most in entitled.items() if used.get(it, 0) > most}
             ),
             share=round(dominant_share(used, sharing.capacity.total) / BILLION, 4),
@@ -112,7 +112,7 @@ def group_row(state: State, group: Group) -> GroupRow:
         pods=len(group.members),
         bound=progress.bound,
         waiting=_waiting(state, group),
-        used=_quantities(state.sharing.used_by_group.get(group.key, {})),
+        used=quantities(state.sharing.used_by_group.get(group.key, {})),
         reason=describe(progress.refusal) if progress.refusal else "",
     )
 
@@ -121,5 +121,5 @@ def _waiting(state: State, group: Group) -> int:
     return sum(map(state.is_unplaced, group.members.values()))
 
 
-def _quantities(amounts: Resources) -> Quantities:
+def quantities(amounts: Resources) -> Quantities:
     return {name: format_usage(name, amount) for name, amount in sorted(amounts.items())}

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
-from berth_cli import check, events, export, get, history, replay, shadow, status, usage, why
+from berth_cli import check, console, events, export, get, history, replay, shadow, status, usage, why
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     status.status,
+    console.console,
     get.get,
     why.why,
     check.check,

@@ -18,6 +18,7 @@ What to try next:
 
   export PATH={programs}:"$PATH"; eval "$(berth sandbox env{flag})"
 
+  berth console                               # all of this on a web page, with a slider for time
   kubectl -n demo describe pod big-model      # the same reason, as a condition and an Event
   kubectl -n demo delete pod notebook         # big-model starts at once
   berth get allocations --at 1m               # the ledger as it was a minute ago

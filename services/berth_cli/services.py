@@ -40,7 +40,7 @@ def run_service(
 
     read_config(config)
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    uvloop.run(_until_signal(run()))
+    uvloop.run(until_signal(run()))
 
 
 def run_webhook(listen: str, chain: Path, key: Path, config: Path | None, json_logs: bool) -> None:
@@ -55,7 +55,7 @@ def run_webhook(listen: str, chain: Path, key: Path, config: Path | None, json_l
 
     webhook = Webhook(ADMISSION, Certificate(chain, key), config)
     start_logging("webhook", json_logs)
-    uvloop.run(_until_signal(webhook.serve(host.strip("[]"), port, announce)))
+    uvloop.run(until_signal(webhook.serve(host.strip("[]"), port, announce)))
 
 
 async def _check_urls(database_url: str, nats_url: str) -> None:
@@ -68,7 +68,7 @@ async def _check_urls(database_url: str, nats_url: str) -> None:
             pass
 
 
-async def _until_signal(work: Awaitable[None]) -> None:
+async def until_signal(work: Awaitable[None]) -> None:
     task = asyncio.current_task()
     assert task
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,5 +1,7 @@
 """Asks the real deciding code what it would say about one pod. It changes nothing."""
 
+from collections.abc import Iterator
+
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.family import Families
@@ -8,7 +10,7 @@ from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.plans import Docket
 from berth_model.state import Plan, pod_of
 from berth_model.traces import trace_key
-from berth_placement.answers import Answer, No
+from berth_placement.answers import Answer, Effort, No
 from berth_placement.columns import Columns
 from berth_placement.seater import Seater
 from berth_query.why import Past
@@ -55,6 +57,12 @@ class Inquiry:
     def place_in_line(self, pod: Pod) -> tuple[int, int] | None:
         return self._queue_manager.place_in_line(pod.uid)
 
+    def offer_for(self, pod: str) -> str | None:
+        return self._queue_manager.offer_for(pod)
+
+    def offers_in_order(self, queue: str) -> Iterator[str]:
+        return self._queue_manager.offers_in_order(queue)
+
     def outlook(self, pod: Pod, now_ms: int) -> Plan | Refusal | None:
         return outlook(self._queue_manager, pod, now_ms)
 
@@ -71,5 +79,5 @@ def outlook(queue_manager: QueueManager, pod: Pod, now_ms: int) -> Plan | Refusa
     if offer is None or (told and told.refusal.reason in _ONLY_IN_LINE):
         return told.refusal if told else None
     seater = Seater(state, Columns(state.ledger), set())
-    answer = Answer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, {}).find()
+    answer = Answer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, Effort()).find()
     return answer.refusal if isinstance(answer, No) else answer[0]

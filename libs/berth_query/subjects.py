@@ -1,0 +1,135 @@
+"""Finds pods, groups, nodes and devices by name, and says how one of them stands."""
+
+import heapq
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from berth_model.ledger import Account
+from berth_model.objects import Allocation, Pod
+from berth_model.quantity import CPU, MEMORY, PODS, format_amount
+from berth_model.sharing.groups import Group
+from berth_model.sharing.usage import usage_of
+from berth_model.state import State
+from berth_query.sharing import GroupRow, Quantities, group_row, quantities
+from berth_query.views import DeviceRow, device_row, node_row
+
+Kind = Literal["pod", "group", "node", "device"]
+
+MAX_PODS = 200
+
+
+class Subject(NamedTuple):
+    kind: Kind
+    name: str
+
+
+class PodRow(Struct):
+    name: str
+    queue: str
+    state: str
+    node: str = ""
+    devices: list[str] = []
+    used: Quantities = {}
+
+
+class Gauge(Struct):
+    resource: str
+    used: str
+    allocatable: str
+    fraction: float
+
+
+class Standing(Struct):
+    """Empty for what does not exist at that moment."""
+
+    kind: Kind | None = None
+    node: str = ""
+    gauges: list[Gauge] = []
+    problems: list[str] = []
+    devices: list[DeviceRow] = []
+    group: GroupRow | None = None
+    pods: list[PodRow] = []
+    more_pods: int = 0
+
+
+def search(state: State, words: str, limit: int) -> list[Subject]:
+    """The shortest names that hold all the words."""
+    parts = words.lower().split()
+    found = (each for each in _subjects(state) if all(map(each.name.lower().__contains__, parts)))
+    return heapq.nsmallest(limit, set(found), key=lambda each: (len(each.name), each.name, each.kind))
+
+
+def standing_of(state: State, kind: Kind | None, name: str) -> Standing:
+    """Without a kind, of the first kind that has the name."""
+    nodes = state.ledger.nodes
+    if kind in (None, "pod") and (pods := [pod for pod in state.pods.values() if pod.key == name]):
+        return _of_pods(state, "pod", state.sharing.group_of.get(pods[-1].uid), pods[-1:])
+    if kind in (None, "group"):
+        for group in reversed(state.sharing.groups.values()):
+            if group.title == name:
+                return _of_pods(state, "group", group, list(group.members.values()))
+    if kind in (None, "node") and name in nodes:
+        return _of_node(nodes[name])
+    for account in nodes.values() if kind in (None, "device") else ():
+        for device in account.node.devices:
+            if device.id == name:
+                pods_on_it = list(map(_charged, account.holders(name)))
+                return Standing(
+                    "device", account.node.name, devices=[device_row(account, device)], pods=pods_on_it
+                )
+    return Standing()
+
+
+def _subjects(state: State) -> Iterator[Subject]:
+    for name, account in state.ledger.nodes.items():
+        yield Subject("node", name)
+        yield from (Subject("device", device.id) for device in account.node.devices)
+    pods = {pod.key for pod in state.pods.values()}
+    yield from (Subject("pod", name) for name in pods)
+    yield from (Subject("group", it.title) for it in state.sharing.groups.values() if it.title not in pods)
+
+
+def _of_pods(state: State, kind: Kind, group: Group | None, pods: list[Pod]) -> Standing:
+    def row(pod: Pod) -> PodRow:
+        if allocation := state.ledger.allocations.get(pod.uid):
+            return _charged(allocation)
+        phase = "waiting" if state.is_unplaced(pod) else pod.status.phase.lower()
+        return PodRow(pod.key, group.terms.queue if group else "", phase, pod.status.node)
+
+    first = sorted(pods, key=lambda pod: (not state.is_unplaced(pod), len(pod.name), pod.name))[:MAX_PODS]
+    return Standing(
+        kind,
+        group=group_row(state, group) if group else None,
+        pods=list(map(row, first)),
+        more_pods=len(pods) - len(first),
+    )
+
+
+def _of_node(account: Account) -> Standing:
+    node = account.node
+
+    def gauge(resource: str) -> Gauge:
+        used, total = account.used.get(resource, 0), node.allocatable.get(resource, 0)
+        return Gauge(
+            resource, format_amount(resource, used), format_amount(resource, total), used / (total or 1)
+        )
+
+    charges = sorted(account.allocations.values(), key=lambda each: each.key)
+    notes = ["cordoned"] * node.cordoned + [f"taint {taint}" for taint in node.taints]
+    return Standing(
+        "node",
+        node.name,
+        gauges=[gauge(resource) for resource in (CPU, MEMORY, PODS)],
+        problems=list(dict.fromkeys(filter(None, (node.fault, *node_row(account).problems, *notes)))),
+        devices=[device_row(account, device) for device in node.devices],
+        pods=list(map(_charged, charges[:MAX_PODS])),
+        more_pods=len(charges[MAX_PODS:]),
+    )
+
+
+def _charged(allocation: Allocation) -> PodRow:
+    devices = list(dict.fromkeys(grant.device for grant in allocation.grants))
+    used = quantities(usage_of(allocation))
+    return PodRow(allocation.key, allocation.queue, allocation.state, allocation.node, devices, used)

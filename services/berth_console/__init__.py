@@ -1,0 +1,1 @@
+"""A read-only web page that shows the cluster now, or at any retained moment."""

@@ -1,0 +1,152 @@
+"""What the page asks for. Every answer is JSON, and all but the status take `at`, a past moment."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from berth_console.readings import Readings
+from berth_model.errors import BadInput, BerthError, Unreachable
+from berth_model.pauses import describe_pause
+from berth_model.quantity import CPU
+from berth_model.sharing.usage import counts_devices
+from berth_model.text import printable
+from berth_query import subjects
+from berth_query.evictions import read_evictions
+from berth_query.floor import domain_paths
+from berth_query.history import read_history
+from berth_query.narration import narrate
+from berth_query.sharing import queue_rows
+from berth_query.waiting import waiting_work
+from berth_query.why import explain
+
+MAX_ROWS = 5000
+SUGGESTIONS = 12
+
+_COMPRESS_FROM_BYTES = 10_000
+
+Text = Annotated[str, msgspec.Meta(max_length=600)]
+
+
+class Question(msgspec.Struct, forbid_unknown_fields=True):
+    at: Annotated[datetime, msgspec.Meta(tz=True)] | None = None
+    kind: subjects.Kind | None = None
+    name: Text = ""
+    queue: Text = ""
+    limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_ROWS)] = 100
+
+
+class Api:
+    def __init__(self, readings: Readings) -> None:
+        self._readings, self._database = readings, readings.database
+
+    def routes(self) -> list[web.RouteDef]:
+        answers = (
+            self.status,
+            self.cluster,
+            self.waiting,
+            self.evictions,
+            self.search,
+            self.subject,
+            self.why,
+        )
+        return [web.get(f"/api/{each.__name__}", _as_handler(each)) for each in answers]
+
+    async def status(self, _: Question) -> object:
+        """From memory, so any number of open pages cost the database nothing while the cluster rests."""
+        readings = self._readings
+        if readings.problem:
+            raise Unreachable(readings.problem)
+        live, health = await readings.at(None), readings.health
+        assert health
+        return {
+            "position": live.state.position,
+            "span": readings.span,
+            "synced": health.synced,
+            "leaderless": health.leaderless,
+        }
+
+    async def cluster(self, question: Question) -> object:
+        reading = await self._readings.at(question.at)
+        state = reading.state
+        return {
+            "position": state.position,
+            "shadow": state.config.shadow,
+            "pause": describe_pause(state.pauses.current) if state.pauses.current else "",
+            "nodes": reading.floor.tiles(),
+            "domains": domain_paths(state.fabric.tree),
+            "queues": queue_rows(state),
+            "resources": [*sorted(filter(counts_devices, state.sharing.capacity.total)), CPU],
+        }
+
+    async def waiting(self, question: Question) -> object:
+        reading = await self._readings.at(question.at)
+        return waiting_work(reading.witness, question.queue, question.limit)
+
+    async def evictions(self, question: Question) -> object:
+        reading = await self._readings.at(question.at)
+        return await read_evictions(self._database, reading.state.position, question.limit)
+
+    async def search(self, question: Question) -> object:
+        reading = await self._readings.at(question.at)
+        return [each._asdict() for each in subjects.search(reading.state, question.name, SUGGESTIONS)]
+
+    async def subject(self, question: Question) -> object:
+        state, name = (await self._readings.at(question.at)).state, question.name
+        standing, position = subjects.standing_of(state, question.kind, name), state.position
+        kind, names = (
+            question.kind or standing.kind,
+            [name, *([standing.group.name] if standing.group else [])],
+        )
+        entries = await read_history(self._database, kind, name, question.limit + 1, position)
+        timeline = [
+            {"time": entry.time, "type": entry.type, "pod": pod, "sentence": sentence}
+            for entry, pod, sentence in narrate(entries)
+        ]
+        return {
+            "standing": standing,
+            "timeline": timeline[-question.limit :],
+            "has_earlier": len(timeline) > question.limit,
+            "evictions": await read_evictions(self._database, position, question.limit, names),
+        }
+
+    async def why(self, question: Question) -> object:
+        """Why something waits follows from the state. Where a pod went needs its past, and so a fold of its own."""
+        witness = (await self._readings.at(question.at)).witness
+        standing = subjects.standing_of(witness.state, question.kind, question.name)
+        if standing.kind != "group" and not any(pod.state in ("waiting", "held") for pod in standing.pods):
+            witness = await self._readings.witness_of(question.name, question.at)
+        return explain(witness, question.name, int((question.at or datetime.now(UTC)).timestamp() * 1000))
+
+
+def refusal(status: int, why: str) -> web.Response:
+    return web.json_response({"error": why}, status=status)
+
+
+def _as_handler(answer: Callable[[Question], Awaitable[object]]) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            body = msgspec.json.encode(await answer(_read_question(request)))
+        except BerthError as error:
+            return refusal(400 if isinstance(error, BadInput) else 503, str(error))
+        response = web.Response(
+            body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
+        )
+        if len(body) >= _COMPRESS_FROM_BYTES:
+            response.enable_compression()
+        return response
+
+    return handle
+
+
+def _read_question(request: web.Request) -> Question:
+    fields = {key: printable(value) for key, value in request.query.items() if value}
+    try:
+        question = msgspec.convert(fields, Question, strict=False)
+        question.at = question.at and question.at.astimezone(UTC)
+    except (msgspec.ValidationError, OverflowError) as error:
+        raise BadInput(f"the address is wrong: {printable(str(error), 200)}") from None
+    return question
