@@ -7,11 +7,13 @@ from typer.testing import CliRunner
 
 from berth_cli.main import app
 from berth_devices import FAMILIES
+from berth_log.codec import encode
 from berth_model import events as e
 from berth_model.errors import BadInput
 from berth_query.pseudonyms import Pseudonyms
 from berth_simulator.masking import Masking
 from berth_simulator.replay import Replay
+from tests.fabric.site import LARGE, Site, hard
 
 NAMES = ("gpu-a", "GPU-", "lab/", '"lab"', "shop", '"007', "worker", "urgent", "research", "training")
 
@@ -53,14 +55,54 @@ def test_a_bundle_verifies_offline_with_or_without_its_names(installation, tmp_p
         replay(plain)
 
 
+def masking_for(world):
+    pseudonyms = Pseudonyms(b"secret")
+    for event in world.events(e.Event):
+        pseudonyms.note(event)
+    return Masking(FAMILIES, pseudonyms)
+
+
+def on_switches(site):
+    site.switches(2, [(0, 1), (1,)])
+    return site.job("secret-wide", 2, labels=LARGE) + site.job("secret-small", 1, chips=2)
+
+
+def in_racks(site):
+    site.racks(1, 2)
+    return site.gpu_gang("secret", 2, hard(1))
+
+
+def in_the_order_of_their_numbers(site):
+    site.node("secret-node", gpus=12)
+    site.group("secret", 12)
+    return site.members("secret", 12, gpus=1)
+
+
+def beside_a_pod_whose_cards_are_unknown(site):
+    site.node("secret-node", gpus=1)
+    site.pod("secret", gpus=1, scheduler="other", nodeName="secret-node")
+    return []
+
+
+@pytest.mark.parametrize(
+    "submit", [on_switches, in_racks, in_the_order_of_their_numbers, beside_a_pod_whose_cards_are_unknown]
+)
+def test_hashing_hides_every_name_and_changes_no_decision(submit):
+    site = Site()
+    names = submit(site)
+    site.settle()
+    assert site.placed(names) == names
+    masking = masking_for(site)
+    text = b"".join(encode(masking.mask(batch).events) for batch in site.log).decode()
+    assert masking.different == 0
+    assert [name for name in ("secret", "192.0.2", *site.state.ledger.nodes) if name in text] == []
+
+
 def test_hashing_does_not_mend_a_wrong_decision(day):
     last = [batch for batch in day.log if isinstance(batch.events[0], e.PlanProposed)][-1]
     (plan,) = last.events
     last.events[0] = replace(plan, seats=(replace(plan.seats[0], node="gpu-b"),))
-    pseudonyms, replayed = Pseudonyms(b"secret"), Replay(FAMILIES)
-    for event in day.events(e.Event):
-        pseudonyms.note(event)
-    masking = Masking(FAMILIES, pseudonyms)
+    masking, replayed = masking_for(day), Replay(FAMILIES)
     for batch in day.log:
         replayed.add(masking.mask(batch))
     assert replayed.verdict.differences[0].position == last.header.first

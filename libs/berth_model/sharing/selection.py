@@ -7,12 +7,12 @@ from typing import NamedTuple
 from berth_model.objects import Pod
 from berth_model.sharing.gang import Subgroup, Tally
 
-_ORDINAL = re.compile(r"-(\d{1,9})$")
+ORDINAL = re.compile(r"-(\d{1,9})$")
 
 
 def pod_order(pod: Pod) -> tuple[int, int, int, str]:
     """First to start, last to be evicted."""
-    ordinal = _ORDINAL.search(pod.name)
+    ordinal = ORDINAL.search(pod.name)
     return -pod.member.role_priority, int(ordinal[1]) if ordinal else -1, pod.created_ms, pod.name
 
 
