@@ -18,6 +18,7 @@ from berth_model.state import Plan, State
 from berth_model.text import nearest_spelling, plural
 from berth_model.traces import trace_id, trace_key
 from berth_model.wording import describe, describe_counts, describe_seat
+from berth_query.layouts import describe_layout, describe_post
 from berth_query.sharing import GroupRow, group_row
 from berth_query.views import AllocationRow, allocation_row
 
@@ -114,6 +115,7 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
 def _explain_group(oracle: Oracle, group: Group, now_ms: int) -> Answer:
     row = group_row(oracle.state, group)
     summary = f"{row.bound} of its {plural(row.pods, 'pod')} are bound, and it needs {row.min_member}."
+    summary = " ".join((summary, *describe_layout(oracle.state, group)))
     waiting = [pod for pod in group.members.values() if oracle.state.is_unplaced(pod)]
     if not waiting:
         refusal = None if group.is_admitted else group.not_admitted
@@ -129,6 +131,8 @@ def _explain_pod(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
         return _explain_wait(oracle, pod, now_ms)
     if allocation := state.ledger.allocations.get(pod.uid):
         message = _describe_placement(allocation, oracle.past.choice if oracle.past else None)
+        layout = describe_layout(state, state.sharing.group_of.get(pod.uid))
+        message = " ".join((message, *describe_post(allocation), *layout))
         return Answer(pod.key, allocation.state, message, allocation=allocation_row(allocation))
     if pod.status.finished:
         where = f" on node {pod.status.node}" if pod.status.node else ""

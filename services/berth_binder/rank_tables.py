@@ -18,6 +18,7 @@ NAME_LABEL = "deploy-name"
 MARK_LABEL = "ring-controller.atlas"
 # A ConfigMap that is made late, or a workload that is marked late, brings no news of pods.
 REVIEW_SECONDS = 30
+MAX_TABLE_BYTES = 2**20 - 1024
 _SETTING_POLL_SECONDS = 1
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
@@ -128,14 +129,21 @@ class RankTables:
         if config_map := await self._read(path):
             table = rank_table(list(self._members.get(job, {}).values()), workload.spec.replicas)
             text = msgspec.json.encode(table).decode()
+            if len(text) > MAX_TABLE_BYTES:
+                text, table = msgspec.json.encode(INITIALIZING).decode(), INITIALIZING
+                self._tell(job, kind, workload, "Its RankTable is larger than a ConfigMap can be.")
             if text != config_map.data.get("hccl.json"):
                 # Readers take a higher `version` to mean a newer complete table.
                 stamp = {} if table is INITIALIZING else {"version": str(self._desk.term.now_ms() // 1000)}
                 await self._api.patch(path, {"data": {"hccl.json": text} | stamp})
-        elif job not in self._told:
-            self._told.add(job)
+        else:
             message = f"Create the ConfigMap rings-config-{name}, and Berth will write the RankTable into it."
-            about = (kind, namespace, name, workload.metadata.uid)
+            self._tell(job, kind, workload, message)
+
+    def _tell(self, job: _Job, kind: str, workload: _Object, message: str) -> None:
+        if job not in self._told:
+            self._told.add(job)
+            about = (kind, *job, workload.metadata.uid)
             self._desk.notify(Notice(*about, "NoRankTable", message, warning=True, api_version="apps/v1"))
 
     async def _read(self, path: str) -> _Object | None:

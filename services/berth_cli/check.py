@@ -34,8 +34,8 @@ def check(
 
     It changes nothing. Exit 1 if a pod could not run, or would have to wait.
     """
-    from berth_cli.findings import examine
     from berth_cli.installation import running_here
+    from berth_cli.joint_findings import examine_all
     from berth_cli.manifests import read_objects
     from berth_cli.printing import print_json
     from berth_runtime.config import read_config
@@ -43,7 +43,7 @@ def check(
     settings, objects = read_config(config), list(read_objects(files))
     results: Sequence[Result]
     if offline or config or not (state_dir or database_url or running_here()):
-        results = [result for found in objects for result in examine(found, settings)]
+        results = examine_all(objects, settings)
     else:
         results = _ask_installation(objects, state_dir, database_url)
     errors, warnings = sum(len(each.errors) for each in results), sum(len(each.warnings) for each in results)

@@ -60,8 +60,8 @@ def templates_of(manifest: Json) -> list[Template]:
     if not found and manifest["kind"] in _WITH_PODS:
         raise BadInput("it has no list of containers where one belongs; check the indentation")
     spec, metadata = _mapping(manifest, "spec"), _mapping(manifest, "metadata")
-    # A Volcano Job names the scheduler for all its tasks.
-    is_volcano = str(manifest.get("apiVersion")).startswith("batch.volcano.sh/")
+    # A Volcano Job or an AscendJob names the scheduler for all its tasks.
+    is_volcano = str(manifest.get("apiVersion")).startswith(("batch.volcano.sh/", "mindxdl.gitee.com/"))
     inherited = {"schedulerName": spec.get("schedulerName", "volcano")} if is_volcano else {}
     templates = []
     for path, template, holder in found:

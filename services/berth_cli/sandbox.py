@@ -22,6 +22,9 @@ app = typer.Typer(
 
 DEFAULT_NODES = 4
 Nodes = Annotated[int, typer.Option(min=0, help="How many simulated GPU nodes a new sandbox has.")]
+SuperPods = Annotated[
+    int, typer.Option(min=0, max=100, help="How many SuperPoDs of 48 Ascend nodes a new sandbox also has.")
+]
 
 
 @app.command()
@@ -29,6 +32,7 @@ def up(
     state_dir: options.StateDir = None,
     config: options.ConfigFile = None,
     nodes: Nodes = DEFAULT_NODES,
+    super_pods: SuperPods = 0,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Start the sandbox in the background, and return when it is ready."""
@@ -47,7 +51,11 @@ def up(
         with state.lock(lifecycle.OWNER):
             asyncio.run(fetch_all())
         command = [sys.executable, "-P", "-m", "berth_cli", "sandbox", "run", f"--state-dir={state.path}"]
-        command += [f"--nodes={nodes}", *([f"--config={config}"] if config else [])]
+        command += [
+            f"--nodes={nodes}",
+            f"--super-pods={super_pods}",
+            *([f"--config={config}"] if config else []),
+        ]
         lifecycle.start(state, command, _show_step)
 
     if output is options.Format.JSON:
@@ -62,7 +70,10 @@ def up(
 
 @app.command(hidden=True)
 def run(
-    state_dir: options.StateDir = None, config: options.ConfigFile = None, nodes: Nodes = DEFAULT_NODES
+    state_dir: options.StateDir = None,
+    config: options.ConfigFile = None,
+    nodes: Nodes = DEFAULT_NODES,
+    super_pods: SuperPods = 0,
 ) -> None:
     """The supervisor, which `up` runs in the background."""
     from berth_sandbox.cluster import start_cluster
@@ -70,7 +81,7 @@ def run(
     from berth_servers.supervisor import supervise
 
     async def start(supervisor: "Supervisor") -> None:
-        kubeconfig = await start_cluster(supervisor, nodes)
+        kubeconfig = await start_cluster(supervisor, nodes, super_pods)
         await start_berth(supervisor, kubeconfig, config)
 
     supervise(_state(state_dir), OWNER, start)

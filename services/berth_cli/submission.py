@@ -12,6 +12,7 @@ from berth_cli.manifests import Json, Object, Template, templates_of
 from berth_devices import FAMILIES
 from berth_model.config import Config
 from berth_model.errors import BadInput
+from berth_model.fabric.facts import SWITCH_MAP
 from berth_model.objects import Pod
 from berth_model.sharing.facts import PLUGINS_DIALECT, PriorityClass
 from berth_model.text import nearest_spelling, quoted
@@ -24,9 +25,10 @@ Classes = Mapping[str, PriorityClass]
 
 # A Deployment hands its marks on to its ReplicaSet, so it stands for that.
 _CONTROLLER_OF = {"Deployment": "ReplicaSet", "CronJob": "Job"}
+_PARTITION = "volcano.sh/partition-id"
 _NAMESPACED = (
     *("PodGroup", "ResourceQuota", "PodDisruptionBudget", "PersistentVolumeClaim", "CSIStorageCapacity"),
-    *("Balancer", "BalancerPolicyTemplate", *WORKLOAD_SOURCES),
+    *("Balancer", "BalancerPolicyTemplate", "ConfigMap", *WORKLOAD_SOURCES),
 )
 
 
@@ -47,7 +49,9 @@ def fact_of(found: Object, config: Config) -> Stored | None:
             {"metadata": _part(manifest, "metadata") | {"name": _uid(found)}, "spec": terms},
         )
     is_plugins = str(manifest.get("apiVersion")).startswith("scheduling.x-k8s.io/")
-    if (source := FACT_SOURCES.get(kind + PLUGINS_DIALECT * is_plugins)) is None:
+    is_switch_map = kind == "ConfigMap" and f"{_namespace(found)}/{found.name}" == SWITCH_MAP
+    source = FACT_SOURCES.get(found.name if is_switch_map else kind + PLUGINS_DIALECT * is_plugins)
+    if source is None:
         return None
     filled = {"namespace": _namespace(found) if kind in _NAMESPACED else "", "uid": _uid(found)}
     manifest = manifest | {"metadata": _part(manifest, "metadata") | filled}
@@ -78,10 +82,14 @@ def pods_of(found: Object, template: Template, config: Config, classes: Classes,
     pod = ADMISSION.read({"metadata": metadata, "spec": spec | _priority(spec, classes)}, config)
     stem = "-".join(filter(None, (name, template.role)))
     names = [f"{stem}-{index}" for index in range(_replicas(template))] if template.path else [name]
-    return [
+    pods = [
         replace(pod, uid=f"{_uid(found)}-{template.path}-{each}", name=each, created_ms=now_ms)
         for each in names
     ]
+    if partition := _partitions(found.manifest).get(template.path):
+        size, labels = partition["subGroupSize"], {**pod.labels, **partition["labelSelector"]["matchLabels"]}
+        return [replace(it, labels=labels | {_PARTITION: str(at // size)}) for at, it in enumerate(pods)]
+    return pods
 
 
 def _refuse_misspellings(spec: Json, known: Sequence[str]) -> None:
@@ -125,17 +133,37 @@ def _priority(spec: Json, classes: Classes) -> Json:
 
 
 def _gang_terms(manifest: Json) -> Json | None:
-    """For a Volcano Job, and for a training job with a `runPolicy.schedulingPolicy`."""
+    """For a Volcano Job, an AscendJob, and a training job with a `runPolicy.schedulingPolicy`."""
     spec = _part(manifest, "spec")
     if not str(manifest.get("apiVersion")).startswith("batch.volcano.sh/"):
-        if "schedulingPolicy" not in _part(spec, "runPolicy"):
+        if "schedulingPolicy" not in _part(spec, "runPolicy") and manifest["kind"] != "AscendJob":
             return None
         spec = _part(spec, "runPolicy", "schedulingPolicy")
     return {
         "minMember": spec.get("minAvailable") or sum(map(_replicas, templates_of(manifest))),
         "queue": spec.get("queue", ""),
         "priorityClassName": spec.get("priorityClassName") or spec.get("priorityClass", ""),
+        "networkTopology": spec.get("networkTopology"),
+        "subGroupPolicy": list(_partitions(manifest).values()),
     }
+
+
+def _partitions(manifest: Json) -> dict[str, Json]:
+    """The subgroup policies of a Volcano Job's tasks, by the path of each task's template."""
+    tasks, policies = _part(manifest, "spec").get("tasks"), {}
+    for at, task in enumerate(tasks if isinstance(tasks, list) else ()):
+        if written := _part(task, "partitionPolicy"):
+            if type(size := written.get("partitionSize")) is not int or size < 1:
+                raise BadInput("partitionPolicy.partitionSize must be a whole number from 1 up")
+            policies[f"spec.tasks[{at}].template"] = {
+                "name": str(task.get("name", at)),
+                "labelSelector": {"matchLabels": {"volcano.sh/task-spec": str(task.get("name", at))}},
+                "matchLabelKeys": [_PARTITION],
+                "subGroupSize": size,
+                "minSubGroups": written.get("minPartitions", 0),
+                "networkTopology": written.get("networkTopology"),
+            }
+    return policies
 
 
 def _part(value: Any, *keys: str) -> Json:

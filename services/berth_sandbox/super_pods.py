@@ -1,15 +1,11 @@
-"""`python -m berth_sandbox.super_pods KUBECONFIG`: adds two SuperPoDs of 48 A3 nodes, under switches of 8."""
+"""SuperPoDs of 48 A3 nodes, under switches of 8."""
 
-import asyncio
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from berth_kube.client import connect
-from berth_model.errors import BerthError
+from berth_kube.client import Api
 from berth_sandbox.fleet import NodeSpec, create_nodes
 from berth_sandbox.huawei import SUPER_POD
 from berth_sandbox.patient import PatientApi
@@ -51,24 +47,7 @@ def switch_map(nodes: Sequence[NodeSpec], width: int = SERVERS_PER_SWITCH) -> di
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"tor_info": info}}
 
 
-async def _create(kubeconfig: Path) -> None:
-    nodes = super_pod_fleet()
-    async with connect(kubeconfig) as api:
-        await create_nodes(api, nodes)
-        await PatientApi(api).create("/api/v1/namespaces/kube-system/configmaps", switch_map(nodes))
-
-
-def main(arguments: list[str]) -> int:
-    if len(arguments) != 1 or arguments[0].startswith("-"):
-        print("usage: python -m berth_sandbox.super_pods KUBECONFIG", file=sys.stderr)
-        return 2
-    try:
-        asyncio.run(_create(Path(arguments[0])))
-    except BerthError as error:
-        print(error, file=sys.stderr)
-        return 2
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+async def create_super_pods(api: Api, count: int) -> None:
+    nodes = super_pod_fleet(count)
+    await create_nodes(api, nodes)
+    await PatientApi(api).create("/api/v1/namespaces/kube-system/configmaps", switch_map(nodes))

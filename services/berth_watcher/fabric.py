@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import lru_cache
 
 import msgspec
 
@@ -10,7 +11,7 @@ from berth_model.errors import BadInput
 from berth_model.fabric import policy
 from berth_model.fabric.facts import HyperNode, Marks, Post, Reach, Switch, SwitchMap, Tenure
 from berth_model.selectors import LabelSelector
-from berth_model.text import printable, quoted, some_of
+from berth_model.text import nearest_spelling, printable, quoted, some_of
 from berth_watcher.ascend import ConfigMapManifest, decode
 from berth_watcher.manifests import Manifest, Metadata, Named, PodManifest, key_of
 
@@ -20,6 +21,23 @@ _NPU_KEYS = (
     *(policy.STRATEGY, policy.DUO, policy.DISTRIBUTED),
 )
 _MAX_WIDTH = 1024
+_INFERENCE_SERVICE = "huawei.com/infer_service_schedule"
+# Shorter or commoner words than these are too easily somebody's own label.
+_OFTEN_MISSPELT = (
+    *(policy.SCHEDULE_POLICY, policy.SP_BLOCK, policy.SP_AFFINITY, policy.TOR_AFFINITY, policy.STRATEGY),
+    *("huawei.com/schedule_minAvailable", *_TOPOLOGY_KEYS),
+)
+# What Go's expressions have, and Python's read otherwise.
+_FROM_GO = {
+    "[:alnum:]": "0-9A-Za-z",
+    "[:alpha:]": "A-Za-z",
+    "[:digit:]": "0-9",
+    "[:lower:]": "a-z",
+    "[:upper:]": "A-Z",
+    "[:word:]": r"\w",
+    "[:xdigit:]": "0-9A-Fa-f",
+    r"\z": r"\Z",
+}
 
 
 class NetworkTopology(Manifest, frozen=True):
@@ -85,7 +103,7 @@ def read_hypernode(manifest: HyperNodeManifest) -> HyperNode:
         printable(spec.tier_name, 253),
         children=named("HyperNode"),
         nodes=named("Node"),
-        patterns=tuple(each.regex_match.pattern for each in selectors if each.regex_match),
+        patterns=tuple(_from_go(each.regex_match.pattern) for each in selectors if each.regex_match),
         # Unlike elsewhere in Kubernetes, an empty one selects nothing.
         selectors=tuple(
             it.label_match for it in selectors if it.label_match and it.label_match != LabelSelector()
@@ -105,9 +123,18 @@ def _faults_of(member: _Member) -> Iterator[str]:
         yield "a member's selector holds a NUL character"
     if selector.regex_match:
         try:
-            re.compile(selector.regex_match.pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+            re.compile(_from_go(selector.regex_match.pattern))
+        except (BadInput, re.error, OverflowError, RecursionError) as error:
             yield f"the pattern {quoted(selector.regex_match.pattern)} is unusable: {printable(str(error), 100)}"
+
+
+def _from_go(pattern: str) -> str:
+    def translate(token: re.Match[str]) -> str:
+        if token[0].startswith("[") and token[0] not in _FROM_GO:
+            raise BadInput(f"the class {token[0]} is unsupported")
+        return _FROM_GO.get(token[0], token[0])
+
+    return re.sub(r"\\.|\[:\^?[a-z]+:\]", translate, pattern)
 
 
 def read_switch_map(manifest: ConfigMapManifest) -> SwitchMap:
@@ -156,6 +183,22 @@ def read_marks(metadata: Metadata, selector: Mapping[str, str], for_npus: bool) 
     if for_npus and "app" in metadata.labels and "jobID" in metadata.labels:
         marks[policy.MINDIE] = "true"
     return tuple(marks.items())
+
+
+def lint_marks(metadata: Metadata, has_npus: bool, has_other_devices: bool) -> Iterator[str]:
+    """A layout that is asked for in vain costs days of slow training, and nothing else would show it."""
+    for key in (*metadata.annotations, *metadata.labels):
+        if has_npus and key == _INFERENCE_SERVICE:
+            yield f"Berth does not support {key}, so it has no effect."
+        elif has_other_devices and key in (policy.SP_BLOCK, policy.TOR_AFFINITY):
+            yield f"{key} has no effect without whole Ascend chips; use {policy.TOPOLOGY_TIER}."
+        elif (has_npus or "network-topo" in key) and (meant := _meant(key)):
+            yield f"The key {printable(key, 320)} is unknown; did you mean {meant}?"
+
+
+@lru_cache(maxsize=4096)
+def _meant(key: str) -> str | None:
+    return None if key in _OFTEN_MISSPELT else nearest_spelling(key, _OFTEN_MISSPELT, cutoff=0.85)
 
 
 def read_rank(metadata: Metadata) -> int | None:

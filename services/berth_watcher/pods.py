@@ -14,7 +14,7 @@ from berth_model.reasons import Reason, Refusal
 from berth_model.rules.scaling import read_deletion_cost
 from berth_model.sharing.facts import Membership
 from berth_model.text import advise, printable, quoted, some_of
-from berth_watcher.fabric import read_post
+from berth_watcher.fabric import lint_marks, read_post
 from berth_watcher.groups import read_membership
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
@@ -54,6 +54,8 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         warnings.append(
             f"Berth does not restart pods upon hardware faults; {_FAULT_SCHEDULING} has no effect."
         )
+    if ours:
+        warnings += lint_marks(metadata, has_npus, devices is not None and not has_npus)
     member = read_membership(manifest, problems, has_npus) if ours else Membership()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = _read_status(manifest, view, config, [families[each.family] for each in requests], warnings)

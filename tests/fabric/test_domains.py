@@ -194,3 +194,48 @@ def test_a_reservation_lies_in_one_domain(site):
     site.settle()
     assert site.homes(names) == [1, 1, 1]
     assert site.events(e.EvictionOrdered) == []
+
+
+def test_the_tier_above_the_highest_holds_every_node(site):
+    names = site.gpu_gang("g", 2, hard(3))
+    site.node("outside", gpus=8)
+    site.node("tainted", gpus=8, taints=[{"key": "spare", "effect": "NoSchedule"}])
+    assert "There are no tiers." in site.why("g-0")
+    site.racks(1)
+    site.settle()
+    assert site.placed(names) == names
+
+
+def test_an_elastic_gang_starts_where_all_its_pods_fit(site):
+    site.racks(2, 4, 5)
+    site.group("g", 2, networkTopology=hard(1))
+    names = site.members("g", 4, gpus=8)
+    site.settle()
+    assert site.homes(names) == [1] * 4
+
+
+def test_counting_refuses_equal_subgroups_and_names_the_nearest_domain(site):
+    site.racks(*[4] * 8, 5, gpus=1, plugin="plain")
+    policy = {"name": "p", "subGroupSize": 3, "matchLabelKeys": ["part"], "networkTopology": hard(1)}
+    site.group("g", 30, subGroupPolicy=[policy])
+    for part in range(10):
+        site.members("g", 3, f"p{part}", gpus=1, labels={"part": str(part)})
+    assert "room for 9 of 10, and the best for the next, r8, lacks 1 node." in site.why("p0-0")
+
+
+@pytest.mark.parametrize(("policy", "counts"), [("binpack", [4, 2, 0]), ("spread", [2, 2, 2])])
+def test_the_node_policy_holds_inside_a_domain(make_site, policy, counts):
+    site = make_site(nodeSchedulerPolicy=policy)
+    site.racks(3)
+    names = site.gpu_gang("g", 6, hard(1), gpus=2)
+    site.settle()
+    assert [list(map(site.node_of, names)).count(f"r0-{at}") for at in range(3)] == counts
+
+
+def test_a_pattern_is_read_as_go_reads_it_and_a_mode_in_any_case(site):
+    site.racks(1, 2)
+    site.hypernode("r1", 1, [{"type": "Node", "selector": {"regexMatch": {"pattern": r"r1-[[:digit:]]\z"}}}])
+    asks = {"volcano.sh/network-topology-mode": "Hard", "volcano.sh/network-topology-highest-tier": "1"}
+    names = site.owned("j", 2, gpus=8, annotations=asks)
+    site.settle()
+    assert site.homes(names) == [1, 1]

@@ -274,3 +274,21 @@ def test_preemption_also_takes_the_spanning_job_that_bars_the_switches(site):
     high = site.job("high", 5, labels=LARGE, priority=100)
     site.play_out()
     assert (site.evicted(), site.placed(high)) == (low, high)
+
+
+def test_many_blocks_are_shared_out_so_that_the_positions_come_out_even(site):
+    """The tightest SuperPoDs are free only at position 0, and there are too many to try every way."""
+    free = [[0]] * 24 + [[1]] * 12
+    site.switches(2, free, lambda switch, _: switch // 2 if switch < 24 else 20, "module-a3-8-super-pod")
+    marks = {"huawei.com/schedule_policy": "chip2-node8-sp", "sp-block": "16"}
+    names = site.job("j", 20, labels=LARGE, annotations=marks)
+    site.settle()
+    assert sorted(site.node_of(name)[-1] for name in names) == ["0"] * 10 + ["1"] * 10
+
+
+def test_a_server_that_only_the_fit_check_rules_out_is_passed_over(site):
+    site.super_pods(2, 3)
+    site.observe(e.NodeStalled("s0-00", "its plugin does not answer"))
+    names = site.job("j", 2, 16, annotations=BLOCKS_OF_2)
+    site.settle()
+    assert site.homes(names) == [1, 1]

@@ -25,6 +25,7 @@ TOPOLOGY_TIER = "volcano.sh/network-topology-highest-tier"
 TOPOLOGY_TIER_NAME = "berth.dev/network-topology-highest-tier-name"
 
 _LARGE_FROM_PODS = 4
+_SIZES_OF_ANY_FORM = tuple(sorted({size for form in forms.TRAINING.values() for size in form.sizes}))
 
 
 class SwitchClass(StrEnum):
@@ -78,11 +79,11 @@ def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: As
     form = _form(marks, {pod.shape.devices.model for pod in npu_pods if pod.shape.devices}, size)
     counts = sorted({pod.npu_count for pod in npu_pods})
     blocks = _blocks(marks, form, counts, size, settings) if forms.is_super_pod(form) else None
-    sizes = forms.FORMS[form].sizes_for(size > 1) if form else ()
-    for count in counts if form else ():
+    sizes = forms.FORMS[form].sizes_for(size > 1) if form else _SIZES_OF_ANY_FORM
+    for count in counts:
         if count not in sizes:
             raise BadInput(
-                f"a pod asks for {plural(count, 'chip')}; on {form} use {forms.describe_sizes(sizes)}"
+                f"a pod asks for {plural(count, 'chip')}; on {form or 'Ascend910'} use {forms.describe_sizes(sizes)}"
             )
     # Inside one logical SuperPoD chips talk over the interconnect, and need no RoCE port.
     chips = ChipTerms(form, size > 1, size > (blocks.nodes if blocks else 1))
@@ -120,7 +121,10 @@ def _number(marks: Mapping[str, str], key: str, least: int) -> int | None:
 def _reach(marks: Mapping[str, str]) -> Reach | None:
     if not marks.keys() & {TOPOLOGY_MODE, TOPOLOGY_TIER, TOPOLOGY_TIER_NAME}:
         return None
-    if _one_of(marks, TOPOLOGY_MODE, ("hard", "soft")) == "soft":
+    if (
+        _one_of({TOPOLOGY_MODE: marks.get(TOPOLOGY_MODE, "").lower()}, TOPOLOGY_MODE, ("hard", "soft"))
+        == "soft"
+    ):
         return Reach()
     return Reach(_number(marks, TOPOLOGY_TIER, 0), marks.get(TOPOLOGY_TIER_NAME, ""))
 
