@@ -1,4 +1,4 @@
-"""A log as one file: gzipped JSON lines, with a heading and then one batch on each line."""
+"""A log as one file: gzipped JSON lines, with a heading, the checkpoint if there is one, and then the batches."""
 
 import gzip
 import zlib
@@ -12,16 +12,19 @@ import msgspec
 from berth_log.codec import Unreadable, decode_events, encode
 from berth_model.batch import Batch, Header
 from berth_model.errors import BadInput
+from berth_model.snapshot import SNAPSHOT_FORMAT, Snapshot
 
 _VERSION = 1
 _MAX_HEADING_BYTES = 4096
+MAX_SNAPSHOT_MIB = 1024
 MAX_LINE_MIB = 512
 
 
 class Heading(msgspec.Struct):
-    events: int
+    events: int  # The last position.
     names_hashed: bool
     berth_bundle: int = _VERSION
+    snapshot_format: int = 0  # 0 for a log that begins with its first event.
 
 
 class _Line(msgspec.Struct):
@@ -29,13 +32,17 @@ class _Line(msgspec.Struct):
     events: msgspec.Raw
 
 
-async def write_bundle(path: Path, heading: Heading, batches: AsyncIterable[Batch]) -> None:
+async def write_bundle(
+    path: Path, heading: Heading, start: Snapshot | None, batches: AsyncIterable[Batch]
+) -> None:
     """It overwrites nothing, and leaves nothing behind if it fails."""
     try:
         path.touch(mode=0o600, exist_ok=False)  # noqa: ASYNC240
         try:
             with gzip.open(path, "wb", compresslevel=6) as file:
-                file.write(encode(heading) + b"\n")
+                heading.snapshot_format = SNAPSHOT_FORMAT if start else 0
+                for line in (heading, start) if start else (heading,):
+                    file.write(encode(line) + b"\n")
                 async for header, events in batches:
                     file.write(encode({"batch": header, "events": events}) + b"\n")
         except BaseException:
@@ -45,12 +52,16 @@ async def write_bundle(path: Path, heading: Heading, batches: AsyncIterable[Batc
         raise BadInput(f"{path}: {error.strerror}") from None
 
 
-def read_bundle(path: Path) -> Iterator[Batch]:
+def read_bundle(path: Path) -> Iterator[Snapshot | Batch]:
     """Raises BadInput for a file that is no bundle, and Unreadable for a bundle that is damaged."""
     heading, last, previous = _read_heading(path), 0, ""
     try:
         with _open(path) as file:
             file.readline()
+            if heading.snapshot_format:
+                start = msgspec.json.decode(file.readline(MAX_SNAPSHOT_MIB << 20), type=Snapshot)
+                yield start
+                last, previous = start.marker.last, start.marker.id
             while text := file.readline((MAX_LINE_MIB << 20) + 1):
                 if len(text) > MAX_LINE_MIB << 20:
                     raise Unreadable(f"the line after position {last} has more than {MAX_LINE_MIB} MiB")
@@ -84,6 +95,6 @@ def _read_heading(path: Path) -> Heading:
         raise BadInput(f"{path}: not a bundle from `berth export`") from None
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
-    if heading.berth_bundle > _VERSION:
+    if heading.berth_bundle > _VERSION or heading.snapshot_format > SNAPSHOT_FORMAT:
         raise BadInput(f"{path}: it is from a newer Berth; upgrade this one")
     return heading

@@ -16,6 +16,7 @@ def take_image(state: State) -> Image:
         nodes=tuple(account.node for account in ledger.nodes.values()),
         absent_nodes=tuple(account.node for account in ledger.absent.values()),
         stalls=tuple((name, account.stall) for name, account in accounts.items() if account.stall),
+        nodes_with_strays=tuple(name for name, account in accounts.items() if account.has_stray_shares),
         pods=tuple(state.pods.values()),
         absent_pods=tuple(known[uid] for uid in sorted(known.keys() - state.pods.keys())),
         allocations=tuple(ledger.allocations.values()),
@@ -47,6 +48,8 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
     accounts = state.ledger.nodes | state.ledger.absent
     for name, why in image.stalls:
         accounts[name].stall = why
+    for name in image.nodes_with_strays:
+        accounts[name].has_stray_shares = True
     state.sharing.restore(image.sharing)
     state.rule_waking.restore(image.interests)
     state.rules.numa.restore(image.numa)

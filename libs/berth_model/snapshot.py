@@ -84,6 +84,7 @@ class Image(Value, frozen=True):
     nodes: tuple[Node, ...] = ()
     absent_nodes: tuple[Node, ...] = ()  # Gone, and still charged.
     stalls: Texts = ()
+    nodes_with_strays: Names = ()
     pods: tuple[Pod, ...] = ()
     absent_pods: tuple[Pod, ...] = ()  # Gone, and still charged.
     allocations: tuple[Allocation, ...] = ()

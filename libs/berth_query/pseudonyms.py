@@ -18,6 +18,7 @@ from berth_model.fabric.forms import FORMS
 from berth_model.rules.facts import Fact, StorageDriver
 from berth_model.sharing.facts import DEFAULT_QUEUE, PLUGINS_DIALECT, ROOT
 from berth_model.sharing.selection import ORDINAL
+from berth_model.snapshot import Part
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ class Pseudonyms:
         self._ordinals: dict[str, str] = {}  # The number that ends a pod's name orders it within its group.
         self._stand_ins: dict[str, str] = {}
 
-    def note(self, event: e.Event) -> None:
+    def note(self, event: e.Event | Part) -> None:
         def collect(name: str, is_number: bool) -> str:
             if not is_number:
                 self._names.add(name)
@@ -69,7 +70,7 @@ class Pseudonyms:
         elif isinstance(event, e.PodObserved) and (ordinal := ORDINAL.search(event.pod.name)):
             self._ordinals[event.pod.name] = ordinal[0]
 
-    def hide(self, event: e.Event) -> e.Event:
+    def hide(self, event: T) -> T:
         if not self._stand_ins:
             digits = len(str(len(self._names)))
             self._stand_ins = {

@@ -8,7 +8,11 @@ from sqlalchemy import text
 from berth_log.database import Database
 from berth_model.batch import Header
 
-_SPAN = text("SELECT coalesce((SELECT recorded_at FROM events ORDER BY position LIMIT 1), now()), now()")
+_SPAN = text("""
+    SELECT coalesce(
+        (SELECT recorded_at FROM checkpoint), (SELECT recorded_at FROM events ORDER BY position LIMIT 1), now()
+    ), now()
+""")
 _HEADER = text("""
     SELECT id::text, coalesce(previous::text, ''), first_position, last_position, writer, epoch,
            seen_position, now_ms, decision_version, format

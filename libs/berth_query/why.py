@@ -47,6 +47,7 @@ class Past:
     seat: Allocation | None = None
     choice: Choice | None = None  # None unless Berth chose the seat.
     eviction: EvictionOrdered | None = None
+    choice_trimmed: bool = False  # Berth chose the seat, before the retained log begins.
 
 
 class Oracle(Protocol):
@@ -130,7 +131,7 @@ def _explain_pod(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
     if state.is_unplaced(pod):
         return _explain_wait(oracle, pod, now_ms)
     if allocation := state.ledger.allocations.get(pod.uid):
-        message = _describe_placement(allocation, oracle.past.choice if oracle.past else None)
+        message = _describe_placement(allocation, oracle.past)
         layout = describe_layout(state, state.sharing.group_of.get(pod.uid))
         message = " ".join((message, *describe_post(allocation), *layout))
         return Answer(pod.key, allocation.state, message, allocation=allocation_row(allocation))
@@ -168,22 +169,26 @@ def _explain_wait(oracle: Oracle, pod: Pod, now_ms: int) -> Answer:
     return answer
 
 
-def _describe_placement(allocation: Allocation, choice: Choice | None) -> str:
+def _describe_placement(allocation: Allocation, past: Past | None) -> str:
     if allocation.assumed:
         return (
             f"It runs on node {allocation.node}. Its devices are unknown, so all of them are charged for it."
         )
     verb = "is bound to" if allocation.state is AllocationState.BOUND else "is being bound to"
-    return " ".join((f"It {verb} {describe_seat(allocation)}.", *_describe_choice(choice)))
+    return " ".join((f"It {verb} {describe_seat(allocation)}.", *_describe_choice(past)))
 
 
 def _recall(past: Past | None) -> Iterator[str]:
     if past and past.seat:
         yield f"It was on {describe_seat(past.seat)}."
-        yield from _describe_choice(past.choice)
+        yield from _describe_choice(past)
 
 
-def _describe_choice(choice: Choice | None) -> Iterator[str]:
+def _describe_choice(past: Past | None) -> Iterator[str]:
+    choice = past.choice if past else None
+    if choice is None and past and past.choice_trimmed:
+        yield "Berth chose that before the retained log begins."
+        return
     if choice is None:
         yield "Berth did not choose that: it found the pod there."
         return

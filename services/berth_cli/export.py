@@ -52,20 +52,27 @@ async def _export(database: "Database", file: Path, hash_names: bool) -> tuple[i
 
     from berth_devices import FAMILIES
     from berth_log.bundle import Heading, write_bundle
+    from berth_log.snapshots import read_snapshot
     from berth_log.store import read_head, read_log
     from berth_query.pseudonyms import Pseudonyms
     from berth_simulator.masking import Masking
 
+    start = await read_snapshot(database, 0)
     head, _ = await read_head(database)
+    marker = start.marker if start else None
+    heading, events = Heading(head, hash_names), head - (marker.last if marker else 0)
     if not hash_names:
-        await write_bundle(file, Heading(head, hash_names), read_log(database, head))
-        return head, 0
+        await write_bundle(file, heading, start, read_log(database, head, marker))
+        return events, 0
     pseudonyms = Pseudonyms(secrets.token_bytes(32))
-    async for batch in read_log(database, head):
+    for part in start.parts if start else ():
+        pseudonyms.note(part)
+    async for batch in read_log(database, head, marker):
         for event in batch.events:
             pseudonyms.note(event)
     masking = Masking(FAMILIES, pseudonyms)
+    start = masking.mask_start(start) if start else None
     await write_bundle(
-        file, Heading(head, hash_names), (masking.mask(it) async for it in read_log(database, head))
+        file, heading, start, (masking.mask(it) async for it in read_log(database, head, marker))
     )
-    return head, masking.different
+    return events, masking.different

@@ -40,20 +40,27 @@ def replay(
 
 
 async def _replay_log(database: "Database") -> "Verdict":
+    from berth_log.snapshots import read_snapshot
     from berth_log.store import read_log
 
     with _replaying() as replayed:
-        async for batch in read_log(database):
+        if start := await read_snapshot(database, 0):
+            replayed.restore(start)
+        async for batch in read_log(database, after=start.marker if start else None):
             replayed.add(batch)
     return replayed.verdict
 
 
 def _replay_bundle(path: Path) -> "Verdict":
     from berth_log.bundle import read_bundle
+    from berth_model.snapshot import Snapshot
 
     with _replaying() as replayed:
-        for batch in read_bundle(path):
-            replayed.add(batch)
+        for line in read_bundle(path):
+            if isinstance(line, Snapshot):
+                replayed.restore(line)
+            else:
+                replayed.add(line)
     return replayed.verdict
 
 

@@ -20,11 +20,13 @@ def shadow(
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
     from berth_devices import FAMILIES
-    from berth_query.past import read_into
+    from berth_query.past import EVER, read_into
     from berth_runtime.term import wall_clock_ms
     from berth_simulator.shadow import Comparison
 
-    comparison = ask(state_dir, database_url, lambda database: read_into(database, Comparison(FAMILIES)))
+    comparison = ask(
+        state_dir, database_url, lambda database: read_into(database, Comparison(FAMILIES), since=EVER)
+    )
     report = comparison.report(wall_clock_ms())
     if output is options.Format.JSON:
         print_json(report)

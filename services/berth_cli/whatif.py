@@ -66,7 +66,7 @@ def whatif(
     if plot:
         plots.check(plot)
     recording = Recording(FAMILIES, _ms(start))
-    ask(state_dir, database_url, lambda database: read_into(database, recording, end))
+    ask(state_dir, database_url, lambda database: read_into(database, recording, end, since=start))
     recorded, happened = recording.finish(_ms(end))
     changed = _vary(recorded, config, policy, files or [], add_nodes or [], remove_nodes or [])
     scenarios: dict[str, Scenario] = {"unchanged": recorded} | (

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.family import Families
-from berth_model.objects import Pod
+from berth_model.objects import AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.plans import Docket
-from berth_model.state import Plan, pod_of
+from berth_model.snapshot import Snapshot
+from berth_model.state import Plan, State, pod_of
 from berth_model.traces import trace_key
 from berth_placement.answers import Answer, Effort, No
 from berth_placement.columns import Columns
@@ -25,34 +26,56 @@ class Inquiry:
     """`key` is the NAMESPACE/NAME whose past it notes while it folds the log."""
 
     def __init__(self, families: Families, key: str) -> None:
-        self._queue_manager, self._key = QueueManager(families), key
+        self._queue_manager, self.key = QueueManager(families), key
         self.state = self._queue_manager.state
         self.past: Past | None = None
         self._order: e.EvictionOrdered | None = None
 
+    def restore(self, snapshot: Snapshot) -> None:
+        self._queue_manager.restore(snapshot)
+        state = self.state
+        if pod := next((pod for pod in reversed(state.pods.values()) if pod.key == self.key), None):
+            self.past = Past(pod.uid, choice_trimmed=pod.uid in state.chosen_under)
+            self._note_trace(state)
+            if (seat := state.ledger.allocations.get(pod.uid)) and seat.state is not AllocationState.HELD:
+                self.past.seat = seat
+
+    def recall(self, event: e.Event, before: State | None) -> None:
+        self._note(event, before)
+        if before:
+            self._note_trace(before, anew=True)
+
     def evolve(self, record: Record) -> None:
+        self._note(record.event, self.state)
+        self._queue_manager.evolve(record)
+        if self.past and pod_of(record.event) == self.past.uid:
+            self._note_trace(self.state)
+
+    def _note(self, event: e.Event, before: State | None) -> None:
         past = self.past
-        match event := record.event:
-            case e.PodObserved(pod) if pod.key == self._key and not (past and past.uid == pod.uid):
+        match event:
+            case e.PodObserved(pod) if pod.key == self.key and not (past and past.uid == pod.uid):
                 self.past = Past(pod.uid)
             case e.AllocationCommitted(allocation=seat) if past and past.uid == seat.pod:
-                pod_then = self.state.pods.get(seat.pod)
-                past.seat, past.choice = seat, review_choice(self.state, pod_then, seat) if pod_then else None
+                pod_then = before.pods.get(seat.pod) if before else None
+                past.seat = seat
+                past.choice = review_choice(before, pod_then, seat) if before and pod_then else None
             case e.AllocationAdopted(seat) if past and past.uid == seat.pod:
                 past.choice = past.choice if past.seat and past.seat.node == seat.node else None
                 past.seat = seat
             case e.AllocationReleased(uid, e.Release.VOID) if past and past.uid == uid:
                 past.seat = past.choice = None
-            case e.EvictionOrdered(victim=self._key):
+            case e.EvictionOrdered(victim=self.key):
                 self._order = event
             case e.PodEvicted(uid) if past and past.uid == uid:
                 past.eviction = self._order
-        self._queue_manager.evolve(record)
-        # The trace in which it was placed. The workload that makes it one of a gang may go before it does.
-        if (past := self.past) and pod_of(event) == past.uid:
-            known = self.state.pods.get(past.uid)
-            if known and not known.other_scheduler and not (past.seat and past.trace):
-                past.trace = trace_key(self.state, known)
+
+    def _note_trace(self, state: State, anew: bool = False) -> None:
+        """The trace in which it was placed. The workload that makes it one of a gang may go before it does."""
+        past = self.past
+        known = state.pods.get(past.uid) if past else None
+        if past and known and not known.other_scheduler and (anew or not (past.seat and past.trace)):
+            past.trace = trace_key(state, known)
 
     def place_in_line(self, pod: Pod) -> tuple[int, int] | None:
         return self._queue_manager.place_in_line(pod.uid)

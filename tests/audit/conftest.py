@@ -11,7 +11,7 @@ from berth_log.database import open_database
 from berth_log.leases import claim
 from berth_log.schema import migrate
 from berth_log.store import Append
-from berth_model.batch import SERVICES
+from berth_model.batch import OPERATOR, SERVICES
 from berth_sandbox.workload import group_manifest, queue_manifest
 from tests.world import World
 
@@ -51,7 +51,9 @@ class Installation:
     async def record(self, world):
         await migrate(self.url)
         async with open_database(self.url) as database:
-            leases = {name: await claim(database, name, str(uuid.uuid4()), "test") for name in SERVICES}
+            leases = {
+                name: await claim(database, name, str(uuid.uuid4()), "test") for name in (*SERVICES, OPERATOR)
+            }
             headers = {0: None}
             for header, events in world.log:
                 append = Append(
