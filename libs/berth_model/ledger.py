@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from berth_model.devices import IDLE, Use, charge_of
-from berth_model.objects import Allocation, Node
+from berth_model.objects import Allocation, AllocationState, Node
 from berth_model.quantity import Resources, add_to
 
 
@@ -37,7 +39,7 @@ class Account:
 
     def charge(self, allocation: Allocation, sign: int) -> None:
         add_to(self.used, allocation.resources, sign)
-        for device, use in charge_of(allocation.grants).items():
+        for device, use in charge_of(allocation.grants).items() if allocation.grants else ():
             self.device_use[device] = self.use(device).plus(use, sign)
         if sign > 0:
             self.allocations[allocation.pod] = allocation
@@ -55,6 +57,8 @@ class Ledger:
         self.touched: set[str] = set()
         # Accounts that follow the ledger, in trials too. Each is told of every charge (+1) and its end (-1).
         self.observers: list[Callable[[Allocation, int], None]] = []
+        # Those of them that keep allocations. Each is told when one changes its state and nothing else.
+        self.keepers: list[Callable[[Allocation], None]] = []
         # Pods can be bound to a node that is gone, or that has not been seen yet.
         self.absent: dict[str, Account] = {}
         self._undo: list[tuple[str, Allocation | None]] | None = None
@@ -82,6 +86,10 @@ class Ledger:
     def remove(self, pod: str) -> None:
         self._replace(pod, None)
 
+    def confirm(self, pod: str) -> None:
+        if charged := self.allocations.get(pod):
+            self._replace(pod, replace(charged, state=AllocationState.BOUND))
+
     @contextmanager
     def trial(self) -> Iterator["Trial"]:
         """Changes to allocations within the block are undone at its end, unless it calls `keep`."""
@@ -102,6 +110,11 @@ class Ledger:
         old = self.allocations.pop(pod, None)
         if self._undo is not None:
             self._undo.append((pod, old))
+        if old and new and _differ_in_state_alone(old, new):
+            self.allocations[pod] = (self.nodes.get(new.node) or self.absent[new.node]).allocations[pod] = new
+            for keeper in self.keepers:
+                keeper(new)
+            return
         if old:
             self._charge(old, -1)
         if new:
@@ -117,6 +130,11 @@ class Ledger:
         self.touched.add(name)
         for observer in self.observers:
             observer(allocation, sign)
+
+
+def _differ_in_state_alone(old: Allocation, new: Allocation) -> bool:
+    """Committed and bound room count alike. Held room is summed apart."""
+    return AllocationState.HELD not in (old.state, new.state) and replace(old, state=new.state) == new
 
 
 class Trial:

@@ -1,7 +1,8 @@
 """The fold that all services share: what the log says about the cluster and about work in progress."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from berth_model.fabric.book import Fabric
 from berth_model.family import Families
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
-from berth_model.objects import AllocationState, Pod, Seat, Shape
+from berth_model.objects import Pod, Seat, Shape
 from berth_model.pauses import Pauses
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
@@ -51,6 +52,19 @@ class Waiting(NamedTuple):
 
 
 _RULE_EVENTS = RuleBook.EVENTS | {e.PodRemoved, e.OfferRefused, e.PodWaiting}
+# A table, since every service asks it of every event.
+_POD_READERS: dict[type[e.Event], Callable[[e.Event], str]] = {
+    e.PodObserved: attrgetter("pod.uid"),
+    **dict.fromkeys(
+        (e.AllocationCommitted, e.AllocationHeld, e.AllocationAdopted), attrgetter("allocation.pod")
+    ),
+    **dict.fromkeys(
+        (e.PodProgressed, e.PodRemoved, e.AllocationConfirmed, e.AllocationReleased), attrgetter("pod")
+    ),
+    **dict.fromkeys(
+        (e.BindVoided, e.EvictionOrdered, e.EvictionCancelled, e.EvictionRefused), attrgetter("pod")
+    ),
+}
 
 
 class State:
@@ -102,20 +116,32 @@ class State:
         self.position, event, header = record
         if type(event) in _RULE_EVENTS:
             self._evolve_rules(event)
+        # Cases are tried in turn, so those that every pod passes through come first.
         match event:
-            case e.PodObserved(pod):
-                self._put_pod(pod)
-            case e.PodProgressed(uid, status) if uid in self.pods:
-                self._put_pod(replace(self.pods[uid], status=status))
+            case e.PodObserved():
+                self._put_pod(event.pod)
+            case e.GroupOffered():
+                self.offers[event.offer] = Offer(event, header.seen)
+            case e.PlanProposed() if event.offer in self.offers:
+                self.offers[event.offer].extend(event)
+            case e.AllocationCommitted():
+                uid = event.allocation.pod
+                self.offers.pop(event.offer, None)
+                self.waiting.pop(uid, None)
+                if uid in self.pods:
+                    self.chosen_under[uid] = self.config
+                self.ledger.put(event.allocation)
+            case e.PodBound():
+                pass
+            case e.PodProgressed() if event.pod in self.pods:
+                self._put_pod(replace(self.pods[event.pod], status=event.status))
+            case e.AllocationConfirmed():
+                self.ledger.confirm(event.pod)
             case e.PodRemoved(uid):
                 self.pods.pop(uid, None)
                 self.waiting.pop(uid, None)
                 self.chosen_under.pop(uid, None)
                 self.voided.pop(uid, None)
-            case e.GroupOffered(offer):
-                self.offers[offer] = Offer(event, header.seen)
-            case e.PlanProposed(offer) if offer in self.offers:
-                self.offers[offer].extend(event)
             case e.OfferRefused(offer) | e.PlanRejected(offer) | e.PlanShadowed(offer):
                 self.offers.pop(offer, None)
             case e.OffersReturned(offers):
@@ -126,14 +152,8 @@ class State:
             ):
                 seats = {seat.pod: seat for seat in held.plan.seats}
                 self.sharing.holds.start(Hold(offer, held.event.group, held.plan.hold, seats))
-            case e.AllocationCommitted(offer, allocation):
-                self.offers.pop(offer, None)
-                self.waiting.pop(allocation.pod, None)
-                if allocation.pod in self.pods:
-                    self.chosen_under[allocation.pod] = self.config
-                self.apply_to_ledger(event)
-            case e.AllocationHeld() | e.AllocationConfirmed():
-                self.apply_to_ledger(event)
+            case e.AllocationHeld(allocation=allocation):
+                self.ledger.put(allocation)
             case e.AllocationAdopted(allocation):
                 former = self.ledger.allocations.get(allocation.pod)
                 self.apply_to_ledger(event)
@@ -180,8 +200,8 @@ class State:
                 | e.AllocationAdopted(allocation)
             ):
                 self.ledger.put(allocation)
-            case e.AllocationConfirmed(uid) if uid in self.ledger.allocations:
-                self.ledger.put(replace(self.ledger.allocations[uid], state=AllocationState.BOUND))
+            case e.AllocationConfirmed(uid):
+                self.ledger.confirm(uid)
             case e.AllocationReleased(uid):
                 self.ledger.remove(uid)
 
@@ -218,28 +238,8 @@ class State:
 
 def pod_of(event: e.Event) -> str | None:
     """The uid of the pod whose facts or charge the event changes."""
-    match event:
-        case e.PodObserved(pod):
-            return pod.uid
-        case (
-            e.AllocationCommitted(allocation=allocation)
-            | e.AllocationHeld(allocation=allocation)
-            | e.AllocationAdopted(allocation)
-        ):
-            return allocation.pod
-        case (
-            e.PodProgressed(uid)
-            | e.PodRemoved(uid)
-            | e.AllocationConfirmed(uid)
-            | e.AllocationReleased(uid)
-            | e.BindVoided(uid)
-            | e.EvictionOrdered(uid)
-            | e.EvictionCancelled(uid)
-            | e.EvictionRefused(uid)
-        ):
-            return uid
-        case _:
-            return None
+    read = _POD_READERS.get(type(event))
+    return read(event) if read else None
 
 
 def nodes_with_new_room(state: State, event: e.Event) -> Iterable[str]:

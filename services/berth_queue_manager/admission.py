@@ -121,7 +121,7 @@ class Admission:
         for priority, groups in sharing.by_priority.get(terms.queue, {}).items():
             for key, other in groups.items() if priority < terms.priority else ():
                 if not other.terms.explicit:
-                    add_to(claimed, sharing.used_by_group[key], -1)
+                    add_to(claimed, sharing.used_by_group.get(key, {}), -1)
         return claimed
 
 

@@ -228,7 +228,7 @@ def test_a_gang_that_cannot_be_bound_in_full_is_undone_and_rests(world, failure)
     world.play_out()
     assert len(world.evicted()) == 2
     state = world.state
-    assert (state.ledger.allocations, state.sharing.usage.of_queue["default"]) == ({}, {})
+    assert (state.ledger.allocations, state.sharing.usage.of_queue) == ({}, {})
     world.members("gang", 2, prefix="again", gpus=1)
     world.advance(999)
     assert "It could not be bound" in world.reason(stuck.pod)

@@ -19,6 +19,8 @@ from berth_model.text import advise, quoted
 
 _PLAIN = Policy()
 
+_EVENTS = frozenset((e.NodeObserved, e.NodeRemoved, e.FactObserved, e.FactRemoved, e.ConfigChanged))
+
 
 def changes_topology(event: e.Event) -> bool:
     match event:
@@ -83,6 +85,8 @@ class Fabric:
     def evolve(self, event: e.Event) -> None:
         for group in self._sharing.changed if self._policies else ():
             self._policies.pop(group.key, None)
+        if type(event) not in _EVENTS:
+            return
         match event:
             case e.NodeObserved(node) if self._whereabouts.get(node.name) != _whereabouts(node):
                 self._whereabouts[node.name], self._tree = _whereabouts(node), None

@@ -12,8 +12,11 @@ from berth_model.sharing.facts import Budget, PodGroup, PriorityClass, Queue, Qu
 from berth_model.sharing.groups import Group, group_key, resolve_terms
 from berth_model.sharing.holds import Holds
 from berth_model.sharing.tree import Tree
-from berth_model.sharing.usage import Capacity, Usage, usage_of
+from berth_model.sharing.usage import Capacity, Usage
 from berth_model.snapshot import GroupImage, SharingImage
+
+_OFFER_EVENTS = frozenset((e.GroupOffered, e.PlanProposed))
+_PROGRESS_EVENTS = frozenset((e.PodProgressed, e.AllocationConfirmed))
 
 
 class Sharing:
@@ -39,9 +42,7 @@ class Sharing:
         self.groups: dict[str, Group] = {}
         self.group_of: dict[str, Group] = {}  # By pod.
         self.wanted: dict[str, Resources] = {}  # By queue: what its pending pods will be charged at least.
-        # These two follow the ledger, in trials too.
-        self.charged: dict[str, dict[str, Allocation]] = {}  # By group.
-        self.used_by_group: dict[str, Resources] = {}
+        self.charged: dict[str, dict[str, Allocation]] = {}  # By group. It follows the ledger, in trials too.
         # The groups that hold anything, by queue and priority. Trials do not change it.
         self.by_priority: dict[str, dict[int, dict[str, Group]]] = {}
         self.deleting_since_ms: dict[str, int] = {}  # Of pods that are still charged.
@@ -51,6 +52,11 @@ class Sharing:
         self._to_refile: set[str] = set()
         self._tree: Tree | None = None
         ledger.observers += (self.usage.on_charge, self._on_charge)
+        ledger.keepers += (self.usage.on_new_state, self._on_new_state)
+
+    @property
+    def used_by_group(self) -> dict[str, Resources]:
+        return self.usage.of_group
 
     @property
     def tree(self) -> Tree:
@@ -64,8 +70,27 @@ class Sharing:
     def evolve(self, record: Record, pod: str | None) -> None:
         """`pod` is the one whose facts or charge the event changed."""
         self.changed, self.with_new_terms = [], []
-        self.holds.evolve(record)
+        kind = type(record.event)
+        if kind in _OFFER_EVENTS:
+            return
+        if kind is e.EvictionOrdered or not self.holds.is_empty:
+            self.holds.evolve(record)
+        if pod is None or kind is e.BindVoided:
+            self._evolve_groups(record)
+        if pod and not (kind in _PROGRESS_EVENTS and self._stays_standing(pod)):
+            self._review_pod(pod, record.header.now_ms)
+        for group in self.changed:
+            self._file_by_priority(group)
+        # A charge can outlast its pod's membership, and then its end changes no group.
+        while self._to_refile:
+            if charged := self.groups.get(self._to_refile.pop()):
+                self._file_by_priority(charged)
+
+    def _evolve_groups(self, record: Record) -> None:
         match record.event:
+            case e.PodBound():
+                if group := self.group_of.get(record.event.pod):
+                    group.refused_on.pop(record.event.node, None)
             case e.NodeObserved(node):
                 self._count_node(node.name, node)
             case e.NodeRemoved(name):
@@ -85,19 +110,9 @@ class Sharing:
             case e.BindVoided(uid, refused=True, node=name) if uid in self.group_of:
                 refused_on = self.group_of[uid].refused_on
                 refused_on[name] = refused_on.get(name, 0) + 1
-            case e.PodBound(uid, name) if uid in self.group_of:
-                self.group_of[uid].refused_on.pop(name, None)
             case e.AdmissionLapsed(key) if key in self.groups:
                 self.groups[key].lapsed = True
                 self.changed.append(self.groups[key])
-        if pod:
-            self._review_pod(pod, record.header.now_ms)
-        for group in self.changed:
-            self._file_by_priority(group)
-        # A charge can outlast its pod's membership, and then its end changes no group.
-        while self._to_refile:
-            if charged := self.groups.get(self._to_refile.pop()):
-                self._file_by_priority(charged)
 
     def image(self) -> SharingImage:
         groups = tuple(group.image() for group in self.groups.values())
@@ -152,14 +167,17 @@ class Sharing:
 
     def _on_charge(self, allocation: Allocation, sign: int) -> None:
         if key := allocation.group:
-            add_to(self.used_by_group.setdefault(key, {}), usage_of(allocation), sign)
             self._to_refile.add(key)
             if sign > 0:
                 self.charged.setdefault(key, {})[allocation.pod] = allocation
             else:
                 del self.charged[key][allocation.pod]
                 if not self.charged[key]:
-                    del self.charged[key], self.used_by_group[key]
+                    del self.charged[key]
+
+    def _on_new_state(self, allocation: Allocation) -> None:
+        if allocation.group:
+            self.charged[allocation.group][allocation.pod] = allocation
 
     def _count_node(self, name: str, node: Node | None) -> None:
         before = dict(self.capacity.total)
@@ -194,6 +212,19 @@ class Sharing:
                 each for each in self.groups.values() if each.lead and each.lead.member.workload == key
             )
 
+    def _stays_standing(self, uid: str) -> bool:
+        """The usual news of a placed pod, which changes no count. If so, its group is brought up to date."""
+        group, pod = self.group_of.get(uid), self._pods.get(uid)
+        if not (group and pod and uid in group.standing) or pod.status.deleting or pod.status.finished:
+            return False
+        if not self._is_standing(pod):
+            return False
+        group.members[uid] = group.standing[uid] = pod
+        if group.lead and group.lead.uid == uid:
+            group.lead = pod
+        self.changed.append(group)
+        return True
+
     def _review_pod(self, uid: str, now_ms: int) -> None:
         pod, allocation = self._pods.get(uid), self._ledger.allocations.get(uid)
         placed = allocation is not None and allocation.state is not AllocationState.HELD
@@ -222,7 +253,7 @@ class Sharing:
 
     def _settle(self, group: Group) -> None:
         terms = resolve_terms(group.spec, group.lead, self.workloads, self.classes)
-        if terms != group.terms:
+        if terms is not group.terms and terms != group.terms:
             self._want(group, group.wanted, -1)
             group.set_terms(terms)
             self._want(group, group.wanted, +1)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from berth_model.objects import Pod
 from berth_model.sharing.facts import SubgroupPolicy
 
 Subgroup = tuple[int, tuple[str, ...]]  # The index of its policy, and the values of that policy's keys.
+
+_NOTHING: Counter[Any] = Counter()  # Never changed. Every lone pod has tallies, so they must be small.
 
 
 class Minimum(NamedTuple):
@@ -33,11 +35,13 @@ class Minimum(NamedTuple):
 class Tally:
     """Pods, counted against one minimum."""
 
+    __slots__ = ("members", "minimum", "roles", "subgroups")
+
     def __init__(self, minimum: Minimum, pods: Iterable[Pod] = ()) -> None:
         self.minimum = minimum
         self.members = 0
-        self.roles: Counter[str] = Counter()
-        self.subgroups: Counter[Subgroup] = Counter()
+        self.roles: Counter[str] = Counter() if minimum.roles else _NOTHING
+        self.subgroups: Counter[Subgroup] = Counter() if minimum.subgroups else _NOTHING
         for pod in pods:
             self.add(pod)
 
@@ -45,13 +49,14 @@ class Tally:
         self.members += sign
         if self.minimum.roles:
             self.roles[pod.member.role] += sign
-        if subgroup := self.minimum.subgroup_of(pod):
+        if self.minimum.subgroups and (subgroup := self.minimum.subgroup_of(pod)):
             self.subgroups[subgroup] += sign
 
     def plus(self, other: "Tally") -> "Tally":
         both = Tally(self.minimum)
         both.members = self.members + other.members
-        both.roles, both.subgroups = self.roles + other.roles, self.subgroups + other.subgroups
+        if self.minimum.roles or self.minimum.subgroups:
+            both.roles, both.subgroups = self.roles + other.roles, self.subgroups + other.subgroups
         return both
 
     def copy(self) -> "Tally":

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from berth_model.objects import Pod
@@ -43,6 +44,14 @@ class Terms(NamedTuple):
         return not (self.explicit or self.minimum.is_gang)
 
 
+_PLAIN_TERMS = Terms()
+
+
+@lru_cache(maxsize=4096)
+def _loose_terms(queue: str, priority: int, never_preempts: bool, sla_ms: int) -> Terms:
+    return Terms(queue or DEFAULT_QUEUE, priority, never_preempts=never_preempts, sla_ms=sla_ms)
+
+
 def resolve_terms(
     spec: PodGroup | None,
     lead: Pod | None,
@@ -50,7 +59,10 @@ def resolve_terms(
     classes: Mapping[str, PriorityClass],
 ) -> Terms:
     member = lead.member if lead else Membership()
-    owner = workloads.get(member.workload) or Workload("")
+    owner = workloads.get(member.workload)
+    if lead and not (spec or owner or member.group or member.min_member):
+        return _loose_terms(member.queue, lead.priority, member.never_preempts, member.sla_ms)
+    owner = owner or Workload("")
     linked = lead is not None and member.group not in ("", _automatic_name(lead))
     explicit = linked or lead is None
     problem = None
@@ -93,7 +105,7 @@ def _npu_minimum(spec: PodGroup, member: Membership, owner: Workload) -> int:
 class Group:
     key: str
     spec: PodGroup | None = None
-    terms: Terms = field(default_factory=Terms)
+    terms: Terms = _PLAIN_TERMS
     members: dict[str, Pod] = field(default_factory=dict)
     lead: Pod | None = (
         None  # The member whose settings stand for all: the highest in priority, then the newest.
@@ -102,8 +114,8 @@ class Group:
     pending: dict[str, Resources] = field(default_factory=dict)
     # Pods that count towards the minimum: placed and staying, or succeeded.
     standing: dict[str, Pod] = field(default_factory=dict)
-    pending_tally: Tally = field(default_factory=lambda: Tally(Minimum()))
-    standing_tally: Tally = field(default_factory=lambda: Tally(Minimum()))
+    pending_tally: Tally = field(default_factory=lambda: Tally(_PLAIN_TERMS.minimum))
+    standing_tally: Tally = field(default_factory=lambda: Tally(_PLAIN_TERMS.minimum))
     wanted: Resources = field(default_factory=dict)  # The sum of `pending`.
     admitted_ms: int | None = None
     not_admitted: Refusal | None = None  # The last reason recorded.

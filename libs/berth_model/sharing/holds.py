@@ -54,6 +54,10 @@ class Holds:
         self.spared_until_ms: dict[str, int] = {}
         self._plans_ms: deque[int] = deque()  # When the last minute's eviction plans were committed.
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.by_offer or self.evictions or self.spared_until_ms)
+
     def recent_plans_ms(self, now_ms: int) -> list[int]:
         return [at_ms for at_ms in self._plans_ms if at_ms > now_ms - MINUTE_MS]
 

@@ -108,6 +108,8 @@ class Docket:
             why = why or self._check_limits(group, plan, need) or self._check_seats(pods, plan, approval)
         if why:
             return why
+        if not (plan.hold or plan.borrows):
+            return approval
         changes = {"state": AllocationState.HELD} if plan.hold else {"borrowed_from": plan.borrows}
         approval.allocations = [replace(each, **changes) for each in approval.allocations]
         return approval
@@ -212,5 +214,6 @@ class Docket:
         for pod, seat, allocation in zip(pods, plan.seats, approval.allocations, strict=True):
             if miss := recheck(self.state, pod, seat):
                 return describe_miss(seat.node, miss)
-            self.state.ledger.put(allocation)
+            if seat is not plan.seats[-1]:
+                self.state.ledger.put(allocation)
         return ""

@@ -74,6 +74,6 @@ def _holders(sharing: Sharing, group: Group, limit: Limit) -> tuple[str, ...]:
             counts = sample.namespace == group.namespace
         else:
             counts = limit.owner in sharing.tree.paths.get(sample.queue, ())
-        if counts and (amount := sharing.used_by_group[key].get(limit.resource)):
+        if counts and (amount := sharing.used_by_group.get(key, {}).get(limit.resource)):
             amounts.append((-amount, sharing.groups[key].title if key in sharing.groups else sample.key))
     return tuple(title for _, title in sorted(amounts)[:_MAX_HOLDERS])

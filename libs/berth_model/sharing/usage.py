@@ -7,6 +7,7 @@ the larger of its memory and its core share, so eight half cards are four cards.
 from collections import Counter
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -20,6 +21,8 @@ from berth_model.value import fingerprint
 MILLI = 1000
 
 _MAX_CACHED_SHAPES = 10_000
+
+K = TypeVar("K")
 
 
 @lru_cache(maxsize=4096)
@@ -39,7 +42,9 @@ def format_usage(resource: str, amount: int) -> str:
 
 
 def usage_of(allocation: Allocation) -> Resources:
-    return in_queue_units(allocation.resources) | allocation.shares
+    usage = in_queue_units(allocation.resources)
+    usage.update(allocation.shares)
+    return usage
 
 
 def shares_of(
@@ -119,18 +124,62 @@ class Capacity:
 
 
 class Usage:
-    """Follows the ledger, in trials too. Holds are part of `of_queue`, and are also summed apart."""
+    """Follows the ledger, in trials too. Charges are summed when somebody asks: most end first, in their trial."""
 
     def __init__(self) -> None:
-        self.of_queue: dict[str, Resources] = {}  # The key "" has the pods of other schedulers.
-        self.held_by_queue: dict[str, Resources] = {}
-        self.of_namespace: dict[tuple[str, str], Resources] = {}  # By queue, then namespace.
+        self._of_queue: dict[str, Resources] = {}
+        self._held_by_queue: dict[str, Resources] = {}
+        self._of_namespace: dict[tuple[str, str], Resources] = {}
+        self._of_group: dict[str, Resources] = {}
+        self._unsummed: dict[str, Allocation] = {}
+
+    @property
+    def of_queue(self) -> dict[str, Resources]:
+        """Holds included. The key "" has the pods of other schedulers."""
+        return self._summed(self._of_queue)
+
+    @property
+    def held_by_queue(self) -> dict[str, Resources]:
+        return self._summed(self._held_by_queue)
+
+    @property
+    def of_namespace(self) -> dict[tuple[str, str], Resources]:
+        """By queue, then namespace."""
+        return self._summed(self._of_namespace)
+
+    @property
+    def of_group(self) -> dict[str, Resources]:
+        return self._summed(self._of_group)
 
     def on_charge(self, allocation: Allocation, sign: int) -> None:
+        if sign > 0:
+            self._unsummed[allocation.pod] = allocation
+        elif self._unsummed.pop(allocation.pod, None) is None:
+            self._add(allocation, -1)
+
+    def on_new_state(self, allocation: Allocation) -> None:
+        if allocation.pod in self._unsummed:
+            self._unsummed[allocation.pod] = allocation
+
+    def _summed(self, table: dict[K, Resources]) -> dict[K, Resources]:
+        if self._unsummed:
+            for allocation in self._unsummed.values():
+                self._add(allocation, +1)
+            self._unsummed = {}
+        return table
+
+    def _add(self, allocation: Allocation, sign: int) -> None:
         usage = usage_of(allocation)
-        add_to(self.of_queue.setdefault(allocation.queue, {}), usage, sign)
-        add_to(self.of_namespace.setdefault((allocation.queue, allocation.namespace), {}), usage, sign)
+        _add_under(self._of_queue, allocation.queue, usage, sign)
+        _add_under(self._of_namespace, (allocation.queue, allocation.namespace), usage, sign)
+        if allocation.group:
+            _add_under(self._of_group, allocation.group, usage, sign)
         if allocation.state is AllocationState.HELD:
-            add_to(self.held_by_queue.setdefault(allocation.queue, {}), usage, sign)
-        if not self.of_namespace[allocation.queue, allocation.namespace]:
-            del self.of_namespace[allocation.queue, allocation.namespace]
+            _add_under(self._held_by_queue, allocation.queue, usage, sign)
+
+
+def _add_under(table: dict[K, Resources], key: K, usage: Resources, sign: int) -> None:
+    total = table.setdefault(key, {})
+    add_to(total, usage, sign)
+    if not total:
+        del table[key]
