@@ -28,7 +28,7 @@ _FAULT_TAINTS = {
 class Fill(Struct, array_like=True, gc=False):
     queue: str  # Empty for the pods of other schedulers.
     thousandths: int
-    held: bool
+    held: bool  # A hold fills only what is free already, which may be nothing.
 
 
 class Cell(Struct, omit_defaults=True, gc=False):
@@ -127,8 +127,12 @@ def _shared(account: Account) -> tuple[list[list[Fill]], list[Size]]:
 
 def _fills(owners: dict[tuple[bool, str], int]) -> list[Fill]:
     """One pod may fill a device's memory and another its cores, so the shares can add up to more than it."""
-    whole = max(MILLI, sum(owners.values()))
-    return [Fill(queue, share * MILLI // whole, held) for (held, queue), share in sorted(owners.items())]
+    whole = max(MILLI, sum(share for (held, _), share in owners.items() if not held))
+    fills, room = [], MILLI
+    for (held, queue), share in sorted(owners.items()):
+        fills.append(Fill(queue, min(room, share * MILLI // whole), held))
+        room -= fills[-1].thousandths
+    return fills
 
 
 def _counted(account: Account) -> tuple[list[list[Fill]], list[Size]]:
@@ -141,8 +145,8 @@ def _counted(account: Account) -> tuple[list[list[Fill]], list[Size]]:
         if count := sum(allocation.resources.get(name, 0) for name in resources):
             owners[allocation.state is AllocationState.HELD, allocation.queue] += min(count, total)
             sizes.append(_size(allocation, MILLI, count))
-    taken = [[Fill(queue, MILLI, held)] for held, queue in sorted(owners.elements())[:total]]
-    return taken + [[] for _ in range(total - len(taken))], sizes
+    taken = sorted(owners.elements())
+    return [_fills(dict.fromkeys(taken[index::total], MILLI)) for index in range(total)], sizes
 
 
 def _size(allocation: Allocation, thousandths: int, devices: int) -> Size:

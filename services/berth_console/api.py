@@ -65,7 +65,6 @@ class Api:
         return {
             "position": live.state.position,
             "span": readings.span,
-            "synced": health.synced,
             "leaderless": health.leaderless,
         }
 
@@ -74,6 +73,7 @@ class Api:
         state = reading.state
         return {
             "position": state.position,
+            "synced": state.ledger_synced,
             "shadow": state.config.shadow,
             "pause": describe_pause(state.pauses.current) if state.pauses.current else "",
             "nodes": reading.floor.tiles(),

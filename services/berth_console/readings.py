@@ -73,6 +73,7 @@ class Readings:
                 await self.live.advance(self.database, health.position)
             else:
                 self.live = await self._read(None)
+                self.live.floor.tiles()  # So that the first viewer need not wait for it.
             self.health, self.problem = health, ""
         except Rewound as error:
             logger.warning("reading the log anew: %s", error)

@@ -1,0 +1,56 @@
+// The queue tree, in one resource. Choosing a queue narrows the map and the waiting work to it.
+
+import { queueColour, swatch } from "../colours.js";
+import { byId, fill, h } from "../dom.js";
+import { amount, capitalised, number, shortName } from "../format.js";
+import { go, link, route } from "../route.js";
+import { asWidth, heading } from "./parts.js";
+
+const COLUMNS = ["Queue", "Deserved", "Used", "Borrowed", "Waiting"];
+
+export function showQueues({ queues, resources }) {
+  const resource = resources.includes(route().resource) ? route().resource : resources[0];
+  const parents = new Set(queues.map((queue) => queue.parent));
+  const rows = queues.filter((queue) => queue.name !== "root" || queue.problem);
+  const scale = Math.max(...rows.flatMap((queue) => [queue.entitled, queue.used].map((it) => amount(it[resource]))));
+  const table = h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, COLUMNS.map((name) => h("th", { scope: "col" }, name)))),
+    h("tbody", {}, rows.map((queue) => row(queue, resource, scale, !parents.has(queue.name)))),
+  );
+  fill(byId("queues"), heading("Queues", picker(resources, resource)), h("div.scroll", {}, table));
+}
+
+function picker(resources, current) {
+  const option = (each) => h("option", { value: each, selected: each === current }, shortName(each));
+  const onchange = (event) => go({ resource: event.target.value });
+  return h("select.end", { "aria-label": "Resource", onchange }, resources.map(option));
+}
+
+function row(queue, resource, scale, isLeaf) {
+  const [deserved, used, borrowed] = [queue.entitled, queue.used, queue.borrowed].map((it) => amount(it[resource]));
+  const isChosen = route().queue === queue.name;
+  const background = queueColour(queue.name);
+  const cell = (value) => h(value ? "td" : "td.quiet", {}, value ? number(value) : "–");
+  const note = queue.problem || (queue.state === "Open" ? "" : queue.state);
+  const bar = h(
+    "div.bar",
+    {},
+    h("i", { style: { width: asWidth((used - borrowed) / scale), background } }),
+    h("i.lent", { style: { width: asWidth(borrowed / scale), background } }),
+    deserved > 0 && h("b.mark", { style: { left: asWidth(deserved / scale) } }),
+  );
+  return h(
+    "tr",
+    { "aria-current": isChosen, style: { "--depth": Math.min(6, Math.max(0, queue.depth - 1)) } },
+    h(
+      "th",
+      { scope: "row" },
+      link("a.name", { queue: isChosen ? "" : queue.name }, {}, isLeaf && swatch(queue.name), queue.name),
+      bar,
+      note && h("p.detail", {}, h("span.warning", {}, capitalised(note))),
+    ),
+    [deserved, used, borrowed, queue.waiting_pods].map(cell),
+  );
+}

@@ -1,0 +1,51 @@
+// Waiting work, with each one's place in its queue and its reason.
+
+import { swatch } from "../colours.js";
+import { byId, fill, h } from "../dom.js";
+import { duration, mainAmount, number, plural } from "../format.js";
+import { link, route, subjectLink } from "../route.js";
+import { heading, moreButton } from "./parts.js";
+
+const MAX_PLACE = 1000;
+
+export function showWaiting({ total, rows }, resources, time, onMore) {
+  const { queue } = route();
+  fill(
+    byId("waiting"),
+    heading(
+      "Waiting",
+      total > 0 && h("span.quiet", {}, plural(total, "job")),
+      queue && link("a.tag.end", { queue: "" }, { title: "Show all queues" }, `in ${queue} ×`),
+    ),
+    rows.length ? h("ol.rows", {}, rows.map((each) => item(each, resources, time))) : h("p.quiet", {}, "Nothing waits."),
+    total > rows.length && moreButton(onMore),
+  );
+}
+
+function item(row, resources, time) {
+  const facts = [
+    row.queue,
+    row.is_group && plural(row.pods, "pod"),
+    mainAmount(row.wanted, resources),
+    row.priority && `priority ${row.priority}`,
+  ];
+  const age = row.since_ms > 0 && h("span.detail.end", { title: "Waiting for" }, duration(time - row.since_ms));
+  return h(
+    "li.line",
+    {},
+    place(row),
+    h(
+      "div.body",
+      {},
+      h("p.line", {}, subjectLink(row.is_group ? "group" : "pod", row.name), age),
+      h("p.detail", {}, swatch(row.queue), facts.filter(Boolean).join(" · ")),
+      h("p.detail.clamped", {}, row.reason || "It waits for its turn."),
+    ),
+  );
+}
+
+function place(row) {
+  if (!row.place) return h("span.place", { title: "Not in line: its reason says what it waits for" }, "–");
+  const text = row.place > MAX_PLACE ? `>${number(MAX_PLACE)}` : `#${row.place}`;
+  return h("span.place", { title: `Its place in queue ${row.queue}` }, text);
+}
