@@ -28,6 +28,10 @@ def misplaced_keys(pod: PodView, settings: DeviceConfig) -> Iterator[str]:
         name for each in pod.containers for name in each.resources if name not in counts
     )
     yield from _near_misses("resource", resources, sizes)
+    for name in resources:
+        # Every vendor has a `gpu`, so a count is a slip only under nearly the same vendor's name.
+        if name not in sizes and _SUSPECT.search(name) and not _meant(name, sizes):
+            yield from _near_misses("resource", (name,), _counts_of_vendor(name.rpartition("/")[0], counts))
 
 
 def _near_misses(kind: str, written: Iterable[str], valid: tuple[str, ...]) -> Iterator[str]:
@@ -36,12 +40,21 @@ def _near_misses(kind: str, written: Iterable[str], valid: tuple[str, ...]) -> I
             yield f"The {kind} {printable(key, 320)} is unknown; did you mean {meant}?"
 
 
+@lru_cache(maxsize=256)
+def _counts_of_vendor(vendor: str, counts: tuple[str, ...]) -> tuple[str, ...]:
+    gpus = (each for each in counts if "gpu" in each)
+    return tuple(each for each in gpus if nearest_spelling(vendor, [each.rpartition("/")[0]], cutoff=0.75))
+
+
 @lru_cache(maxsize=4096)
 def _meant(key: str, valid: tuple[str, ...]) -> str | None:
     # A vendor's keys share a prefix, so the names alone decide whether two are alike.
-    name = key.rpartition("/")[2]
-    alike = [each for each in valid if nearest_spelling(name, [each.rpartition("/")[2]], cutoff=0.8)]
+    alike = [each for each in valid if nearest_spelling(_name(key), [_name(each)], cutoff=0.8)]
     return nearest_spelling(key, alike, cutoff=0.6)
+
+
+def _name(key: str) -> str:
+    return key.rpartition("/")[2].replace("memory", "mem")
 
 
 @lru_cache(maxsize=8)

@@ -21,6 +21,8 @@ _HINTS = {
     "\n\t": "indent with spaces, not tabs",
     "\xa0": "the file has no-break spaces; replace them with plain ones",
 }
+_LIKE_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_BETWEEN_DOCUMENTS = re.compile(r"(\s+|---|#.*)*")
 _ESCAPE = re.compile(r"(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})|\\.", re.IGNORECASE)
 
 
@@ -52,6 +54,8 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
     text = _decode(data)
+    if _LIKE_JSON.match(text) and not source.rstrip(")").endswith((".yaml", ".yml")):
+        _check_json(text, source)
     if text.lstrip().startswith(("{", "[")):
         # JSON escapes an emoji as two halves, which is the one thing in it that is not YAML.
         text = _ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
@@ -75,6 +79,21 @@ def _decode(data: bytes) -> str:
         except UnicodeDecodeError:
             text = data.decode("cp1252", errors="replace")
     return text.rstrip("\x1a")  # The end-of-file mark of old Windows tools.
+
+
+def _check_json(text: str, source: str) -> None:
+    """Much broken JSON is valid YAML, with another meaning."""
+    decoder, position = json.JSONDecoder(parse_int=str, strict=False), 0
+    try:
+        while (gap := _BETWEEN_DOCUMENTS.match(text, position)) and gap.end() < len(text):
+            _, position = decoder.raw_decode(text, gap.end())
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        if text[: error.pos].rstrip().endswith(",") and text.startswith(("}", "]"), error.pos):
+            cause = "a comma too many before it"
+        raise BadInput(f"{source}, line {error.lineno}: not JSON at column {error.colno}: {cause}") from None
+    except RecursionError:
+        pass  # `_check_size` says so.
 
 
 def _check_size(text: str) -> None:

@@ -42,9 +42,8 @@ def demo(state_dir: options.StateDir = None) -> None:
 
     def show(title: str, *command: str) -> None:
         print(f"\n# {title}\n$ berth {shlex.join(command)}", flush=True)
-        # An empty URL keeps one in the environment from pointing the command at another installation.
-        place = [f"--state-dir={folder}", *([] if command[0] == "sandbox" else ["--database-url="])]
-        if status := subprocess.run([sys.executable, "-P", "-m", "berth_cli", *command, *place]).returncode:
+        place = f"--state-dir={folder}"
+        if status := subprocess.run([sys.executable, "-P", "-m", "berth_cli", *command, place]).returncode:
             raise typer.Exit(status)
 
     def act(step: Callable[["Api"], Awaitable[None]]) -> None:

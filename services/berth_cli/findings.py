@@ -1,6 +1,7 @@
 """What is wrong with a manifest, as far as can be told without a cluster."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 
@@ -9,6 +10,7 @@ from berth_cli.manifests import Json, Object, templates_of
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.objects import Pod
+from berth_model.quantity import parse_quantity
 from berth_model.reasons import Reason
 from berth_webhook.admission import DEFAULT_SCHEDULER, with_scheduler
 
@@ -32,6 +34,7 @@ def examine(found: Object, config: Config) -> Iterator[Result]:
         result = Result(found.source, found.label, template.path)
         try:
             _examine_pod(template.pod, config, result)
+            result.errors += _unequal_amounts(template.pod["spec"])
         except msgspec.ValidationError as error:
             problem, _, field = str(error).partition(" - at `$.")
             result.errors.append(f"{field.rstrip('`')}: {problem}.")
@@ -66,6 +69,22 @@ def _examine_pod(pod: Json, config: Config, result: Result) -> None:
             if named == DEFAULT_SCHEDULER
             else f"It names the scheduler {named}; add that to schedulerNames for Berth to take it."
         )
+
+
+def _unequal_amounts(spec: Json) -> Iterator[str]:
+    """Kubernetes overcommits only its own resources, and refuses a pod that tries it with another."""
+    for container in (*spec["initContainers"], *spec["containers"]):
+        limits = container["resources"]["limits"]
+        for name, request in container["resources"]["requests"].items():
+            if "/" not in name or "kubernetes.io/" in name:
+                continue
+            where = f"container {container.get('name')}: {name}"
+            if name not in limits:
+                yield f"{where} has a request and no limit; put it under limits."
+                continue
+            with suppress(BadInput):  # Reported already.
+                if parse_quantity(request) != parse_quantity(limits[name]):
+                    yield f"{where} has the request {request} and the limit {limits[name]}; make them equal."
 
 
 def _problem(pod: Pod) -> str:

@@ -19,6 +19,7 @@ def status(
     from berth_log.bus import probe_bus
     from berth_model.batch import SERVICES
     from berth_model.pauses import describe_pause
+    from berth_query.stalls import read_stalls
     from berth_runtime.health import read_health
 
     health = ask(state_dir, database_url, read_health)
@@ -31,6 +32,8 @@ def status(
         problems.append(describe_pause(health.pause))
     if nats_url and (complaint := asyncio.run(probe_bus(nats_url))):
         problems.append(f"{complaint}; degraded, the services read from Postgres meanwhile")
+    stalls = ask(state_dir, database_url, read_stalls)
+    problems += (f"the device plugin of node {it.node} is stalled ({it.why})" for it in stalls)
     leaders = [health.leaders[name] for name in SERVICES if name in health.leaders]
     if output is options.Format.JSON:
         summary = {
@@ -38,6 +41,7 @@ def status(
             "problems": problems,
             "position": health.position,
             "synced": health.synced,
+            "stalled_nodes": [it.node for it in stalls],
             "paused": health.pause.what if health.pause else None,
         }
         print_json(summary | {"services": [leader._asdict() for leader in leaders]})

@@ -1,5 +1,6 @@
 """`berth up`: the five services in the foreground, with Postgres and NATS unless they are named."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth_cli import options
+from berth_model.errors import BadInput
 
 if TYPE_CHECKING:
     from berth_servers.supervisor import Supervisor
@@ -16,8 +18,8 @@ def up(
     kubeconfig: Annotated[Path, typer.Option(help="The cluster to schedule for.")],
     state_dir: options.StateDir = None,
     config: options.ConfigFile = None,
-    database_url: options.DatabaseUrl = None,
-    nats_url: options.NatsUrl = None,
+    database_url: options.OwnDatabaseUrl = None,
+    nats_url: options.OwnNatsUrl = None,
     shadow: Annotated[
         bool, typer.Option("--shadow", help="Only record what Berth would do. Write nothing to the cluster.")
     ] = False,
@@ -28,6 +30,7 @@ def up(
     from berth_servers.state import StateDir, default_up_dir
     from berth_servers.supervisor import supervise
 
+    _refuse_sandbox_urls(database_url, nats_url)
     is_shadow = read_config(config).shadow or shadow
     state = StateDir(state_dir or default_up_dir())
 
@@ -47,6 +50,23 @@ def up(
         print(f"ready: Berth is {doing}; try `berth {command} --state-dir {state.path}`", flush=True)
 
     supervise(state, "berth up", start)
+
+
+def _refuse_sandbox_urls(*urls: str | None) -> None:
+    """They linger after `berth sandbox env`, and would mix two clusters in one log."""
+    from berth_servers.state import StateDir, default_sandbox_dir
+
+    for folder in filter(None, (os.environ.get("BERTH_STATE_DIR"), str(default_sandbox_dir()))):
+        state = StateDir(Path(folder))
+        if state.owner() != "berth sandbox" or not (endpoints := state.read_run().endpoints):
+            continue
+        exports = {"BERTH_DATABASE_URL": endpoints.database_url, "BERTH_NATS_URL": endpoints.nats_url}
+        for name, url in exports.items():
+            if url in urls and os.environ.get(name) == url:
+                raise BadInput(
+                    f"{name} belongs to the sandbox in {state.path}: "
+                    "run `unset BERTH_DATABASE_URL BERTH_NATS_URL BERTH_STATE_DIR` first"
+                )
 
 
 async def start_berth(

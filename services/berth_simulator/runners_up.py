@@ -17,7 +17,7 @@ from berth_placement.domains import packing_keys
 from berth_placement.least_waste import estimate
 from berth_placement.node_policy import closeness_keys, policy_keys
 from berth_placement.preferences import narrow, preference_keys
-from berth_placement.seating import seats_for
+from berth_placement.seating import refused_binds, seats_for
 from berth_placement.waste_tables import CARD
 from berth_query.why import Choice, RunnerUp
 
@@ -85,6 +85,9 @@ class _Ranking:
         def differ(keys: Iterable[Column]) -> bool:
             return any(key[won] != key[lost] for key in keys)
 
+        refusals = refused_binds(state, columns, self._pod)
+        if refusals is not None and differ([refusals]):
+            return "a bind was refused there before"
         accelerator = next(filter(is_accelerator, shape.resources), None)
         if accelerator is None and columns.has_accelerators[won] != columns.has_accelerators[lost]:
             return "it has accelerators, which are kept for pods that want them"

@@ -1,5 +1,6 @@
 """The node lock, stalled plugins and refused bindings."""
 
+import json
 from datetime import UTC, datetime
 
 import pytest
@@ -9,7 +10,7 @@ from berth_binder.cluster import Cluster
 from berth_model import events as e
 from berth_model.objects import VOID_MARK, Allocation
 from berth_sandbox.fleet import NodeSpec, node_manifest
-from berth_sandbox.hami import LOCK
+from berth_sandbox.hami import ALLOCATED, LOCK
 from tests.e2e.harness import eventually
 from tests.e2e.policies import refuse, refuse_patches
 
@@ -38,6 +39,8 @@ async def test_a_stalled_plugin_keeps_its_lock_and_other_pods_go_elsewhere(clust
     await cluster.pod("b", gpus=1, gpumem=3000)
     await cluster.waiting("b", "stalled device plugin")
     assert "has not been given its devices" in (await cluster.event("slow", "DevicePluginStalled"))["message"]
+    status = await cluster.berth("status", "-o", "json")
+    assert (status.returncode, json.loads(status.stdout)["stalled_nodes"]) == (1, ["slow"])
     await cluster.node("other", gpus=1)
     assert (await cluster.running("b"))["b"]["spec"]["nodeName"] == "other"
     assert (await lock_of(cluster, "slow")).endswith(f",{cluster.namespace},a")
@@ -125,6 +128,15 @@ async def test_a_pod_leaves_a_node_that_policy_will_not_let_berth_lock(cluster):
     [voided] = await cluster.recorded(e.BindVoided)
     assert voided.node == "a"
     assert "not on my watch" in voided.why
+
+
+async def test_a_pod_whose_card_has_to_be_assumed_is_told_so(cluster):
+    await cluster.node("n", gpus=2, annotations={STALLED: "true"})
+    record = {ALLOCATED: "GPU-x,NVIDIA,1000,0:;"}
+    await cluster.pod("foreign", scheduler="other", nodeName="n", annotations=record, **SMALL)
+    event = await cluster.event("foreign", "DevicesAssumed")
+    assert event["type"] == "Warning"
+    assert 'the node has no device "GPU-x"' in event["message"]
 
 
 async def test_a_binder_that_wakes_after_the_void_mark_cannot_bind(cluster):

@@ -2,7 +2,7 @@
 
 from berth_model import events as e
 from berth_model.rules.scaling import DELETION_COST
-from berth_sandbox.workload import workload_manifest
+from berth_sandbox.workload import VOLCANO, group_manifest, workload_manifest
 from tests.e2e.harness import eventually
 from tests.rules import manifests as m
 
@@ -82,6 +82,33 @@ async def test_a_slow_provisioner_holds_up_no_other_pod_and_one_that_gives_up_is
     await cluster.create(VOLUMES, m.volume("made", "net", claimRef=reference))
     await cluster.running("p")
     await cluster.assert_clean_audit()
+
+
+async def test_the_claims_of_a_gang_are_left_alone_until_all_of_it_fits(cluster):
+    await cluster.node("a", gpus=1)
+    await cluster.node("b", gpus=1, taints=[{"key": "closed", "effect": "NoSchedule"}])
+    await cluster.create(CLASSES, m.storage_class("net", m.DRIVER))
+    groups = f"/apis/{VOLCANO}/namespaces/{cluster.namespace}/podgroups"
+    await cluster.create(groups, group_manifest("g", cluster.namespace, minMember=2))
+    await cluster.create(VOLUMES, m.volume("disk", "net", on=m.is_in(m.HOST, "a")))
+    for name in ("p", "q"):
+        await create_claim(cluster, name, "net")
+        await cluster.pod(name, gpus=1, annotations={"scheduling.k8s.io/group-name": "g"}, **m.mounting(name))
+    await cluster.waiting("q", "taint")
+    assert await cluster.recorded(e.AllocationCommitted) == []
+    assert "claimRef" not in (await cluster.read(f"{VOLUMES}/disk"))["spec"]
+    for claim in (await cluster.read(claims_path(cluster)))["items"]:
+        assert m.SELECTED_NODE not in claim["metadata"].get("annotations", {})
+
+    await cluster.api.patch("/api/v1/nodes/b", {"spec": {"taints": None}})
+    commits = await eventually(lambda: cluster.recorded(e.AllocationCommitted))
+    on = {each.allocation.node: each.allocation.name for each in commits}
+    assert await selected_node(cluster, on["b"]) == "b"
+    claim = (await cluster.read(f"{claims_path(cluster)}/{on['b']}"))["metadata"]
+    reference = {key: claim[key] for key in ("namespace", "name", "uid")}
+    await cluster.create(VOLUMES, m.volume("made", "net", claimRef=reference))
+    await cluster.running("p", "q")
+    assert (await cluster.read(f"{claims_path(cluster)}/{on['a']}"))["spec"]["volumeName"] == "disk"
 
 
 async def test_a_claim_that_stays_unbound_gives_the_room_back(cluster):

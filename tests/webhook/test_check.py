@@ -28,9 +28,11 @@ JOB = workload_manifest("Job", WRONG, 2)[1]
 
 @pytest.fixture
 def check(tmp_path):
-    def run(content):
-        (tmp_path / "m.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        result = CliRunner().invoke(app, ["check", "-f", str(tmp_path), "-o", "json"], catch_exceptions=False)
+    def run(content, name="m.yaml"):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        result = CliRunner().invoke(
+            app, ["check", "--offline", "-f", str(tmp_path), "-o", "json"], catch_exceptions=False
+        )
         return result.exit_code, json.loads(result.stdout)
 
     return run
@@ -78,6 +80,13 @@ FINDINGS = {
     ),
     "a slip of indentation": (GOOD.replace("  containers", "containers"), 1, "check the indentation"),
     "amounts outside limits": (GOOD.replace("limits", "limit"), 1, "under limits or requests"),
+    "a request below its limit": (GOOD + "        requests: {nvidia.com/gpumem: 1k}", 1, "make them equal"),
+    "a request with no limit": (GOOD + "        requests: {example.com/fpga: 1}", 1, "put it under limits"),
+    "equal in other words": (
+        GOOD + "        requests: {nvidia.com/gpumem: 4000, cpu: 0.1}",
+        0,
+        '"errors": []',
+    ),
     "a wrong type": (GOOD + "  tolerations: 3", 1, "spec.tolerations: Expected"),
 }
 
@@ -96,3 +105,44 @@ def test_findings(check, content, code, words):
 def test_a_file_that_is_no_manifest_is_bad_input(check, content, words):
     with pytest.raises(BadInput, match=words):
         check(content)
+
+
+MEANT = {
+    "nvidia.com/gpu-mem": "nvidia.com/gpumem",
+    "nvidia.com/gpu-memory": "nvidia.com/gpumem",
+    "nvidia.com/gpus": "nvidia.com/gpu",
+    "nvidia.com/GPU": "nvidia.com/gpu",
+    "nvidia/gpu": "nvidia.com/gpu",
+    "volcano.sh/vgpu-numbers": "volcano.sh/vgpu-number",
+    "amd.com/gpu": None,
+    "nvidia.com/gpu.shared": None,
+    "nvidia.com/mig-1g.5gb": None,
+    "huawei.com/Ascend910": None,
+}
+
+
+@pytest.mark.parametrize(("written", "meant"), MEANT.items(), ids=MEANT.keys())
+def test_a_resource_that_is_nearly_known_gets_its_spelling(check, written, meant):
+    _, [result] = check(POD.replace("nvidia.com/gpu: 1, nvidia.com/gpumem: 4Gi", f"{written}: 1"))
+    assert result["warnings"] == (
+        [f"The resource {written} is unknown; did you mean {meant}?"] if meant else []
+    )
+
+
+BROKEN = {
+    "a comma too many": ('{"kind": "Pod",\n"spec": {},}', "line 2: .*comma too many"),
+    "a comma too few": ('{"kind": "Pod",\n\n"a": 1 "b":2}', "line 3: .*Expecting ','"),
+    "no value": ('[{"kind": "Pod",\n"spec": }]', "line 2: .*Expecting value"),
+    "cut short": ('{"kind": "Pod",\n"spec', "line 2: .*Unterminated string"),
+}
+
+
+@pytest.mark.parametrize(("content", "words"), BROKEN.values(), ids=BROKEN.keys())
+def test_broken_json_is_not_read_as_yaml(check, content, words):
+    with pytest.raises(BadInput, match=rf"m\.json, {words}"):
+        check(content, "m.json")
+
+
+def test_sound_json_is_read_with_a_bom_and_as_several_documents(check):
+    code, results = check(f"\ufeff{json.dumps(WRONG)}\r\n---\r\n{json.dumps(JOB)}\r\n", "m.json")
+    assert (code, len(results)) == (1, 2)

@@ -21,6 +21,7 @@ UPDATE events SET about = (
 );
 
 CREATE INDEX events_by_object ON events (about) WHERE about IS NOT NULL;
+CREATE INDEX stall_events ON events (position) WHERE type IN ('node.stalled', 'node.resumed', 'node.removed');
 CREATE INDEX eviction_events ON events (position) WHERE type = 'eviction.ordered';
 
 CREATE TABLE pods (
