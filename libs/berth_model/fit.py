@@ -1,6 +1,7 @@
 """The one fit check. Placement applies it, inventory rechecks with it, and `berth why` reports it."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -107,7 +108,8 @@ def _check_node(state: State, pod: Pod, account: Account) -> Miss | None:
 
 
 def _has_family(node: Node, family: str) -> bool:
-    return any(device.family == family for device in node.devices)
+    devices = node.devices
+    return bool(devices) and (devices[0].family == family or any(it.family == family for it in devices))
 
 
 def _shared_request(shape: Shape, account: Account) -> DeviceRequest | None:
@@ -136,8 +138,19 @@ def _check_room(state: State, shape: Shape, grants: tuple[Grant, ...], account: 
     return miss or _check_resources(shape, account)
 
 
+def has_amounts(shape: Shape, account: Account) -> bool:
+    """The cheapest part of `fit`."""
+    allocatable, used = account.node.allocatable, account.used
+    for resource, wanted in shape.resources.items():
+        if wanted > allocatable.get(resource, 0) - used.get(resource, 0):
+            return False
+    return True
+
+
 def _check_resources(shape: Shape, account: Account) -> Miss | None:
     """Reports the resource that falls shortest."""
+    if has_amounts(shape, account):
+        return None
     misses = [
         Miss(Cause.RESOURCE, resource, wanted, max(0, free))
         if account.node.allocatable.get(resource)
@@ -145,23 +158,26 @@ def _check_resources(shape: Shape, account: Account) -> Miss | None:
         for resource, wanted in shape.resources.items()
         if wanted > (free := account.free(resource))
     ]
-    return min(misses, key=Miss.nearness) if misses else None
+    return min(misses, key=Miss.nearness)
 
 
-def survey(state: State, pod: Pod) -> Survey:
-    """Asks every node. One that fits counts as changed: callers survey after finding none."""
+def survey(state: State, pod: Pod, samples: Sequence[tuple[Account, int]] = ()) -> Survey:
+    """Asks every node, or samples, each with the number of nodes that it speaks for, in order of name.
+
+    A node that fits counts as changed: callers survey after finding none.
+    """
     counts: Counter[tuple[Cause, str]] = Counter()
     best: tuple[tuple[int, int], str, Miss] | None = None
     devices_found = 0
-    for name, account in sorted(state.ledger.nodes.items()):
+    for account, nodes in samples or [(each, 1) for _, each in sorted(state.ledger.nodes.items())]:
         answer = fit(state, pod, account)
         miss = answer if isinstance(answer, Miss) else Miss(Cause.CHANGED)
-        counts[miss.cause, miss.resource] += 1
+        counts[miss.cause, miss.resource] += nodes
         if miss.cause in CROWDING:
-            devices_found += miss.devices_found
+            devices_found += nodes * miss.devices_found
         nearness = miss.nearness()
         if best is None or nearness > best[0]:
-            best = (nearness, name, miss)
+            best = (nearness, account.node.name, miss)
     if best is None:
         return Survey()
     _, name, nearest = best

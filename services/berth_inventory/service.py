@@ -19,6 +19,8 @@ from berth_model.state import State, pod_of
 
 MAX_CORRECTIONS = 2000
 
+_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
+
 
 class Inventory:
     name = INVENTORY
@@ -33,6 +35,8 @@ class Inventory:
     def evolve(self, record: Record) -> None:
         state, event = self.state, record.event
         state.evolve(record)
+        if type(event) in _NO_NEWS:
+            return
         pod = pod_of(event)
         self._holds.evolve(event, pod)
         self._launches.evolve(record)

@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.fabric.posts import with_posts
-from berth_model.fit import likeness, recheck, survey
+from berth_model.fit import likeness, recheck
 from berth_model.objects import Pod, Seat
 from berth_model.reasons import Reason, Refusal, Survey
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import Hold
+from berth_model.sharing.limits import has_limits
 from berth_model.sharing.loans import lends_to
 from berth_model.sharing.node_groups import node_groups_of
 from berth_model.sharing.plans import Approval, Docket
@@ -21,6 +22,7 @@ from berth_model.sharing.refusals import check_group, check_need, check_size, re
 from berth_model.sharing.selection import pod_order
 from berth_model.state import Plan
 from berth_placement.arranger import seat_group
+from berth_placement.census import can_sample, census
 from berth_placement.claims import Claim
 from berth_placement.gang_search import Failure, selections
 from berth_placement.reservations import plan_reservation
@@ -32,6 +34,7 @@ class No(NamedTuple):
     retry_at_ms: int = 0
 
 
+SAMPLING_EFFORT = 100
 WITHDRAWN = No(Refusal(Reason.WITHDRAWN))
 
 
@@ -40,7 +43,7 @@ class Effort:
     """What the answers of one round have cost so far, and what they can share."""
 
     surveys: dict[object, Survey] = field(default_factory=dict)
-    victims: int = 0  # Pods that were weighed for eviction, or for waiting on.
+    weighed: int = 0  # Nodes that were asked for a reason, and pods that might be evicted or waited for.
 
 
 class Answer:
@@ -62,6 +65,8 @@ class Answer:
         state, group, ledger = self._state, self._group, self._state.ledger
         if check_group(state.sharing, group) or state.fabric.refusal(group) or not group.is_admitted:
             return WITHDRAWN
+        if seat := self._plain_seat():
+            return Plan([seat]), Approval([self._seater.charge(seat)])
         with ledger.trial():
             self._docket.lift(self._offer)
             found = self._search()
@@ -76,6 +81,16 @@ class Answer:
         if isinstance(approval, str):
             return No(Refusal(Reason.NO_ROOM, f"The best plan does not hold: {approval}.", about="plan"))
         return found, approval
+
+    def _plain_seat(self) -> Seat | None:
+        """The usual case, which needs no trial: one pod of no gang, on free room."""
+        state, group, pod = self._state, self._group, self._group.members.get(self._offer)
+        if not (pod and group.terms.is_loose and state.is_pending(pod)) or pod.obstacle or group.uses_fabric:
+            return None
+        if has_limits(state.sharing) and check_need(state.sharing, group, state.least_usage(pod.shape)):
+            return None
+        seat = self._seater.best(pod)
+        return seat if isinstance(seat, Seat) else None
 
     def _give_posts(self, plan: Plan) -> None:
         """Call it in a trial."""
@@ -171,14 +186,14 @@ class Answer:
         claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
         plan = claim.plan()
         self._note, self._retry_at_ms = claim.victims.obstacle, claim.victims.retry_at_ms
-        self._effort.victims += claim.victims.considered
+        self._effort.weighed += claim.victims.considered
         return plan
 
     def _by_waiting(self, pods: Sequence[Pod]) -> Plan | Failure | None:
         with self._state.ledger.trial():
             self._docket.skip_to_the_future()
             plan = plan_reservation(self._docket, self._seater, self._group, pods)
-            self._effort.victims += len(self._state.ledger.allocations)
+            self._effort.weighed += len(self._state.ledger.allocations)
         own = self._state.sharing.holds.by_offer.get(self._offer)
         return None if own and isinstance(plan, Plan) and not self._improves_on(own, plan) else plan
 
@@ -202,6 +217,11 @@ class Answer:
                     free += 1
         return free
 
+    def _survey(self, pod: Pod) -> Survey:
+        state = self._state
+        self._effort.weighed += SAMPLING_EFFORT if can_sample(state, pod) else len(state.ledger.nodes)
+        return census(state, self._seater.columns, pod)
+
     def _explain(self, failure: Failure | None) -> Refusal:
         state = self._state
         assert failure
@@ -212,18 +232,18 @@ class Answer:
             return Refusal(
                 Reason.NO_ROOM,
                 failure.note,
-                survey(state, failure.pod) if fits_nowhere else None,
+                self._survey(failure.pod) if fits_nowhere else None,
                 about="layout",
             )
         queue = node_groups_of(state.sharing, failure.pod) and self._group.terms.queue
         key = (likeness(failure.pod), queue, state.fabric.policy(self._group).chips)
         if failure.wanted == 1:
             if key not in self._effort.surveys:
-                self._effort.surveys[key] = survey(state, failure.pod)
+                self._effort.surveys[key] = self._survey(failure.pod)
             return Refusal(Reason.NO_ROOM, survey=self._effort.surveys[key])
         with state.ledger.trial():
             for seat in failure.seats:
                 self._seater.take(seat)
             fitting = f"{len(failure.seats)} of the {failure.wanted} pods"
             message = f"Only {fitting} that must start together fit, and the next does not."
-            return Refusal(Reason.NO_ROOM, message, survey(state, failure.pod))
+            return Refusal(Reason.NO_ROOM, message, self._survey(failure.pod))

@@ -80,7 +80,8 @@ class LabelColumns:
         if len(columns) >= _MAX_COLUMNS:
             del columns[next(iter(columns))]
         columns[name] = column
-        if due := np.flatnonzero(column.stale & rows).tolist():
+        stale = column.stale if rows is True else column.stale & rows
+        if due := stale.nonzero()[0].tolist():
             column.values[due] = [value(self._accounts[row]) for row in due]
             column.stale[due] = False
         return column.values

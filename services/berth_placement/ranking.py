@@ -22,17 +22,17 @@ def ranked(
     refusals: Column | None = None,
 ) -> Iterator[int]:
     """The candidates' rows, best first. The best usually fits, so the rest are sorted only on demand."""
-    rows = np.flatnonzero(candidates)
+    rows = candidates.nonzero()[0]
     if not len(rows):
         return
     keys = _keys(columns, shape, config, preferences, waste)
     if refusals is not None:
         keys.insert(0, -refusals)
     best = rows
-    for key in keys:
+    for key in keys[:-1]:
         values = key[best]
-        best = best[values == values.max()]
-    yield int(best[0])
+        best = best[values == values[values.argmax()]]
+    yield int(best[keys[-1][best].argmax()])
     yield from rows[np.lexsort([-key[rows] for key in reversed(keys)])][1:].tolist()
 
 

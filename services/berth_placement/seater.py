@@ -10,7 +10,7 @@ from berth_model.config import NODE_POLICIES, NodePolicy
 from berth_model.fit import fit
 from berth_model.objects import Allocation, Pod, Seat
 from berth_model.reasons import Limit
-from berth_model.sharing.limits import check_limits
+from berth_model.sharing.limits import check_limits, has_limits
 from berth_model.sharing.plans import charge_for
 from berth_model.sharing.usage import usage_of
 from berth_model.state import State
@@ -27,7 +27,7 @@ class Seater:
         self, state: State, columns: Columns, withheld_nodes: set[str], limited: bool = True
     ) -> None:
         self.state, self.columns, self.withheld_nodes = state, columns, withheld_nodes
-        self._limited = limited and bool(state.sharing.queues or state.sharing.quotas)
+        self._limited = limited and has_limits(state.sharing)
         self.regions: Mapping[str, frozenset[str]] = {}  # By pod, the only nodes that it may get.
         self._preference: Column | None = None
 

@@ -18,8 +18,8 @@ from berth_placement.seater import Seater
 # These keep each event of a large plan well within one NATS message.
 SEATS_PER_EVENT = 128
 VICTIMS_PER_EVENT = 2048
-# A round ends early past this, so that searches for victims cannot hold up new work for long.
-MAX_VICTIMS_WEIGHED = 20_000
+# A round ends early past this, so that hard cases cannot hold up new work for long.
+MAX_WEIGHED = 5000
 
 
 class Placement:
@@ -65,7 +65,7 @@ class Placement:
                 docket.enact(offered.offer, *answer)
                 yield from _parts(offered.offer, answer[0])
             upsets_order = offered.decisive and isinstance(answer, No)
-            if position < len(offers) and (upsets_order or effort.victims > MAX_VICTIMS_WEIGHED):
+            if position < len(offers) and (upsets_order or effort.weighed > MAX_WEIGHED):
                 yield e.OffersReturned(tuple(each.offer for each in offers[position:]))
                 return
 

@@ -1,6 +1,5 @@
 """Turns a group's waiting pods into requests."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 from berth_model.fit import likeness
@@ -34,7 +33,8 @@ def make_request(
     )
     due_ms = created_ms + terms.sla_ms if terms.sla_ms else NEVER
     is_mending = is_gang and bool(group.standing and group.standing_tally.lack())
-    kinds = {likeness(pod): pod for pod in (*spare, *chosen)}
+    kinds: dict[bytes, Pod] = {}
+    counts = [_count_kinds(pods, kinds) for pods in (spare, chosen)]
     reserve_at_ms = _reserve_at_ms(state, setbacks, offer, group, need, due_ms, complete_ms)
     loan_terms = sorted({(consents(state, pod.uid), run_limit_ms(state, pod)) for pod in chosen})
     setback = setbacks.latest.get(offer)
@@ -48,7 +48,7 @@ def make_request(
         reserve_at_ms != NEVER,
         loan_terms,
         _layout_traits(state, offer, group),
-        [sorted(Counter(map(likeness, pods)).items()) for pods in (chosen, spare)],
+        counts,
         offer if setback or spare or offer in state.sharing.holds.by_offer else "",
         setback and setback.number,
         offer in state.sharing.holds.by_offer,
@@ -64,6 +64,14 @@ def make_request(
         reserve_at_ms=reserve_at_ms,
         may_borrow=all(map(any, loan_terms)),
     )
+
+
+def _count_kinds(pods: Sequence[Pod], samples: dict[bytes, Pod]) -> list[tuple[bytes, int]]:
+    counts: dict[bytes, int] = {}
+    for pod in pods:
+        kind = likeness(pod)
+        counts[kind], samples[kind] = counts.get(kind, 0) + 1, pod
+    return sorted(counts.items())
 
 
 def _layout_traits(state: State, offer: str, group: Group) -> object:

@@ -130,7 +130,13 @@ class Roster:
     def _catch_up(self, record: Record) -> None:
         sharing, pods = self._state.sharing, self._stale_pods
         for key in self._stale_groups:
-            if group := sharing.groups.get(key):
+            group = sharing.groups.get(key)
+            if group and group.terms.is_loose and len(group.members) == 1:
+                # A lone pod. Its own review covers all that its group's would.
+                self._lines.leave(key)
+                self._moods.pop(key, None)
+                pods.update(dict.fromkeys(group.members))
+            elif group:
                 pods.update(dict.fromkeys(self._review_group(group, record)))
             else:
                 self._lines.leave(key)

@@ -23,6 +23,9 @@ MAX_REASONS = 1000
 # A pod that joins a parked line is given the line's reason, unless that is older than this.
 FRESH_REASON_MS = 10_000
 
+# These move nothing between lines. The end of a batch still matters, since the roster catches up there.
+_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
+
 
 class QueueManager:
     name = QUEUE_MANAGER
@@ -41,6 +44,9 @@ class QueueManager:
         self._nodes_changed_at = 0
 
     def evolve(self, record: Record) -> None:
+        if type(record.event) in _NO_NEWS and record.position < record.header.last:
+            self.state.evolve(record)
+            return
         self._waking.evolve(record, nodes_with_new_room(self.state, record.event))
         self._rounds.evolve(record.event)
         match record.event:

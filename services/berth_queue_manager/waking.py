@@ -7,7 +7,7 @@ from berth_model import events as e
 from berth_model.batch import INVENTORY, WATCHER, Record
 from berth_model.decider import earliest
 from berth_model.fabric.book import changes_topology
-from berth_model.fit import fit
+from berth_model.fit import fit, has_amounts
 from berth_model.objects import Seat
 from berth_model.reasons import Reason
 from berth_model.sharing.facts import Queue, Quota
@@ -16,7 +16,7 @@ from berth_model.sharing.prospects import could_claim, could_outrank
 from berth_model.sharing.refusals import check_size
 from berth_model.sharing.shares import Shares
 from berth_model.snapshot import WakingMemory
-from berth_model.state import State
+from berth_model.state import State, pod_of
 from berth_queue_manager.lines import Line, Lines, Parking
 
 # Nearly any change can help a group that may evict, so it is retried by the clock, less and less often.
@@ -58,6 +58,8 @@ class Waking:
             self._all_restless = True
         if record.header.writer in (WATCHER, INVENTORY):
             self._changed_at = record.position
+        if pod_of(record.event):
+            return
         match record.event:
             case e.NodeRemoved(node):
                 self._new_room.pop(node, None)
@@ -136,7 +138,10 @@ class Waking:
         else:
             accounts = (state.ledger.nodes.get(node) for node in self._nodes_with_room_after(since))
             found = any(
-                isinstance(fit(state, pod, it), Seat) for it in accounts if it for pod in request.samples
+                has_amounts(pod.shape, it) and isinstance(fit(state, pod, it), Seat)
+                for it in accounts
+                if it
+                for pod in request.samples
             )
         if not found:
             self._asleep_through[line] = state.position

@@ -309,7 +309,7 @@ def test_a_running_podgroup_that_moves_to_another_queue_takes_its_charge_along(w
     world.group("job", 2, queue="other")
     world.settle()
     of_queue = world.state.sharing.usage.of_queue
-    assert (of_queue["default"], of_queue["other"][GPU]) == ({}, 2000)
+    assert (of_queue.get("default", {}), of_queue["other"][GPU]) == ({}, 2000)
 
 
 def test_a_new_pod_of_a_workload_does_not_move_its_running_mates_to_its_queue(world):

@@ -22,10 +22,16 @@ def available(sharing: Sharing, resource: str) -> int:
     return max(0, sharing.capacity.total.get(resource, 0) - foreign)
 
 
+def has_limits(sharing: Sharing) -> bool:
+    return sharing.tree.has_limits or bool(sharing.quotas)
+
+
 def check_limits(
     sharing: Sharing, queue: str, namespace: str, more: Resources, charged: bool = False
 ) -> Limit | None:
     """Whether `more` may be added. With `charged` it is in the ledger already."""
+    if not has_limits(sharing):
+        return None
     for kind, owner, resource, used, limit in _limits(sharing, queue, namespace, more):
         wanted = more[resource]
         before = used - wanted if charged else used

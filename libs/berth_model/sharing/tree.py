@@ -31,6 +31,8 @@ class Tree:
         for resource in sorted({each for name in self.paths for each in self.queues[name].guarantee}):
             self._guarantee(ROOT, resource, total.get(resource, 0))
         self.has_guarantees = any(self.guarantees.values())
+        self.has_limits = self.has_guarantees or any(queue.capability for queue in self.queues.values())
+        self.has_node_groups = any(queue.node_groups for queue in self.queues.values())
 
     def refuses_work(self, name: str) -> str:
         """Why, or nothing."""
@@ -47,7 +49,7 @@ class Tree:
 
     def node_groups(self, name: str) -> NodeGroups | None:
         """The nearest setting on the way up."""
-        for ancestor in self.paths.get(name, ()):
+        for ancestor in self.paths.get(name, ()) if self.has_node_groups else ():
             if groups := self.queues[ancestor].node_groups:
                 return groups
         return None

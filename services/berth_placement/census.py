@@ -1,0 +1,89 @@
+"""Why a pod fits nowhere, without asking every node: nodes that must answer alike are asked once."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from berth_model.fit import check_rules, survey
+from berth_model.ledger import Account
+from berth_model.objects import Node, Pod
+from berth_model.reasons import Survey
+from berth_model.sharing.node_groups import node_groups_of
+from berth_model.state import State
+from berth_model.value import fingerprint
+from berth_placement.arrays import Column
+from berth_placement.columns import Columns
+
+# Thousandths of a larger amount would not fit 64 bits.
+_MAX_WANTED = 2**52
+_MET, _ABSENT = 1000, -1
+
+
+def can_sample(state: State, pod: Pod) -> bool:
+    """Whether the pod's answer depends on nothing but node rules, amounts and the use of like devices."""
+    shape, request = pod.shape, pod.shape.devices
+    return not (
+        shape.claims
+        or shape.ports
+        or pod.npu_count
+        or state.rules.numa.has_reports
+        or state.rules.fences(pod)
+        or node_groups_of(state.sharing, pod)
+        or (request and (request.apart or any(rule.by == "id" for rule in request.filters)))
+        or max(shape.resources.values()) > _MAX_WANTED
+    )
+
+
+def census(state: State, columns: Columns, pod: Pod) -> Survey:
+    """Equal to `survey(state, pod)`."""
+    if not (state.ledger.nodes and can_sample(state, pod)):
+        return survey(state, pod)
+    columns.refresh()
+    shape, labels = pod.shape, columns.labels
+    met = np.array([_thousandths_met(columns, *each) for each in shape.resources.items()])
+    least = met.min(axis=0)
+    traits = [
+        labels.of_nodes(("cause", fingerprint(shape.rules)), lambda node: _rule_cause(pod, node)),
+        np.where(least == _MET, 0, 1 + 2 * met.argmin(axis=0) + (least == _ABSENT)),
+    ]
+    if shape.devices:
+        traits.append(labels.of_nodes("make of devices", _make_of_devices))
+        traits.append(labels.of_accounts("use of devices", _use_of_devices, np.ones(len(least), np.bool_)))
+    # Within each kind the nearest miss in amounts comes first, and of equals the first by name.
+    order = np.lexsort([-least, *traits])
+    in_order = np.array(traits)[:, order]
+    starts = np.flatnonzero(np.append(True, (in_order[:, 1:] != in_order[:, :-1]).any(axis=0)))
+    counts = dict.fromkeys(np.minimum.reduceat(order, starts).tolist(), 0)
+    counts.update(zip(order[starts].tolist(), np.diff(starts, append=len(order)).tolist(), strict=True))
+    return survey(state, pod, [(columns.accounts[row], count) for row, count in sorted(counts.items())])
+
+
+def _thousandths_met(columns: Columns, resource: str, wanted: int) -> Column:
+    free = columns.free(resource)
+    met = _MET * np.clip(free, 0, wanted) // wanted
+    return np.where(free + columns.used(resource) > 0, met, _ABSENT)
+
+
+# These are compared and never ordered in the result, so it does not matter that hashes differ between processes.
+
+
+def _rule_cause(pod: Pod, node: Node) -> int:
+    miss = check_rules(pod.shape.rules, node)
+    return hash(miss.cause) if miss else 0
+
+
+def _make_of_devices(node: Node) -> int:
+    devices = tuple(replace(device, id="") for device in node.devices)
+    return hash((devices, frozenset(node.problems), frozenset(node.allocatable)))
+
+
+def _use_of_devices(account: Account) -> int:
+    devices = account.node.devices
+    special = frozenset(
+        (position, grant.unsized, grant.placement)
+        for allocation in account.allocations.values()
+        for grant in allocation.grants
+        for position, device in enumerate(devices)
+        if device.id == grant.device and (grant.unsized or device.profiles)
+    )
+    uses = tuple(account.use(device.id) for device in devices)
+    return hash((uses, special, bool(account.stall), account.has_stray_shares))

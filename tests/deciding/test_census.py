@@ -1,0 +1,44 @@
+"""Asking one node of each kind must give the very answer that asking all of them does."""
+
+from random import Random
+
+import pytest
+
+from berth_model import events as e
+from berth_model.fit import survey
+from berth_placement.census import can_sample, census
+from berth_placement.columns import Columns
+from berth_sandbox.workload import pod_manifest
+from tests.deciding.test_invariants import random_pod
+from tests.world import World, container, pod_fact
+
+
+@pytest.mark.parametrize("number", range(8))
+def test_a_census_equals_a_survey(number):
+    random, world = Random(number), World()
+    for index in range(30):
+        world.node(
+            f"node-{index}",
+            plugin=random.choice(["hami", "hami", "plain"]),
+            gpus=random.choice([0, 2, 4]),
+            cpu_milli=random.choice([9000, 24_000]),
+            gpu_memory_mib=random.choice([8000, 16_000]),
+            slots=3,
+            labels={"zone": random.choice("ab")},
+            taints=[{"key": "kept", "effect": "NoSchedule"}] * (random.random() < 0.1),
+        )
+    world.append("binder", [e.NodeStalled("node-3", "its plugin hangs")])
+    columns, causes = Columns(world.state.ledger), set()
+    for wave in range(4):
+        world.put_pod(*(pod_manifest(f"pod-{wave}-{index}", **random_pod(random)) for index in range(20)))
+        world.settle()
+        for _ in range(10):
+            fields = random_pod(random)
+            fields["containers"] += [
+                container("more", cpu=random.choice([1, 30]), memory=random.choice(["1", "1Ti"]))
+            ]
+            pod = pod_fact(pod_manifest("probe", **fields))
+            assert can_sample(world.state, pod)
+            assert census(world.state, columns, pod) == (expected := survey(world.state, pod))
+            causes |= {each.cause for each in expected.counts}
+    assert len(causes) >= 6
