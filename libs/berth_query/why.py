@@ -36,6 +36,7 @@ class Choice(Struct):
     fitting_nodes: int
     runners_up: list[RunnerUp]
     misses: list[Count]
+    by_layout: bool = False  # The nodes were chosen for its group together, so there are no runners-up.
 
 
 @dataclass
@@ -193,7 +194,10 @@ def _describe_choice(past: Past | None) -> Iterator[str]:
         yield "Berth did not choose that: it found the pod there."
         return
     fitting = plural(choice.fitting_nodes, "node")
-    yield f"It fitted on {fitting}, ranked by its preferences and node policy {choice.node_policy}."
+    if choice.by_layout:
+        yield f"It fitted on {fitting}, and its group's layout chose among them."
+    else:
+        yield f"It fitted on {fitting}, ranked by its preferences and node policy {choice.node_policy}."
     yield from (f"Runner-up {each.node}: {each.why}." for each in choice.runners_up)
     if choice.misses:
         yield f"The other nodes: {describe_counts(choice.misses)}."

@@ -22,6 +22,7 @@ MAX_TABLE_BYTES = 2**20 - 1024
 _SETTING_POLL_SECONDS = 1
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
+_INITIALIZING = msgspec.json.encode(INITIALIZING).decode()
 _Job = tuple[str, str]  # Namespace and name.
 
 
@@ -60,6 +61,7 @@ class RankTables:
         self._job_of: dict[str, _Job] = {}
         self._due: dict[_Job, None] = {}
         self._told: set[_Job] = set()
+        self._served: set[_Job] = set()
         self._news = asyncio.Event()
 
     async def run(self) -> None:
@@ -116,21 +118,26 @@ class RankTables:
                 if not self._members.get(job):
                     self._members.pop(job, None)
                     self._told.discard(job)
+                    self._served.discard(job)
 
     async def _write(self, job: _Job) -> None:
         namespace, name = job
+        path = f"/api/v1/namespaces/{namespace}/configmaps/rings-config-{name}"
         for kind in ("StatefulSet", "Deployment"):
             workload = await self._read(f"/apis/apps/v1/namespaces/{namespace}/{kind.lower()}s/{name}")
             if workload and MARK_LABEL in workload.metadata.labels:
                 break
         else:
+            if job in self._served:  # A workload that takes its name must not start from the old table.
+                await self._api.patch(path, {"data": {"hccl.json": _INITIALIZING}})
+                self._served.discard(job)
             return
-        path = f"/api/v1/namespaces/{namespace}/configmaps/rings-config-{name}"
+        self._served.add(job)
         if config_map := await self._read(path):
             table = rank_table(list(self._members.get(job, {}).values()), workload.spec.replicas)
             text = msgspec.json.encode(table).decode()
             if len(text) > MAX_TABLE_BYTES:
-                text, table = msgspec.json.encode(INITIALIZING).decode(), INITIALIZING
+                text, table = _INITIALIZING, INITIALIZING
                 self._tell(job, kind, workload, "Its RankTable is larger than a ConfigMap can be.")
             if text != config_map.data.get("hccl.json"):
                 # Readers take a higher `version` to mean a newer complete table.

@@ -33,7 +33,9 @@ _PASSED_OVER = (
 def review_choice(state: State, pod: Pod, chosen: Allocation) -> Choice:
     """Call it just before the state folds the commit."""
     ranking = _Ranking(state, pod)
-    best = ranking.best_nodes(MAX_RUNNERS_UP + 1)
+    group = state.sharing.group_of.get(pod.uid)
+    by_layout = group is not None and state.fabric.policy(group).has_layout
+    best = [] if by_layout else ranking.best_nodes(MAX_RUNNERS_UP + 1)
     ahead = best[: best.index(chosen.node)] if chosen.node in best else best
     runners_up = [
         RunnerUp(node, _PASSED_OVER if node in ahead else ranking.why_behind(chosen.node, node))
@@ -50,6 +52,7 @@ def review_choice(state: State, pod: Pod, chosen: Allocation) -> Choice:
         fitting_nodes=max(1, len(state.ledger.nodes) - misses.total()),
         runners_up=runners_up[:MAX_RUNNERS_UP],
         misses=[Count(cause, nodes, resource) for (cause, resource), nodes in sorted(misses.items())],
+        by_layout=by_layout,
     )
 
 
@@ -69,7 +72,7 @@ class _Ranking:
 
     def card_policy(self, chosen: Allocation) -> str:
         request, row = self._pod.shape.devices, self._columns.rows.get(chosen.node)
-        if not (request and chosen.grants):
+        if not (request and chosen.grants) or self._pod.npu_count:
             return ""
         if self._waste and not request.policy and row is not None and self._waste.card[row] >= 0:
             cards = [it for it in self._columns.accounts[row].node.devices if it.family == request.family]

@@ -49,6 +49,12 @@ async def test_a_training_job_runs_on_super_pods_with_its_rank_table(cluster):
     ]
     await cluster.assert_clean_audit()
 
+    async def withdrawn():
+        return not await completed()
+
+    await cluster.api.delete(f"/apis/apps/v1/namespaces/{cluster.namespace}/statefulsets/pretrain")
+    await eventually(withdrawn)
+
 
 async def test_equal_pods_on_one_node_get_their_own_healthy_chips(cluster):
     annotations = {huawei.UNHEALTHY_CHIPS: "Ascend910-0", "sandbox.berth.dev/plugin-delay-seconds": "0.1"}

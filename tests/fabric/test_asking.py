@@ -105,7 +105,10 @@ def test_why_says_where_a_job_lies(site):
     site.job("j", 4, 16, LARGE, {"sp-block": "32"})
     site.gpu_gang("g", 2, hard(2))
     site.settle()
-    assert "It has rank 3, in block 1 on SuperPoD 1." in why(site, "default/j-3").message
+    message = why(site, "default/j-3").message
+    assert "its group's layout chose among them" in message
+    assert "It has rank 3, in block 1 on SuperPoD 1." in message
+    assert "policy" not in message
     assert (
         "2 blocks, on SuperPoD 0, 1. The group is under switch 198.19.0.1," in why(site, "default/j").message
     )

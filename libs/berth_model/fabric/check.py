@@ -35,6 +35,9 @@ def nodes_by_subgroup(
 
 
 def _check_reach(state: State, group: Group, policy: Policy, seats: Sequence[Seat]) -> str:
+    if not (policy.reach or policy.subgroups_have_reach):
+        return ""
+
     def is_kept(reach: Reach | None, nodes: set[str]) -> bool:
         return not (reach and reach.is_hard) or any(
             nodes <= it.nodes for it in state.fabric.tree.bounds(reach)
