@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 
+from berth_model.fabric.facts import SWITCH_MAP
 from berth_model.fabric.policy import Blocks, Policy
 from berth_model.fabric.posts import posts_held
 from berth_model.fabric.switches import Switches
@@ -36,6 +37,10 @@ class ServerSearch:
         }
         placed = (node for node, _ in held)
         self._switches = Switches(state, group, policy, placed) if policy.switch_class else None
+        self._unlisted = {
+            "report no SuperPodID": sum(it not in tree.super_pod_of for it in nodes) if policy.blocks else 0,
+            f"are not in {SWITCH_MAP}": sum(it not in tree.ports for it in nodes) if self._switches else 0,
+        }
         self._servers = [
             Server(
                 node,
@@ -62,6 +67,10 @@ class ServerSearch:
 
     def shortfall(self, ranks: Collection[int]) -> str:
         """Why `find` found nothing."""
+        notes = (f"Nodes with room that {what}: {count}." for what, count in self._unlisted.items() if count)
+        return " ".join((self._lack(ranks), *notes))
+
+    def _lack(self, ranks: Collection[int]) -> str:
         if (
             self._blocks
             and not self._blocks.soft

@@ -78,7 +78,9 @@ def _layout_traits(state: State, offer: str, group: Group) -> object:
     policy = state.fabric.policy(group)
     if not policy.has_layout:
         return policy.chips if policy.npu_pods else None
-    return policy, offer, group.terms.minimum.subgroups, [each.node for each in state.fabric.staying(group)]
+    # Ranks and subgroups tell a group's pods apart. Without them its equal pods can share a line.
+    who = offer if policy.takes_servers or policy.subgroups_have_reach else group.key
+    return policy, who, group.terms.minimum.subgroups, [each.node for each in state.fabric.staying(group)]
 
 
 def _reserve_at_ms(

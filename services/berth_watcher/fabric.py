@@ -27,6 +27,8 @@ _OFTEN_MISSPELT = (
     *(policy.SCHEDULE_POLICY, policy.SP_BLOCK, policy.SP_AFFINITY, policy.TOR_AFFINITY, policy.STRATEGY),
     *("huawei.com/schedule_minAvailable", *_TOPOLOGY_KEYS),
 )
+_REPEATED_GROUP = re.compile(r"\((?:\?:)?([^()]*)\)[*+{]")
+_SEPARATED = re.compile(r"^(-|\\\.)(?![?*+{])|(-|\\\.)$")
 # What Go's expressions have, and Python's read otherwise.
 _FROM_GO = {
     "[:alnum:]": "0-9A-Za-z",
@@ -75,6 +77,9 @@ class HyperNodeManifest(Manifest, frozen=True):
 class _Server(msgspec.Struct):
     server_ip: str
     slice_id: int = 0
+
+    def __post_init__(self) -> None:
+        self.server_ip = self.server_ip.strip()
 
 
 class _Tor(msgspec.Struct):
@@ -134,13 +139,18 @@ def _from_go(pattern: str) -> str:
             raise BadInput(f"the class {token[0]} is unsupported")
         return _FROM_GO.get(token[0], token[0])
 
-    return re.sub(r"\\.|\[:\^?[a-z]+:\]", translate, pattern)
+    translated = re.sub(r"\\.|\[:\^?[a-z]+:\]", translate, pattern)
+    # Go's engine takes linear time. Python's would try every way to cut a name up, and stall all scheduling.
+    for body in _REPEATED_GROUP.findall(translated):
+        if re.search(r"[*+]|,\}", body) and not _SEPARATED.search(body):
+            raise BadInput("it repeats a repeat; begin or end the group with a separator such as -")
+    return translated
 
 
 def read_switch_map(manifest: ConfigMapManifest) -> SwitchMap:
     key = key_of(manifest.metadata)
     try:
-        info = decode(manifest.data.get("tor_info", ""), _TorInfo)
+        info = decode(manifest.data.get("tor_info", "").removeprefix("\ufeff"), _TorInfo)
         if not 1 <= info.tor_count <= _MAX_WIDTH or any(
             len(it.server) > info.tor_count for it in info.server_list
         ):

@@ -107,6 +107,10 @@ GARBLED = {
         {"members": [{"type": "Node", "selector": {"regexMatch": {"pattern": "("}}}]},
         "is unusable",
     ),
+    "a pattern that could run for years": (
+        {"members": [{"type": "Node", "selector": {"regexMatch": {"pattern": r"^(\w+-?)+$"}}}]},
+        "it repeats a repeat",
+    ),
     "no selector": ({"members": [{"type": "Node"}]}, "exactly one of exactMatch, regexMatch and labelMatch"),
 }
 
@@ -234,7 +238,9 @@ def test_the_node_policy_holds_inside_a_domain(make_site, policy, counts):
 
 def test_a_pattern_is_read_as_go_reads_it_and_a_mode_in_any_case(site):
     site.racks(1, 2)
-    site.hypernode("r1", 1, [{"type": "Node", "selector": {"regexMatch": {"pattern": r"r1-[[:digit:]]\z"}}}])
+    site.hypernode(
+        "r1", 1, [{"type": "Node", "selector": {"regexMatch": {"pattern": r"r1(-[[:digit:]]+)+\z"}}}]
+    )
     asks = {"volcano.sh/network-topology-mode": "Hard", "volcano.sh/network-topology-highest-tier": "1"}
     names = site.owned("j", 2, gpus=8, annotations=asks)
     site.settle()

@@ -292,3 +292,13 @@ def test_a_server_that_only_the_fit_check_rules_out_is_passed_over(site):
     names = site.job("j", 2, 16, annotations=BLOCKS_OF_2)
     site.settle()
     assert site.homes(names) == [1, 1]
+
+
+def test_a_map_typed_by_hand_is_read_and_the_nodes_that_it_leaves_out_are_counted(site):
+    key, clean = "kube-system/basic-tor-node-cm", site.switches(2, [[0, 1], [0, 1]])["data"]["tor_info"]
+    site.put(config_map(key, {"tor_info": clean.replace("192.0.2.1", "192.0.3.1")}))
+    names = site.job("j", 4, labels=LARGE)
+    assert f"lacks 2. Nodes with room that are not in {key}: 2." in site.why("j-0")
+    site.put(config_map(key, {"tor_info": "\ufeff" + clean.replace('"192', '\r\n" 192')}))
+    site.settle()
+    assert site.placed(names) == names
