@@ -22,8 +22,12 @@ spec:
       labels:
         deploy-name: pretrain
         tor-affinity: large-model-schema
+        fault-scheduling: force
+        pod-rescheduling: "on"
+        fault-retry-times: "85"
       annotations:
         sp-block: "128"
+        huawei.com/recover_policy_path: pod
         huawei.com/schedule_minAvailable: "16"
     spec:
       schedulerName: volcano

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from berth_log.codec import encode
 from berth_model import events as e
 from berth_model.objects import Allocation, Node, Pod
+from berth_model.repair.facts import REPAIR
 from berth_model.sharing.groups import group_key
 
 # The first of these fields that an event has names its object.
@@ -20,9 +21,9 @@ def about(event: e.Event) -> str | None:
     field = _FIELD_OF[type(event)]
     match getattr(event, field) if field else event:
         case str(name):
-            return object_key("Node", name) if field == "node" else name
+            return object_key("Node", name) if field == "node" else name.removesuffix(REPAIR)
         case Allocation(uid) | Pod(uid):
-            return uid
+            return uid.removesuffix(REPAIR)
         case Node(name):
             return object_key("Node", name)
         case e.FactObserved(fact):

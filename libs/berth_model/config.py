@@ -8,6 +8,7 @@ from berth_model.card_policy import policy_words
 from berth_model.device_settings import DeviceConfig, OvercommitSettings, VolcanoVgpuSettings, WebhookSettings
 from berth_model.errors import BadInput
 from berth_model.fairness_settings import EvictionSettings, GangSettings
+from berth_model.fault_settings import FaultSettings
 from berth_model.log_settings import LogSettings
 from berth_model.scaling_settings import ScalingSettings
 from berth_model.settings import Name, Seconds, Section
@@ -32,6 +33,7 @@ class Config(Section, frozen=True):
     webhook: WebhookSettings = WebhookSettings()
     gangs: GangSettings = GangSettings()
     eviction: EvictionSettings = EvictionSettings()
+    faults: FaultSettings = FaultSettings()
     scaling: ScalingSettings = ScalingSettings()
     topology: TopologySettings = TopologySettings()
     ascend: AscendSettings = AscendSettings()

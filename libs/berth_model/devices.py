@@ -32,6 +32,7 @@ class Device(Value, frozen=True):
     healthy: bool = True
     mode: str = ""
     cordoned: bool = False
+    unserved: bool = False  # It is not healthy only because its plugin is away.
     resource: str = ""  # The name under which its plugin counts it.
     # These three are 0 where they do not differ from `memory_mib` and `cores`.
     physical_mib: int = 0

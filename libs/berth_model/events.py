@@ -6,6 +6,7 @@ from berth_model.config import Config
 from berth_model.fabric.facts import FabricFact
 from berth_model.objects import Allocation, Node, Pod, PodStatus, Seat
 from berth_model.reasons import Refusal
+from berth_model.repair.facts import Deferral, Fault, Restart
 from berth_model.rules.facts import AnyFact
 from berth_model.sharing.facts import SharingFact
 from berth_model.value import Value
@@ -138,6 +139,24 @@ class GroupOffered(Event, frozen=True, tag="group.offered"):
     reserve: bool = False  # It has waited long enough for a reservation.
     # Those behind it were ordered on the assumption that it is placed.
     decisive: bool = False
+    restart: Restart | None = None  # Then the offer is the group's key with `+repair` at its end.
+
+
+class RestartDeferred(Event, frozen=True, tag="restart.deferred"):
+    """A job with a fault is not restarted, for another reason than before."""
+
+    group: str
+    deferral: Deferral
+    why: str
+
+
+class RepairEnded(Event, frozen=True, tag="repair.ended"):
+    """A restarted job is whole again, or is no longer expected to be."""
+
+    group: str
+    why: str
+    took_ms: int
+    recovered: bool = False
 
 
 class PodWaiting(Event, frozen=True, tag="pod.waiting"):
@@ -238,6 +257,7 @@ class Rule(StrEnum):
     RECLAIM = "reclaim"
     LOAN = "loan"
     UNDO = "undo"
+    FAULT = "fault"
 
 
 class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
@@ -250,6 +270,7 @@ class EvictionOrdered(Event, frozen=True, tag="eviction.ordered"):
     claimant: str
     offer: str = ""
     group: str = ""  # The victim's.
+    force_at_ms: int = 0  # For a fault: from then on it is deleted, with no grace.
 
 
 class EvictionCancelled(Event, frozen=True, tag="eviction.cancelled"):
@@ -263,6 +284,39 @@ class GangUndone(Event, frozen=True, tag="gang.undone"):
 
     group: str
     why: str
+
+
+class GangReleased(Event, frozen=True, tag="gang.released"):
+    """A gang has been below its minimum for too long. Its pods are ordered off their nodes in the same batch."""
+
+    group: str
+    why: str
+
+
+class FaultDetected(Event, frozen=True, tag="fault.detected"):
+    """Something is wrong with a pod whose job has opted in, or with the hardware under it."""
+
+    pod: str
+    group: str
+    fault: Fault
+
+
+class FaultCleared(Event, frozen=True, tag="fault.cleared"):
+    """The fault has passed before the pod was ordered off its node."""
+
+    pod: str
+    group: str
+
+
+class RestartOrdered(Event, frozen=True, tag="restart.ordered"):
+    """The orders for its pods, and the hold for their replacements, follow in the same batch. This closes the offer."""
+
+    offer: str
+    group: str
+    restart: Restart
+    size: int  # How many pods the job is to have again.
+    why: str
+    hold_until_ms: int = 0  # 0 if no room is held, and then only faulty pods go.
 
 
 class AllocationConfirmed(Event, frozen=True, tag="allocation.confirmed"):

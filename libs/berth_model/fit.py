@@ -103,8 +103,17 @@ def _check_node(state: State, pod: Pod, account: Account) -> Miss | None:
     return (
         check_rules(pod.shape.rules, account.node)
         or check_node_group(state.sharing, pod, account.node)
+        or _check_sub_health(state, pod, account.node)
         or _check_plugin(pod.shape.devices, account)
     )
+
+
+def _check_sub_health(state: State, pod: Pod, node: Node) -> Miss | None:
+    if not (node.health and (node.health.degraded or node.health.sub_healthy)):
+        return None
+    group = state.sharing.group_of.get(pod.uid)
+    shuns_it = group is not None and state.repairs.policy(group.key).shuns_sub_health
+    return Miss(Cause.NODE_FAULT, detail="it is sub-healthy") if shuns_it else None
 
 
 def _has_family(node: Node, family: str) -> bool:

@@ -29,6 +29,7 @@ def take_image(state: State) -> Image:
         numa=state.rules.numa.image(),
         mix=state.mix.image(),
         pauses=state.pauses,
+        repairs=state.repairs.image(),
         sync_requested_at=state.sync_requested_at,
         cluster_synced_at=state.cluster_synced_at,
         ledger_synced=state.ledger_synced,
@@ -51,6 +52,7 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
     for name in image.nodes_with_strays:
         accounts[name].has_stray_shares = True
     state.sharing.restore(image.sharing)
+    state.repairs.restore(image.repairs)
     state.rule_waking.restore(image.interests)
     state.rules.numa.restore(image.numa)
     state.mix.restore(image.mix)

@@ -72,6 +72,8 @@ class PodStatus(Value, frozen=True):
     awaits_devices: bool = False
     init_done: bool = False  # Set only where that frees a device.
     post: Post | None = None
+    crashed: bool = False  # A container was started again after an error. Only for Berth's own pods.
+    rejected: str = ""  # The kubelet's reason for not admitting it.
 
     @property
     def finished(self) -> bool:
@@ -157,7 +159,7 @@ class Allocation(Value, frozen=True):
     volumes: tuple[VolumePick, ...] = ()
     numa: tuple[NumaShare, ...] = ()
     post: Post | None = None
-    # Only in trials, where `pod` names no fact: the pod whose labels, ports and claims this charge has.
+    # In trials and repairs, where `pod` names no fact: the pod whose labels, ports and claims this charge has.
     stands_for: Pod | None = None
     group: str = ""  # Empty, like the queue, for another scheduler's pod.
     queue: str = ""

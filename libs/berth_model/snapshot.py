@@ -13,6 +13,7 @@ from berth_model.objects import Allocation, Node, Pod, Seat, Shape
 from berth_model.pauses import Pauses
 from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
+from berth_model.repair.image import RepairsImage
 from berth_model.rules.wants import NumaShare
 from berth_model.value import Value
 
@@ -97,6 +98,7 @@ class Image(Value, frozen=True):
     numa: NumaImage = NumaImage()
     mix: MixImage = MixImage()
     pauses: Pauses = Pauses()
+    repairs: RepairsImage = RepairsImage()
     sync_requested_at: int = 0
     cluster_synced_at: int = 0
     ledger_synced: bool = False
@@ -154,12 +156,14 @@ class LaunchImage(Value, frozen=True):
     unbound: Names = ()
     lost_a_pod: bool = False
     why: str = ""
+    is_bound: bool = False
 
 
 class InventoryMemory(Value, frozen=True):
     mischarged: Names = ()
     doomed: Texts = ()
     launches: tuple[LaunchImage, ...] = ()
+    misjudged: Names = ()
 
 
 class BinderMemory(Value, frozen=True):

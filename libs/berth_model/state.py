@@ -18,6 +18,7 @@ from berth_model.objects import Pod, Seat, Shape
 from berth_model.pauses import Pauses
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
+from berth_model.repair.book import Repairs
 from berth_model.rules.book import RuleBook
 from berth_model.rules.waking import RuleWaking
 from berth_model.sharing.book import Sharing
@@ -82,6 +83,7 @@ class State:
         self.sharing = Sharing(self.pods, self.ledger, self.least_usage)
         self.mix = Mix()
         self.fabric = Fabric(self.ledger, self.sharing)
+        self.repairs = Repairs(self.pods, self.ledger, self.sharing)
         self.facts = self.rules.tables | self.sharing.tables | self.fabric.tables  # By kind, then key.
         self.offers: dict[str, Offer] = {}  # In the order of their round.
         self.waiting: dict[str, Waiting] = {}  # The last reason recorded for each waiting pod.
@@ -144,6 +146,8 @@ class State:
                 self.voided.pop(uid, None)
             case e.OfferRefused(offer) | e.PlanRejected(offer) | e.PlanShadowed(offer):
                 self.offers.pop(offer, None)
+            case e.RestartOrdered(offer):
+                self.offers.pop(offer, None)
             case e.OffersReturned(offers):
                 for offer in offers:
                     self.offers.pop(offer, None)
@@ -189,6 +193,7 @@ class State:
             case e.LedgerSynced() if 0 < self.cluster_synced_at <= header.seen:
                 self.ledger_synced = True
         self.sharing.evolve(record, pod_of(event))
+        self.repairs.evolve(record)
         self.fabric.evolve(event)
 
     def apply_to_ledger(self, event: e.Event) -> None:

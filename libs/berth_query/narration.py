@@ -6,6 +6,7 @@ import msgspec
 
 from berth_model import events as e
 from berth_model.objects import PodStatus
+from berth_model.repair.facts import REPAIR
 from berth_model.sharing.wording import describe_eviction
 from berth_model.text import plural, some_of
 from berth_model.wording import describe, describe_seat
@@ -23,7 +24,7 @@ def narrate(entries: Iterable[Entry]) -> Iterator[tuple[Entry, str, str]]:
         event = msgspec.json.decode(entry.event, type=kind)
         subject = getattr(event, "allocation", None) or getattr(event, "pod", None)
         if subject is None or isinstance(subject, str):
-            pod = names.get(subject or getattr(event, "offer", ""), "")
+            pod = names.get((subject or getattr(event, "offer", "")).removesuffix(REPAIR), "")
         else:
             pod = names[getattr(subject, "uid", None) or subject.pod] = subject.key
         yield entry, pod, _sentence(event) or getattr(event, "why", "") or _meaning(kind)
@@ -51,18 +52,26 @@ def _sentence(event: e.Event) -> str:
             e.PodWaiting(refusal=refusal) | e.GroupWaiting(refusal=refusal) | e.OfferRefused(refusal=refusal)
         ):
             return describe(refusal) or refusal.reason
+        case e.PlanProposed(seats=()):
+            return "There is no room for the job"
         case e.PlanProposed(seats=seats, victims=victims):
             cost = f", once {plural(len(victims), 'pod')} left" if victims else ""
             return f"On {some_of(sorted({seat.node for seat in seats}))}{cost}"
         case e.PlanShadowed(allocations=allocations, victims=victims):
             cost = f", evicting {some_of(victims)}" if victims else ""
             return f"Would go to {some_of([describe_seat(each) for each in allocations])}{cost}"
+        case e.AllocationHeld(allocation=allocation) if allocation.stands_for:
+            return f"For its replacement, on {describe_seat(allocation)}"
         case (
             e.AllocationCommitted(allocation=allocation)
             | e.AllocationHeld(allocation=allocation)
             | e.AllocationAdopted(allocation)
         ):
             return f"On {describe_seat(allocation)}"
+        case e.FaultDetected(fault=fault):
+            return f"{fault.kind}: {fault.why}"
+        case e.GroupOffered(restart=restart) if restart:
+            return f"A restart is due, with the scope {restart.scope}"
         case e.EvictionOrdered():
             return describe_eviction(event)
         case _:

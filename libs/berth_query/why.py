@@ -11,6 +11,7 @@ from berth_model.events import EvictionOrdered
 from berth_model.objects import Allocation, AllocationState, Pod
 from berth_model.pauses import describe_pause
 from berth_model.reasons import Count, Refusal
+from berth_model.repair.wording import story_of
 from berth_model.sharing.groups import Group
 from berth_model.sharing.selection import pod_order
 from berth_model.sharing.wording import describe_eviction
@@ -108,6 +109,8 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
         return Answer(
             key, "unknown", "Berth knows no such pod or group." + (f" Did you mean {guess}?" if guess else "")
         )
+    if group:
+        answer.message = " ".join((answer.message, *story_of(state, group, now_ms)))
     if (pause := state.pauses.current) and answer.state in ("waiting", "pending", AllocationState.COMMITTED):
         answer.message += f" In the whole cluster, {describe_pause(pause)}."
     answer.group = group_row(state, group) if group else None

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.objects import Pod
+from berth_model.repair.facts import REPAIR
 from berth_model.sharing.facts import PodGroup
 from berth_model.state import State, pod_of
 from berth_model.traces import span_id, trace_key
@@ -84,7 +85,8 @@ def subject_of(event: e.Event) -> str:
             return key
         case _:
             named = (getattr(event, field, None) for field in ("pod", "offer", "group"))
-            return pod_of(event) or next((each for each in named if each and isinstance(each, str)), "")
+            subject = pod_of(event) or next((each for each in named if each and isinstance(each, str)), "")
+            return subject.removesuffix(REPAIR)
 
 
 def _step_of_pod(state: State, record: Record, pod: Pod) -> Step:

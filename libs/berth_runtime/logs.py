@@ -13,7 +13,15 @@ from berth_runtime.attributes import attributes_of
 from berth_runtime.lineage import Lineage
 
 _CREDENTIALS = re.compile(r"(?<=://)\S+(?=@)|(?<=password=)[^\s&]+")
-_LOGGED = (e.PodBound, e.BindVoided, e.EvictionOrdered, e.EvictionRefused, e.GangUndone)
+_LOGGED = (
+    e.PodBound,
+    e.BindVoided,
+    e.EvictionOrdered,
+    e.EvictionRefused,
+    e.GangUndone,
+    e.FaultDetected,
+    e.RestartDeferred,
+)
 
 logger = logging.getLogger(__name__)
 

@@ -33,7 +33,7 @@ class Evictions:
     def follow(self, events: Iterable[e.Event]) -> None:
         plans: dict[str, list[e.EvictionOrdered]] = {}
         for event in events:
-            if isinstance(event, e.EvictionOrdered):
+            if isinstance(event, e.EvictionOrdered) and event.rule is not e.Rule.FAULT:
                 plans.setdefault(event.offer, []).append(event)
         for orders in plans.values():
             self._tasks.create_task(self._carry_out(orders))

@@ -10,6 +10,7 @@ from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
 from berth_binder.posting import WRITERS, Posting
 from berth_binder.rank_tables import RankTables
+from berth_binder.restarts import Restarts
 from berth_binder.statuses import Statuses
 from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
 from berth_kube.client import Api
@@ -98,6 +99,7 @@ class _Dispatcher:
             tasks.create_task(self._costs.write())
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
         tasks.create_task(self._statuses.write())
+        self._restarts = Restarts(desk, tasks)
         tasks.create_task(RankTables(desk).run())
         for allocation in desk.agenda.to_bind.values():
             self._begin(allocation)
@@ -112,6 +114,7 @@ class _Dispatcher:
         self._desk.heed_state()
         self._costs.follow(event for event, _ in news)
         self._evictions.follow(event for event, _ in news)
+        self._restarts.follow(event for event, _ in news)
         self._statuses.follow(event for event, _ in news)
         for event, nodes in news:
             match event:

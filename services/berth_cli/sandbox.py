@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth_cli import demo, options, sandbox_load
+from berth_cli import demo, options, sandbox_fault, sandbox_load
 from berth_cli.up import start_berth
 from berth_model.errors import BadInput
 
@@ -123,6 +123,7 @@ def down(state_dir: options.StateDir = None) -> None:
 
 app.command()(sandbox_load.load)
 app.command()(sandbox_load.audit)
+app.command()(sandbox_fault.fault)
 app.command()(demo.demo)
 
 

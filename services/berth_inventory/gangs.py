@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.decider import earliest
-from berth_model.objects import AllocationState
+from berth_model.objects import AllocationState, Phase
 from berth_model.snapshot import LaunchImage
-from berth_model.state import State
+from berth_model.state import State, pod_of
 
 
 @dataclass(slots=True)
@@ -25,6 +25,8 @@ class Launches:
         self._state = state
         self._by_group: dict[str, _Launch] = {}
         self._group_of: dict[str, str] = {}
+        # Launches that are bound. Their `unbound` has the pods that a kubelet may yet reject.
+        self._starting: dict[str, _Launch] = {}
 
     def evolve(self, record: Record) -> None:
         """Call it after the state's own `evolve`."""
@@ -46,23 +48,32 @@ class Launches:
                 for pod in self._by_group.pop(group).unbound:
                     del self._group_of[pod]
         for changed in self._state.sharing.changed:
+            if changed.key in self._by_group or changed.key in self._starting:
+                self._review_admission(changed.key, pod_of(record.event) or "")
             if changed.key in self._by_group:
                 self._end_if_over(changed.key)
 
     def memory(self) -> tuple[LaunchImage, ...]:
         return tuple(
             LaunchImage(
-                key, it.since_ms, tuple(it.pods), tuple(sorted(it.unbound)), it.lost_a_pod, it.refusal
+                key,
+                it.since_ms,
+                tuple(it.pods),
+                tuple(sorted(it.unbound)),
+                it.lost_a_pod,
+                it.refusal,
+                is_bound,
             )
-            for key, it in self._by_group.items()
+            for is_bound, launches in ((False, self._by_group), (True, self._starting))
+            for key, it in launches.items()
         )
 
     def recall(self, launches: Iterable[LaunchImage]) -> None:
         for it in launches:
-            self._by_group[it.group] = _Launch(
+            (self._starting if it.is_bound else self._by_group)[it.group] = _Launch(
                 it.since_ms, dict.fromkeys(it.pods), set(it.unbound), it.lost_a_pod, it.why
             )
-            self._group_of.update(dict.fromkeys(it.unbound, it.group))
+            self._group_of.update(dict.fromkeys(() if it.is_bound else it.unbound, it.group))
 
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state
@@ -105,3 +116,21 @@ class Launches:
             launch.lost_a_pod and group and group.standing and group.standing_tally.lack()
         ):
             del self._by_group[key]
+            if starting := set(filter(self._is_pending, launch.pods)):
+                self._starting[key] = _Launch(launch.since_ms, launch.pods, starting)
+
+    def _review_admission(self, key: str, uid: str) -> None:
+        """A pod that its kubelet rejects never started, so its gang was never whole."""
+        pod, starting = self._state.pods.get(uid), self._starting.get(key)
+        is_rejected = bool(pod and pod.status.rejected)
+        if starting and uid in starting.unbound and not self._is_pending(uid):
+            starting.unbound.remove(uid)
+            if is_rejected:
+                self._by_group.setdefault(key, _Launch(starting.since_ms)).pods |= starting.pods
+            if not starting.unbound:
+                del self._starting[key]
+        if is_rejected and key in self._by_group and uid in self._by_group[key].pods:
+            self._by_group[key].lost_a_pod = True
+
+    def _is_pending(self, uid: str) -> bool:
+        return uid in self._state.pods and self._state.pods[uid].status.phase is Phase.PENDING

@@ -56,14 +56,14 @@ class HoldKeeper:
             if why := self._failure(hold, docket.now_ms):
                 docket.lift(hold.offer)
                 docket.ended.add(hold.offer)
-                yield from end_hold(docket, hold, why, failed=True)
+                yield from end_hold(docket, hold, why, failed=not hold.is_repair)
 
     def commit_free(self, docket: Docket) -> Iterator[e.Event]:
         state = self._state
         holds = list(state.sharing.holds.by_offer.values())
         for younger, hold in enumerate(holds, start=1):
             # While it is on offer again, that offer decides.
-            if hold.offer in docket.ended or hold.offer in state.offers:
+            if hold.is_repair or hold.offer in docket.ended or hold.offer in state.offers:
                 continue
             with state.ledger.trial():
                 # A reservation is charged on top of what it waits for, which may be this very hold.
@@ -79,10 +79,16 @@ class HoldKeeper:
 
     def next_deadline_ms(self) -> int | None:
         holds, pauses = self._state.sharing.holds.by_offer.values(), self._state.pauses
-        return min((hold.terms.until_ms for hold in holds if not hold.is_paused(pauses)), default=None)
+        running = (hold for hold in holds if not hold.is_paused(pauses))
+        return min(map(self._state.repairs.hold_ends_ms, running), default=None)
 
     def _failure(self, hold: Hold, now_ms: int) -> str:
         sharing = self._state.sharing
+        if hold.is_repair:
+            is_over = now_ms >= self._state.repairs.hold_ends_ms(hold) and not hold.is_paused(
+                self._state.pauses
+            )
+            return "the replacements did not come in time" if is_over else ""
         if hold.refusal:
             return hold.refusal
         if hold.offer in self.doomed:
@@ -93,6 +99,8 @@ class HoldKeeper:
         return "its room did not come free in time" if is_overdue else ""
 
     def _review(self, hold: Hold, uid: str) -> None:
+        if hold.is_repair:
+            return  # Its seats are checked when the replacements come.
         state = self._state
         pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
         if pod is None or pod.obstacle or not pod.wants_node or group is None or group.key != hold.group:

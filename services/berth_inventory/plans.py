@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from berth_model import events as e
 from berth_model.objects import Allocation, AllocationState
+from berth_model.repair.facts import REPAIR
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import Hold
 from berth_model.sharing.plans import Approval, Docket
@@ -33,8 +34,12 @@ def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approv
         if ended == offer:
             why = "it has a new plan" if plan.hold else "its room is free"
         else:
-            why = f"{group.title} displaced it"
-        yield from end_hold(docket, state.sharing.holds.by_offer[ended], why, failed=ended != offer)
+            why = (
+                "the replacements have come" if ended == group.key + REPAIR else f"{group.title} displaced it"
+            )
+        hold = state.sharing.holds.by_offer[ended]
+        yield from end_hold(docket, hold, why, failed=ended != offer and not hold.is_repair)
+    yield from (e.AllocationReleased(uid, e.Release.HOLD_ENDED) for uid in approval.taken_over)
     if plan.hold is None:
         yield from (e.AllocationCommitted(offer, allocation) for allocation in approval.allocations)
         return

@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from berth_inventory.faults import Detector
 from berth_inventory.gangs import Launches
 from berth_inventory.holds import HoldKeeper
 from berth_inventory.plans import judge
 from berth_inventory.reconcile import correction
+from berth_inventory.restarts import judge_restart, next_release_ms, release_broken
 from berth_inventory.shadow import end_all_holds, judge_in_shadow
 from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
@@ -29,6 +31,7 @@ class Inventory:
     def __init__(self, families: Families) -> None:
         self.state = State(families)
         self._holds, self._launches = HoldKeeper(self.state), Launches(self.state)
+        self._detector = Detector(self.state)
         # The pods whose charge is not what the cluster shows, in the order in which they became so.
         self._mischarged: dict[str, None] = {}
 
@@ -40,6 +43,7 @@ class Inventory:
         pod = pod_of(event)
         self._holds.evolve(event, pod)
         self._launches.evolve(record)
+        self._detector.evolve(event, pod)
         suspects = [pod] if pod else []
         if isinstance(event, e.NodeObserved):
             # The worst case for a pod with unknown devices depends on which devices there are.
@@ -54,7 +58,10 @@ class Inventory:
 
     def memory(self) -> InventoryMemory:
         return InventoryMemory(
-            tuple(self._mischarged), tuple(self._holds.doomed.items()), self._launches.memory()
+            tuple(self._mischarged),
+            tuple(self._holds.doomed.items()),
+            self._launches.memory(),
+            tuple(self._detector.misjudged),
         )
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -62,22 +69,35 @@ class Inventory:
         memory = snapshot.inventory
         self._mischarged, self._holds.doomed = dict.fromkeys(memory.mischarged), dict(memory.doomed)
         self._launches.recall(memory.launches)
+        self._detector.misjudged = dict.fromkeys(memory.misjudged)
 
     def decide(self, now_ms: int) -> Decision:
         state = self.state
         if not state.cluster_synced_at:
             return Decision()
         plans = [(offer.event, offer.plan) for offer in state.offers.values() if offer.plan]
-        wake_at_ms = earliest(self._holds.next_deadline_ms(), self._launches.next_deadline_ms())
+        # Before the corrections, which release the devices of a pod that has died of their fault.
+        findings = list(islice(self._detector.findings(now_ms), MAX_CORRECTIONS))
+        wake_at_ms = earliest(
+            self._holds.next_deadline_ms(),
+            self._launches.next_deadline_ms(),
+            self._detector.next_deadline_ms(now_ms),
+            next_release_ms(state, now_ms),
+        )
         if state.ledger_synced and not (
-            plans or self._mischarged or wake_at_ms or state.sharing.holds.by_offer
+            plans
+            or findings
+            or self._mischarged
+            or wake_at_ms
+            or state.sharing.holds.by_offer
+            or state.repairs.broken_since_ms
         ):
             return Decision()
         with state.ledger.trial():
             docket = Docket(state, now_ms)
             events = list(end_all_holds(docket) if state.config.shadow else self._holds.end_failed(docket))
             corrections = list(islice(self._corrections(now_ms), MAX_CORRECTIONS))
-            events += corrections
+            events += findings + corrections
             if len(corrections) == MAX_CORRECTIONS:
                 return Decision(events)
             if not state.ledger_synced:
@@ -85,11 +105,14 @@ class Inventory:
             if state.config.shadow:
                 return Decision(events + [judge_in_shadow(docket, *each) for each in plans])
             # Undoing changes who counts as standing, so plans are judged in the next decision.
-            if undoing := list(self._launches.undo_failed(now_ms)):
+            if undoing := list(self._launches.undo_failed(now_ms)) or list(release_broken(docket)):
                 return Decision(events + undoing)
             events += self._holds.commit_free(docket)
             for offered, plan in plans:
-                events += judge(docket, offered, plan)
+                if not offered.restart:
+                    events += judge(docket, offered, plan)
+                elif not findings:  # They may clear the very fault that the plan is for.
+                    events += judge_restart(docket, offered, plan)
         return Decision(events, wake_at_ms)
 
     def _corrections(self, now_ms: int) -> Iterator[e.Event]:

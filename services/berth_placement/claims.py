@@ -64,7 +64,7 @@ class Victims:
 
     def tie_break(self, allocation: Allocation) -> Rank:
         """Of one group the last in order goes first; of different groups the one that has run least."""
-        pod = self._docket.state.pods[allocation.pod]
+        pod = allocation.stands_for or self._docket.state.pods[allocation.pod]
         role, ordinal, *_ = pod_order(pod)
         return -role, -allocation.since_ms, -ordinal, -pod.created_ms
 

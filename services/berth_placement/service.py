@@ -7,12 +7,14 @@ from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
 from berth_model.family import Families
 from berth_model.imaging import restore_state
+from berth_model.repair.restarts import enact_restart
 from berth_model.sharing.plans import Docket
 from berth_model.snapshot import PlacementMemory, Snapshot
 from berth_model.state import Plan, State
-from berth_placement.answers import WITHDRAWN, Answer, Effort, No
+from berth_placement.answers import WITHDRAWN, Effort, No
 from berth_placement.columns import Columns
 from berth_placement.late_room import LateRoom
+from berth_placement.repairs import answer_offer
 from berth_placement.seater import Seater
 
 # These keep each event of a large plan well within one NATS message.
@@ -58,9 +60,12 @@ class Placement:
         effort = Effort()
         for position, offered in enumerate(offers, start=1):
             group = self.state.sharing.groups.get(offered.group)
-            answer = Answer(docket, seater, offered, group, effort).find() if group else WITHDRAWN
+            answer = answer_offer(docket, seater, offered, group, effort) if group else WITHDRAWN
             if isinstance(answer, No):
                 yield e.OfferRefused(offered.offer, *answer)
+            elif offered.restart and group:
+                enact_restart(docket, group, *answer)
+                yield from _parts(offered.offer, answer[0])
             else:
                 docket.enact(offered.offer, *answer)
                 yield from _parts(offered.offer, answer[0])
@@ -75,7 +80,7 @@ def _parts(offer: str, plan: Plan) -> Iterator[e.PlanProposed]:
     while True:
         seats = plan.seats[part * SEATS_PER_EVENT : (part + 1) * SEATS_PER_EVENT]
         victims = plan.victims[part * VICTIMS_PER_EVENT : (part + 1) * VICTIMS_PER_EVENT]
-        if not (seats or victims):
+        if part and not (seats or victims):
             return
         yield e.PlanProposed(offer, tuple(seats), plan.hold, tuple(victims), plan.borrows)
         part += 1

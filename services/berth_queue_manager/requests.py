@@ -32,7 +32,8 @@ def make_request(
         group.spec.created_ms if group.spec and terms.explicit else min(pod.created_ms for pod in chosen)
     )
     due_ms = created_ms + terms.sla_ms if terms.sla_ms else NEVER
-    is_mending = is_gang and bool(group.standing and group.standing_tally.lack())
+    is_repaired = group.key in state.repairs.open
+    is_mending = is_repaired or (is_gang and bool(group.standing and group.standing_tally.lack()))
     kinds: dict[bytes, Pod] = {}
     counts = [_count_kinds(pods, kinds) for pods in (spare, chosen)]
     reserve_at_ms = _reserve_at_ms(state, setbacks, offer, group, need, due_ms, complete_ms)
@@ -51,6 +52,8 @@ def make_request(
         counts,
         offer if setback or spare or offer in state.sharing.holds.by_offer else "",
         setback and setback.number,
+        is_repaired and (offer, state.repairs.hold(group.key) is None),
+        state.repairs.policy(group.key).shuns_sub_health,
         offer in state.sharing.holds.by_offer,
     )
     return Request(

@@ -186,6 +186,7 @@ class Roster:
             is_short,
             subgroups,
             hold and hold.terms,
+            self._state.repairs.standing_of(group.key),
             bool(chosen),
         )
         if mood == self._moods.get(group.key):

@@ -15,6 +15,7 @@ from berth_model.state import State, nodes_with_new_room
 from berth_queue_manager.admission import Admission
 from berth_queue_manager.lines import Line, Lines, Parking, Request
 from berth_queue_manager.order import Order
+from berth_queue_manager.restarts import decide_restarts
 from berth_queue_manager.roster import Roster
 from berth_queue_manager.rounds import Rounds
 from berth_queue_manager.waking import Awake, Waking
@@ -110,10 +111,15 @@ class QueueManager:
         state = self.state
         if not state.ledger_synced or state.offers:
             return Decision()
+        restarts = decide_restarts(state, now_ms)
+        if restarts.events:
+            return restarts
         events = list(
             islice(chain(self._admission.decide(now_ms), self._roster.reasons(now_ms)), MAX_REASONS)
         )
-        wake_at_ms = earliest(self._admission.next_deadline_ms(now_ms), self._roster.next_reason_ms(now_ms))
+        wake_at_ms = earliest(
+            self._admission.next_deadline_ms(now_ms), self._roster.next_reason_ms(now_ms), restarts.wake_at_ms
+        )
         if not self._lines.by_key or state.pauses.binds:
             return Decision(events, wake_at_ms)
         shares = Shares(state.sharing)

@@ -129,6 +129,8 @@ class Waking:
             return True
         if policy.switch_class and self._eased_at > parking.seen:
             return True  # A job that leaves a switch can help, though its node has no room for this one.
+        if self._eased_at > parking.seen and state.repairs.hold(request.group.key):
+            return True  # Its own hold keeps it from fitting anywhere that it is meant to.
         since = max(parking.seen, self._asleep_through.get(line, 0))
         if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
             found = self._eased_at > since and not (

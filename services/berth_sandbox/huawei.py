@@ -22,6 +22,8 @@ PREDICATE_TIME = "predicate-time"
 CONSUMED = 2**64 - 1
 UNHEALTHY_CHIPS = "sandbox.berth.dev/unhealthy-chips"
 NETWORK_UNHEALTHY_CHIPS = "sandbox.berth.dev/network-unhealthy-chips"
+SUB_HEALTHY_CHIPS = "sandbox.berth.dev/sub-healthy-chips"
+SWITCH_STATUS = "sandbox.berth.dev/switch-status"
 
 _TRIES = 3
 
@@ -55,12 +57,16 @@ def device_info(
 ) -> dict[str, Any]:
     """The ConfigMap of a node. Like the real one's, its list of free chips cannot be relied on."""
     resource, unhealthy = f"huawei.com/{model}", listed(annotations, UNHEALTHY_CHIPS)
+    faults = [
+        {"fault_type": "CardUnhealthy", "npu_name": chip, "fault_handling": "SubHealthFault"}
+        for chip in listed(annotations, SUB_HEALTHY_CHIPS)
+    ]
     lists = {
         resource: ",".join(sorted(set(chips) - set(unhealthy))),
         f"{resource}-Unhealthy": ",".join(sorted(unhealthy)),
         f"{resource}-NetworkUnhealthy": ",".join(sorted(listed(annotations, NETWORK_UNHEALTHY_CHIPS))),
         f"{resource}-Recovering": "",
-        f"{resource}-Fault": "[]",
+        f"{resource}-Fault": msgspec.json.encode(faults).decode(),
     }
     info = {
         "DeviceInfo": {"DeviceList": lists, "UpdateTime": int(time.time())},
@@ -71,7 +77,11 @@ def device_info(
         "namespace": "kube-system",
         "labels": {"mx-consumer-cim": "true"},
     }
-    data = {"DeviceInfoCfg": msgspec.json.encode(info).decode()}
+    switch = {"NodeStatus": annotations.get(SWITCH_STATUS, "Healthy")}
+    data = {
+        "DeviceInfoCfg": msgspec.json.encode(info).decode(),
+        "SwitchInfoCfg": msgspec.json.encode(switch).decode(),
+    }
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
 
 

@@ -40,6 +40,14 @@ def finished(pod: Pod, exit_code: int, started_at: float, now: float) -> dict[st
     return _patch(pod, status | _container_statuses(pod, _terminated(exit_code, start, end), start))
 
 
+def restarted(pod: Pod, now: float) -> dict[str, Any]:
+    """Its containers have exited with 1, and run again."""
+    at = _timestamp(now)
+    statuses = _container_statuses(pod, {"running": {"startedAt": at}}, at)["containerStatuses"]
+    crash = {"restartCount": 1, "lastState": _terminated(1, at, at)}
+    return _patch(pod, {"containerStatuses": [each | crash for each in statuses]})
+
+
 def rejected(pod: Pod, reason: str, message: str) -> dict[str, Any]:
     return _patch(pod, {"phase": "Failed", "reason": reason, "message": f"Pod was rejected: {message}"})
 

@@ -11,8 +11,9 @@ from berth_model.sharing.plans import Docket
 from berth_model.snapshot import Snapshot
 from berth_model.state import Plan, State, pod_of
 from berth_model.traces import trace_key
-from berth_placement.answers import Answer, Effort, No
+from berth_placement.answers import Effort, No
 from berth_placement.columns import Columns
+from berth_placement.repairs import answer_offer
 from berth_placement.seater import Seater
 from berth_query.why import Past
 from berth_queue_manager.service import QueueManager
@@ -102,5 +103,5 @@ def outlook(queue_manager: QueueManager, pod: Pod, now_ms: int) -> Plan | Refusa
     if offer is None or (told and told.refusal.reason in _ONLY_IN_LINE):
         return told.refusal if told else None
     seater = Seater(state, Columns(state.ledger), set())
-    answer = Answer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, Effort()).find()
+    answer = answer_offer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, Effort())
     return answer.refusal if isinstance(answer, No) else answer[0]

@@ -9,6 +9,7 @@ from berth_watcher.fabric import NetworkTopology, read_marks, read_rank, read_re
 from berth_watcher.manifests import Container, Manifest, Metadata, PodManifest, key_of
 from berth_watcher.marks import Marks
 from berth_watcher.queues import Amounts, read_amounts
+from berth_watcher.recovery import read_recovery
 
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _QUOTA_SPELLINGS = ("requests.", "limits.", "count/")
@@ -88,6 +89,7 @@ def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.
         run_limit_ms=spec.active_deadline_seconds * 1000,
         grace_ms=min(spec.termination_grace_period_seconds, 30 * 86_400) * 1000,
         marks=read_marks(metadata, spec.node_selector, has_npus),
+        recovery=read_recovery(metadata),
         rank=read_rank(metadata) if has_npus else None,
         task_index=read_task_index(pod) if has_npus else None,
     )
@@ -133,6 +135,7 @@ def read_group(manifest: GroupManifest, dialect: str = "") -> s.PodGroup:
         sla_ms=marks.sla_ms(),
         reach=read_reach(spec.network_topology),
         marks=read_marks(manifest.metadata, {}, for_npus=True),
+        recovery=read_recovery(manifest.metadata),
         min_available=marks.min_member(),
         phase=printable(manifest.status.phase, 32),
         problem=next(iter(problems), ""),

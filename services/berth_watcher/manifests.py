@@ -179,14 +179,24 @@ class Condition(Manifest, frozen=True):
     reason: str = ""
 
 
+class Termination(Manifest, frozen=True):
+    exit_code: int = 0
+
+
+class ContainerState(Manifest, frozen=True):
+    terminated: Termination = Termination()
+
+
 class ContainerStatus(Manifest, frozen=True):
     name: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     allocated_resources: Quantities = {}
+    last_state: ContainerState = ContainerState()
 
 
 class PodStatusManifest(Manifest, frozen=True):
     phase: str = "Pending"
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()

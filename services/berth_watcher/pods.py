@@ -11,6 +11,7 @@ from berth_model.fabric.facts import NPU
 from berth_model.family import ContainerView, Families, Family, PodView
 from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
 from berth_model.reasons import Reason, Refusal
+from berth_model.repair.policy import lint as lint_recovery
 from berth_model.rules.scaling import read_deletion_cost
 from berth_model.sharing.facts import Membership
 from berth_model.text import advise, printable, quoted, some_of
@@ -19,13 +20,13 @@ from berth_watcher.groups import read_membership
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
 from berth_watcher.pod_rules import read_claims, read_node_rules, read_peers, read_ports
+from berth_watcher.recovery import with_failure
 from berth_watcher.requests import pod_request
 from berth_watcher.scaling import read_controller
 from berth_watcher.support import unsupported_requirements
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
 
-_FAULT_SCHEDULING = "fault-scheduling"
 _PHASES = {phase.value: phase for phase in Phase}
 
 
@@ -50,13 +51,10 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
             f"default-scheduler cannot place shared devices; set schedulerName: {config.scheduler_names[0]}."
         )
     has_npus = devices is not None and devices.family == NPU
-    if has_npus and ours and metadata.labels.get(_FAULT_SCHEDULING, "off") != "off":
-        warnings.append(
-            f"Berth does not restart pods upon hardware faults; {_FAULT_SCHEDULING} has no effect."
-        )
     if ours:
         warnings += lint_marks(metadata, has_npus, devices is not None and not has_npus)
     member = read_membership(manifest, problems, has_npus) if ours else Membership()
+    warnings += lint_recovery(member.recovery) if member.recovery else ()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = _read_status(manifest, view, config, [families[each.family] for each in requests], warnings)
     return Pod(
@@ -73,7 +71,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
             claims=read_claims(manifest),
             numa=numa,
         ),
-        status=status,
+        status=with_failure(status, manifest.status) if ours else status,
         version=metadata.resource_version,
         labels=metadata.labels,
         created_ms=metadata.created_ms,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 
+from berth_model import events as e
 from berth_sandbox import huawei
 from berth_sandbox.super_pods import super_pod_fleet, switch_map
 from berth_sandbox.workload import workload_manifest
@@ -14,7 +15,7 @@ from tests.fabric.site import npus
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/ascend-super-pod.yaml"
 
 
-async def test_a_training_job_runs_on_super_pods_with_its_rank_table(cluster):
+async def test_a_training_job_runs_on_super_pods_with_its_rank_table_and_survives_a_chip(cluster):
     await cluster.configure(schedulerNames=["berth", "volcano"], ascend={"writeRankTable": True})
     fleet = {node.name: node for node in super_pod_fleet()}
     await cluster.nodes(*fleet.values())
@@ -47,6 +48,28 @@ async def test_a_training_job_runs_on_super_pods_with_its_rank_table(cluster):
         }
         for block in range(2)
     ]
+    await cluster.assert_clean_audit()
+
+    assert (await cluster.berth("sandbox", "fault", "device", nodes[11].name, "--device=5")).returncode == 0
+    await eventually(lambda: cluster.recorded(e.RepairEnded))
+    after = await cluster.running(count=16)
+    renewed = [
+        name for name, pod in after.items() if pod["metadata"]["uid"] != running[name]["metadata"]["uid"]
+    ]
+    assert renewed == ["pretrain-11"]
+    written, spare = (
+        after["pretrain-11"]["metadata"]["annotations"],
+        fleet[after["pretrain-11"]["spec"]["nodeName"]],
+    )
+    assert spare not in nodes
+    assert spare.annotations[huawei.SUPER_POD] == nodes[8].annotations[huawei.SUPER_POD]
+    assert (written["hccl/rankIndex"], written["super-pod-rank"]) == ("11", "1")
+    block = [{"server_id": (spare if it is nodes[11] else it).address} for it in nodes[8:]]
+
+    async def lists_the_spare():
+        return (table := await completed()) and table["super_pod_list"][1]["server_list"] == block
+
+    await eventually(lists_the_spare)
     await cluster.assert_clean_audit()
 
     async def withdrawn():

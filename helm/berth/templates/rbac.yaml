@@ -28,6 +28,17 @@
   verbs: [patch]
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues/status], verbs: [patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [job-reschedule-reason, vcjob-fault-npu-cm]
+  verbs: [create, patch]
+{{- if dig "faults" "restartsPerMinute" 1 .Values.config }}
+- {apiGroups: [""], resources: [pods], verbs: [delete]}
+{{- end }}
+{{- if dig "faults" "writeResetConfig" true .Values.config }}
+# Each job's reset-config-NAME. A rule cannot name a prefix.
+- {apiGroups: [""], resources: [configmaps], verbs: [get, patch]}
+{{- end }}
 {{- if dig "ascend" "writeRankTable" false .Values.config }}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [configmaps], verbs: [get, patch]}

@@ -64,6 +64,8 @@ def post_annotations(post: Post) -> dict[str, str]:
         annotations |= {"super-pod-rank": str(post.block), "super-pod-id": str(post.super_pod)}
     if post.tenure is not None:
         annotations |= {"isSharedTor": str(post.tenure.value), "isHealthy": str(int(post.over_shared))}
+    if post.in_place:
+        annotations["reschedule-in-place"] = "true"
     if post.tenure is Tenure.SHARED:
         annotations["sharedTorIp"] = post.switch
     return annotations

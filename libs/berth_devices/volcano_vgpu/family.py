@@ -68,6 +68,7 @@ class VolcanoVgpu(SharingFamily):
                 memory_mib=card.devmem * unit_mib,
                 unit_mib=unit_mib,
                 healthy=card.health and serving,
+                unserved=card.health and not serving,
             )
             for card in read_cards(node.annotations, REGISTER, decode_register)
         )

@@ -85,6 +85,7 @@ class Post(Value, frozen=True):
     tenure: Tenure | None = None  # Only under version 2.0 of switch affinity.
     over_shared: bool = False
     switch: str = ""
+    in_place: bool = False  # It replaces its namesake on the same node, while other ranks run on.
 
 
 class ChipTerms(Value, frozen=True):

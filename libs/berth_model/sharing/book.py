@@ -151,6 +151,12 @@ class Sharing:
         placed = allocation is not None and allocation.state is not AllocationState.HELD
         return pod.status.phase is Phase.SUCCEEDED or (placed and not self.is_leaving(pod.uid))
 
+    def touch(self, key: str) -> None:
+        """Counts the group among those that the last event changed."""
+        if group := self.groups.get(key):
+            self.changed.append(group)
+            self._file_by_priority(group)
+
     def _file_by_priority(self, group: Group) -> None:
         holds_anything = group.key in self.charged and group.key in self.groups
         place = (group.terms.queue, group.terms.priority) if holds_anything else None

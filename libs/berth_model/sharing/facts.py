@@ -33,6 +33,7 @@ class Membership(Value, frozen=True):
     run_limit_ms: int = 0
     grace_ms: int = 30_000
     marks: Marks = ()
+    recovery: Marks = ()  # What it wants done about faults.
     rank: int | None = None  # These two only for NPU pods.
     task_index: int | None = None
 
@@ -100,6 +101,7 @@ class PodGroup(Fact, frozen=True, tag="PodGroup"):
     sla_ms: int = 0
     reach: Reach | None = None
     marks: Marks = ()
+    recovery: Marks = ()
     min_available: int = 0  # From an annotation. It counts for NPU pods, where `min_member` asks for no gang.
     phase: str = ""  # As written on the object, so that the binder can mend it.
     problem: str = ""

@@ -10,6 +10,7 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.objects import PodStatus, Seat
 from berth_model.pauses import Pauses
+from berth_model.repair.facts import REPAIR
 from berth_model.snapshot import HoldImage, HoldsImage
 
 MINUTE_MS = 60_000
@@ -28,6 +29,11 @@ class Hold:
     refusal: str = ""  # Why the binder cannot carry it out.
 
     @property
+    def is_repair(self) -> bool:
+        """Its seats wait for pods that do not exist yet. See `berth_model.repair`."""
+        return self.offer.endswith(REPAIR)
+
+    @property
     def pods(self) -> list[str]:
         return list(self.seat_of)
 
@@ -37,7 +43,7 @@ class Hold:
 
     def is_paused(self, pauses: Pauses) -> bool:
         """Its time stands still meanwhile."""
-        return pauses.binds or (pauses.evictions and bool(self.victims))
+        return pauses.binds or (pauses.evictions and bool(self.victims or self.is_repair))
 
     def renew_at_ms(self, config: Config) -> int:
         """Half way through a reservation."""

@@ -9,6 +9,8 @@ from berth_model.fabric.check import check_layout
 from berth_model.fit import recheck
 from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
 from berth_model.quantity import Resources, add_to
+from berth_model.repair.facts import REPAIR
+from berth_model.repair.stand_ins import stand_ins, taken_over
 from berth_model.sharing.gang import Tally
 from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import ceiling, check_limits
@@ -48,6 +50,7 @@ def total_usage(allocations: Iterable[Allocation]) -> Resources:
 class Approval:
     allocations: list[Allocation] = field(default_factory=list)
     victims: list[Unit] = field(default_factory=list)
+    taken_over: list[str] = field(default_factory=list)  # From a repair's hold that goes on. Set by `enact`.
 
 
 class Docket:
@@ -62,6 +65,7 @@ class Docket:
         self._grown: set[str] = set()
         self.ended: set[str] = set()  # Holds.
         self.plans_ms = state.sharing.holds.recent_plans_ms(now_ms)
+        self.restarts = 0  # Ordered in this decision.
 
     @property
     def may_evict(self) -> bool:
@@ -85,6 +89,8 @@ class Docket:
             if uid not in self.spared:
                 state.ledger.remove(uid)
         for hold in state.sharing.holds.by_offer.values():
+            if hold.is_repair:
+                continue
             if not all(uid in state.pods and state.pods[uid].wants_node for uid in hold.seat_of):
                 self.lift(hold.offer)
 
@@ -96,6 +102,8 @@ class Docket:
         state = self.state
         with state.ledger.trial():
             self.lift(offer)
+            for uid in taken_over(state, offer, group.key, plan.seats):
+                state.ledger.remove(uid)
             if why := self._check_pods(group, plan):
                 return why
             pods = [state.pods[seat.pod] for seat in plan.seats]
@@ -120,6 +128,8 @@ class Docket:
         victims = [each for unit in approval.victims for each in unit.allocations]
         displaced = (holds.of_pod[each.pod].offer for each in victims if each.state is AllocationState.HELD)
         ending = [each for each in dict.fromkeys((offer, *displaced)) if self.lift(each)]
+        if self.state.repairs.open:
+            ending += self._take_over(offer, plan, approval)
         self.ended.update(ending)
         if evicted := [each.pod for each in victims if each.state is not AllocationState.HELD]:
             self.gone.update(dict.fromkeys(evicted))
@@ -128,6 +138,17 @@ class Docket:
             self.state.ledger.put(allocation)
             self._grown.add(allocation.group)
         return ending
+
+    def _take_over(self, offer: str, plan: Plan, approval: Approval) -> list[str]:
+        """Returns the repair's hold, if nothing is left of it."""
+        state, group = self.state, approval.allocations[0].group
+        taken = taken_over(state, offer, group, plan.seats)
+        for uid in taken:
+            state.ledger.remove(uid)
+        if taken and not stand_ins(state, group):
+            return [group + REPAIR]
+        approval.taken_over = taken
+        return []
 
     def _check_pods(self, group: Group, plan: Plan) -> str:
         state, pods = self.state, []

@@ -23,6 +23,8 @@ def describe_limit(limit: Limit) -> str:
 
 
 def describe_eviction(order: EvictionOrdered) -> str:
+    if order.rule is Rule.FAULT:
+        return f"Deleted to restart {order.claimant}, because {order.why}."
     if order.rule is Rule.UNDO:
         return f"Evicted with the rest of gang {order.claimant}, because {order.why}."
     return f"Evicted for {order.claimant} ({order.rule}): {order.why}."

@@ -10,6 +10,7 @@ from berth_model.batch import BINDER, INVENTORY, QUEUE_MANAGER
 from berth_model.state import State
 from berth_runtime.metrics.activity import Activity
 from berth_runtime.metrics.devices import device_metrics, handover_metrics
+from berth_runtime.metrics.faults import FaultActivity, fault_metrics
 from berth_runtime.metrics.gauges import gauge
 from berth_runtime.metrics.hami import hami_metrics
 from berth_runtime.metrics.queues import queue_metrics
@@ -23,7 +24,7 @@ def attach_metrics(service: str, telemetry: Telemetry, compatible: Collection[st
     disable_created_metrics()  # type: ignore[no-untyped-call]
     registry = CollectorRegistry()
     activity = Activity(registry)
-    telemetry.observers.append(activity)
+    telemetry.observers += (activity, FaultActivity(registry))
     ProcessCollector(registry=registry)
     registry.register(_Gauges(service, telemetry, activity, compatible))
     return registry
@@ -65,6 +66,7 @@ class _Gauges(Collector):
                 yield from volcano_metrics(state)
         elif self._service == INVENTORY:
             yield from device_metrics(state)
+            yield from fault_metrics(state)
             if "hami" in self._compatible:
                 yield from hami_metrics(state, legacy=False)
             if "hami-legacy" in self._compatible:

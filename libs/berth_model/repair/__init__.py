@@ -1,0 +1,1 @@
+"""Faults under running jobs, and the restarts that mend them."""

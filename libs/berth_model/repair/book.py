@@ -1,0 +1,335 @@
+"""The part of the shared fold that is about faults. It reads the rest after that has changed."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.batch import Record
+from berth_model.fabric.facts import Marks
+from berth_model.fault_settings import FaultSettings
+from berth_model.ledger import Ledger
+from berth_model.objects import Node, Phase, Pod, Seat
+from berth_model.repair.facts import REPAIR, Attempt, Fault, FaultKind, Incident, Job, Repair, Scope, Start
+from berth_model.repair.image import RepairsImage
+from berth_model.repair.policy import OFF, Policy, resolve_policy
+from berth_model.rules.indexes import count_in
+from berth_model.sharing.book import Sharing
+from berth_model.sharing.facts import PodGroup
+from berth_model.sharing.groups import Group
+from berth_model.sharing.holds import MINUTE_MS, Hold
+
+# As many as Ascend-for-volcano publishes.
+MAX_INCIDENTS = MAX_FAULTS_OF_INCIDENT = 10
+MEMORY_MS = 300_000
+
+_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+# The only events that matter while no job has opted in.
+_ALWAYS = frozenset(
+    (
+        *(e.PodObserved, e.PodRemoved, e.FactObserved, e.FactRemoved, e.NodeObserved, e.NodeRemoved),
+        *(e.ConfigChanged, e.FaultDetected, e.RestartOrdered),
+    )
+)
+# After these a job that did not fit may.
+_HELPFUL = frozenset(
+    (
+        *(e.AllocationReleased, e.NodeObserved, e.NodeResumed, e.FactObserved, e.FactRemoved),
+        *(e.PodObserved, e.ConfigChanged, e.FaultDetected),
+    )
+)
+_NEW_JOB = Job()
+
+
+class Repairs:
+    def __init__(self, pods: Mapping[str, Pod], ledger: Ledger, sharing: Sharing) -> None:
+        self._pods, self._ledger, self._sharing, self._settings = pods, ledger, sharing, FaultSettings()
+        # These are by group.
+        self.policies: dict[str, Policy] = {}  # Only those that differ from the default.
+        self.jobs: dict[str, Job] = {}
+        self.open: dict[str, Repair] = {}
+        self.faults: dict[str, dict[str, Fault]] = {}  # Then by pod.
+        self.deletions: dict[str, dict[str, e.EvictionOrdered]] = {}  # Then by pod, until it is gone.
+        self.removed_ms: dict[str, int] = {}  # Of the pods in `faults` that are gone.
+        self.broken_since_ms: dict[str, int] = {}  # Kept only where broken gangs are released.
+        self.not_ready_since_ms: dict[str, int] = {}  # By node.
+        self.gone_nodes: dict[str, None] = {}  # As long as they have charges.
+        self.with_new_policy: tuple[str, ...] = ()  # The groups whose policy the last event changed.
+        self.helped_at = 0
+        self._restarts_ms: list[int] = []
+        self.troubled: dict[str, str] = {}  # The groups of the pods in `faults` and `deletions`.
+        self._held_for: dict[str, str] = {}  # The groups of the charges that stand in for replacements.
+        self._marks: dict[str, dict[Marks, int]] = {}  # By group, how many of its pods have them.
+        self._marked: dict[str, tuple[str, Marks]] = {}  # By pod.
+
+    def policy(self, group: str) -> Policy:
+        return self.policies.get(group, OFF)
+
+    def job(self, group: str) -> Job:
+        return self.jobs.get(group, _NEW_JOB)
+
+    def hold(self, group: str) -> Hold | None:
+        return self._sharing.holds.by_offer.get(group + REPAIR) if group in self.open else None
+
+    def standing_of(self, group: str) -> object:
+        """Changes when the group's waiting pods have to be offered anew."""
+        return group in self.open, self.hold(group) is None, self.policy(group).shuns_sub_health
+
+    def fault_of(self, pod: str) -> Fault | None:
+        return self.faults.get(self.troubled.get(pod, ""), {}).get(pod)
+
+    def deletion_of(self, pod: str) -> e.EvictionOrdered | None:
+        return self.deletions.get(self.troubled.get(pod, ""), {}).get(pod)
+
+    def hold_ends_ms(self, hold: Hold) -> int:
+        repair = self.open.get(hold.group) if hold.is_repair else None
+        if repair is None or repair.cleared_ms is None:
+            return hold.terms.until_ms
+        return repair.cleared_ms + self._settings.hold_seconds * 1000
+
+    def forgets_at_ms(self, time_ms: int) -> int:
+        """When a fault or a restart at that time no longer says anything about the job."""
+        return time_ms + self._settings.grace_seconds * 1000 + MEMORY_MS
+
+    def recent_restarts_ms(self, now_ms: int) -> list[int]:
+        """Releases of broken gangs count too."""
+        return [at_ms for at_ms in self._restarts_ms if at_ms > now_ms - MINUTE_MS]
+
+    def evolve(self, record: Record) -> None:
+        self.with_new_policy = ()
+        is_busy = bool(self.policies or self.jobs or self.faults or self.open)
+        releases = self._settings.release_broken_after_seconds
+        if not (is_busy or releases or self.gone_nodes or type(record.event) in _ALWAYS):
+            return
+        self._evolve_cluster(record.event, record.header.now_ms)
+        if is_busy or type(record.event) in (e.FaultDetected, e.RestartOrdered, e.GangReleased):
+            self._evolve_jobs(record)
+        for group in self._sharing.changed if is_busy or releases else ():
+            self._note_if_broken(group, record.header.now_ms)
+            self._forget_if_over(group.key, record.header.now_ms)
+
+    def image(self) -> RepairsImage:
+        return RepairsImage(
+            jobs=tuple(self.jobs.items()),
+            open=tuple(self.open.items()),
+            faults=tuple((key, *each) for key, faults in self.faults.items() for each in faults.items()),
+            deletions=tuple((key, it) for key, orders in self.deletions.items() for it in orders.values()),
+            removed_ms=tuple(self.removed_ms.items()),
+            broken_since_ms=tuple(self.broken_since_ms.items()),
+            not_ready_since_ms=tuple(self.not_ready_since_ms.items()),
+            gone_nodes=tuple(self.gone_nodes),
+            restarts_ms=tuple(self._restarts_ms),
+            helped_at=self.helped_at,
+        )
+
+    def restore(self, image: RepairsImage) -> None:
+        """Call it once the pods, the ledger and the groups are restored."""
+        for uid in (uid for uid, pod in self._pods.items() if pod.member.recovery):
+            self._count_marks(uid)
+        for key in self._sharing.pod_groups:
+            self._review_policy(key)
+        self.jobs, self.open, self.removed_ms = dict(image.jobs), dict(image.open), dict(image.removed_ms)
+        for key, uid, fault in image.faults:
+            self.faults.setdefault(key, {})[uid], self.troubled[uid] = fault, key
+        for key, order in image.deletions:
+            self.deletions.setdefault(key, {})[order.pod], self.troubled[order.pod] = order, key
+        self.broken_since_ms, self.not_ready_since_ms = (
+            dict(image.broken_since_ms),
+            dict(image.not_ready_since_ms),
+        )
+        self.gone_nodes, self._restarts_ms = dict.fromkeys(image.gone_nodes), list(image.restarts_ms)
+        self.helped_at, self.with_new_policy = image.helped_at, ()
+        self._held_for = {uid: it.group for uid, it in self._ledger.allocations.items() if it.stands_for}
+
+    def _evolve_cluster(self, event: e.Event, now_ms: int) -> None:
+        match event:
+            case e.PodObserved(pod) if pod.member.recovery or pod.uid in self._marked:
+                self._count_marks(pod.uid)
+            case e.PodRemoved(uid) if uid in self._marked or uid in self.troubled:
+                self._count_marks(uid)
+                self._note_removal(uid, now_ms)
+            case e.FactObserved(PodGroup(key=key)) | e.FactRemoved("PodGroup", key):
+                self._review_policy(key)
+            case e.NodeObserved(node):
+                self._note_node(node, now_ms)
+            case e.NodeRemoved(name):
+                self.not_ready_since_ms.pop(name, None)
+                self.gone_nodes[name] = None
+                self._forget_empty_nodes()
+            case e.ConfigChanged(config):
+                self._settings = config.faults
+                for group in self._sharing.groups.values():
+                    self._note_if_broken(group, now_ms)
+            case e.AllocationReleased() if self.gone_nodes:
+                self._forget_empty_nodes()
+
+    def _evolve_jobs(self, record: Record) -> None:
+        event, now_ms = record.event, record.header.now_ms
+        if type(event) in _HELPFUL:
+            self.helped_at = record.position
+        match event:
+            case e.FaultDetected(uid, key, fault) if key in self._sharing.groups:
+                self.faults.setdefault(self.troubled.setdefault(uid, key), {})[uid] = fault
+                if uid not in self._pods:
+                    self._note_removal(uid, now_ms)
+            case e.FaultCleared(uid) if self.fault_of(uid) and not self.deletion_of(uid):
+                self._forget_pod(uid, now_ms)
+            case e.RestartDeferred(key, deferral) if key in self._sharing.groups:
+                self.jobs[key] = replace(self.job(key), deferred=deferral)
+            case e.OfferRefused(offer) | e.PlanRejected(offer) if offer.endswith(REPAIR):
+                self._note_attempt(offer.removesuffix(REPAIR), record)
+            case e.RestartOrdered():
+                self._begin(event, now_ms)
+            case e.GangReleased():
+                self._restarts_ms = [*self.recent_restarts_ms(now_ms), now_ms]
+            case e.EvictionOrdered(rule=e.Rule.FAULT):
+                self._note_deletion(event, now_ms)
+            case e.AllocationHeld(offer, held) if offer.endswith(REPAIR):
+                hold = self._sharing.holds.of_pod[held.pod] = self._sharing.holds.by_offer[offer]
+                hold.seat_of[held.pod] = Seat(held.pod, held.node, held.grants, post=held.post)
+                self._held_for[held.pod] = hold.group
+                self._sharing.touch(hold.group)
+            case e.AllocationReleased(uid) if key := self._held_for.pop(uid, ""):
+                if uid in self._sharing.holds.of_pod:
+                    del self._sharing.holds.of_pod.pop(uid).seat_of[uid]
+                self._sharing.touch(key)
+            case e.AllocationCommitted(offer, allocation) if allocation.group in self.policies:
+                self._note_commit(offer, allocation.group, record)
+            case e.RepairEnded(key, recovered=recovered) if repair := self.open.pop(key, None):
+                start = Start(record.header.id, repair.scope is not Scope.JOB) if recovered else None
+                self.jobs[key] = replace(self.job(key), start=start or self.job(key).start, attempt=None)
+                self._sharing.touch(key)
+                self._forget_if_over(key, now_ms)
+
+    def _count_marks(self, uid: str) -> None:
+        pod, group = self._pods.get(uid), self._sharing.group_of.get(uid)
+        before = self._marked.pop(uid, None)
+        after = (group.key, pod.member.recovery) if pod and group and pod.member.recovery else None
+        if after:
+            self._marked[uid] = after
+        for entry, change in ((after, +1), (before, -1)) if before != after else ():
+            if entry:
+                count_in(self._marks, *entry, change)
+                self._review_policy(entry[0])
+
+    def _review_policy(self, key: str) -> None:
+        spec = self._sharing.pod_groups.get(key)
+        if spec and key in self.jobs and self.jobs[key].uid not in ("", spec.uid):
+            del self.jobs[key]  # Another job of the same name.
+        policy = resolve_policy(spec.recovery if spec else (), self._marks.get(key, ()))
+        if policy != self.policies.pop(key, OFF):
+            self.with_new_policy += (key,)
+            self._sharing.touch(key)
+        if policy != OFF:
+            self.policies[key] = policy
+
+    def _note_node(self, node: Node, now_ms: int) -> None:
+        self.gone_nodes.pop(node.name, None)
+        if any(taint.key in _NOT_READY_TAINTS for taint in node.taints):
+            self.not_ready_since_ms.setdefault(node.name, now_ms)
+        else:
+            self.not_ready_since_ms.pop(node.name, None)
+
+    def _forget_empty_nodes(self) -> None:
+        self.gone_nodes = {name: None for name in self.gone_nodes if self._ledger.account(name)}
+
+    def _note_if_broken(self, group: Group, now_ms: int) -> None:
+        is_watched = self._settings.release_broken_after_seconds and group.terms.minimum.is_gang
+        if is_watched and group.standing and group.standing_tally.lack():
+            self.broken_since_ms.setdefault(group.key, now_ms)
+        else:
+            self.broken_since_ms.pop(group.key, None)
+
+    def _note_attempt(self, key: str, record: Record) -> None:
+        if key in self._sharing.groups:
+            job, header = self.job(key), record.header
+            in_a_row = job.attempt.in_a_row + 1 if job.attempt else 1
+            attempt = Attempt(header.seen, header.now_ms, in_a_row, isinstance(record.event, e.PlanRejected))
+            self.jobs[key] = replace(job, attempt=attempt)
+
+    def _begin(self, order: e.RestartOrdered, now_ms: int) -> None:
+        key, restart, group = order.group, order.restart, self._sharing.groups.get(order.group)
+        self._restarts_ms = [*self.recent_restarts_ms(now_ms), now_ms]
+        job, former = self.job(key), self.open.get(key)
+        if faults := [fault for uid in restart.faulty if (fault := self.fault_of(uid))]:
+            incidents = (Incident(now_ms, tuple(faults[:MAX_FAULTS_OF_INCIDENT])), *job.incidents)
+            job = replace(job, restarts=job.restarts + 1, incidents=incidents[:MAX_INCIDENTS])
+        self.jobs[key] = replace(
+            job,
+            uid=group.spec.uid if group and group.spec and group.terms.explicit else "",
+            retries_used=job.retries_used + restart.costs_retry,
+            attempt=None,
+            deferred=None,
+        )
+        members = group.members.values() if group else ()
+        running = tuple(
+            pod.uid for pod in members if pod.status.node and pod.status.phase is not Phase.SUCCEEDED
+        )
+        is_whole = restart.scope is Scope.JOB
+        self.open[key] = Repair(
+            since_ms=former.since_ms if former else now_ms,
+            size=order.size,
+            ordered_ms=now_ms,
+            scope=Scope.JOB if former and former.scope is Scope.JOB else restart.scope,
+            witnesses=former.witnesses if former and not restart.faulty else running,
+            owed=not order.hold_until_ms if is_whole else bool(former and former.owed),
+        )
+        if order.hold_until_ms:
+            self._sharing.holds.start(Hold(order.offer, key, e.HoldTerms(order.hold_until_ms), {}))
+        for uid in self.removed_ms.keys() & restart.faulty:
+            self._forget_pod(uid, now_ms)
+        self._review_clearance(key, now_ms)
+        self._sharing.touch(key)
+
+    def _note_deletion(self, order: e.EvictionOrdered, now_ms: int) -> None:
+        if order.pod not in self._ledger.allocations:
+            del self._sharing.holds.evictions[order.pod]  # No release will come to end it.
+        if order.pod in self._pods:
+            key = self.troubled.setdefault(order.pod, order.group)
+            self.deletions.setdefault(key, {})[order.pod] = order
+        self._review_clearance(order.group, now_ms)
+
+    def _note_commit(self, offer: str, key: str, record: Record) -> None:
+        group, job = self._sharing.groups.get(key), self.job(key)
+        if group is None or key in self.open or (job.start and job.start.batch == record.header.id):
+            return
+        if offer == key or len(group.standing) == 1:
+            self.jobs[key] = replace(job, start=Start(record.header.id, len(group.standing) > 1))
+
+    def _note_removal(self, uid: str, now_ms: int) -> None:
+        """The rest of the job may still have to restart for a pod that somebody else has removed."""
+        key, fault = self.troubled.get(uid, ""), self.fault_of(uid)
+        policy = self.policy(key)
+        counts = fault and (fault.kind is not FaultKind.POD or self.job(key).retries_used < policy.retries)
+        if counts and policy.deletes and not self.deletion_of(uid):
+            self.removed_ms[uid] = now_ms
+        else:
+            self._forget_pod(uid, now_ms)
+
+    def _forget_pod(self, uid: str, now_ms: int) -> None:
+        if (key := self.troubled.pop(uid, None)) is None:
+            return
+        self.removed_ms.pop(uid, None)
+        for table in (self.faults, self.deletions):
+            if uid in table.get(key, ()):
+                del table[key][uid]
+                if not table[key]:
+                    del table[key]
+        if key not in self.faults and self.job(key).deferred:
+            self.jobs[key] = replace(self.jobs[key], deferred=None)
+        self._review_clearance(key, now_ms)
+
+    def _review_clearance(self, key: str, now_ms: int) -> None:
+        """The controller's time to make new pods counts from when the old ones are gone."""
+        if (repair := self.open.get(key)) is None:
+            return
+        if key in self.deletions:
+            self.open[key] = replace(repair, cleared_ms=None)
+        elif repair.cleared_ms is None:
+            self.open[key] = replace(repair, cleared_ms=now_ms)
+
+    def _forget_if_over(self, key: str, now_ms: int) -> None:
+        if key not in self._sharing.groups and key not in self.open:
+            for uid in list(self.faults.get(key, ())):
+                self._forget_pod(uid, now_ms)
+            self.jobs.pop(key, None)

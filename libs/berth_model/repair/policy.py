@@ -1,0 +1,84 @@
+"""What a job wants done about faults, from the marks on its PodGroup and its pods."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from berth_model.fabric.facts import Marks
+from berth_model.text import advise, quoted
+
+MODE, POD_LEVEL, RETRIES = "fault-scheduling", "pod-rescheduling", "fault-retry-times"
+PATH, SUB_HEALTH = "huawei.com/recover_policy_path", "subHealthyStrategy"
+PROCESS_RECOVERY = "process-recover-enable"
+KEYS = (MODE, POD_LEVEL, RETRIES, PATH, SUB_HEALTH, PROCESS_RECOVERY)
+
+_CHOICES = {
+    MODE: ("force", "grace", "off", "external-force", "external-grace"),
+    POD_LEVEL: ("on", "off"),
+    SUB_HEALTH: ("ignore", "graceExit", "forceExit", "hotSwitch"),
+}
+_COUNT = re.compile(r"[0-9]{1,9}")
+
+
+class Policy(NamedTuple):
+    mode: str = "off"
+    pod_level: bool = False
+    pods_only: bool = False
+    retries: int = 0
+    sub_health: str = "ignore"
+    recovers_processes: bool = False
+    problem: str = ""
+
+    @property
+    def is_watched(self) -> bool:
+        return self.mode != "off"
+
+    @property
+    def deletes(self) -> bool:
+        return self.mode in ("force", "grace")
+
+    @property
+    def shuns_sub_health(self) -> bool:
+        return self.sub_health != "ignore"
+
+    @property
+    def leaves_sub_health(self) -> bool:
+        return self.sub_health in ("graceExit", "forceExit")
+
+
+OFF = Policy()
+
+
+def resolve_policy(of_group: Marks, of_pods: Iterable[Marks]) -> Policy:
+    """Whatever is in doubt deletes nothing."""
+    decided, marks = dict(of_group), dict[str, str]()
+    for key, value in sorted({mark for each in of_pods for mark in each}):
+        if key not in decided and marks.setdefault(key, value) != value:
+            return Policy(problem=f"its pods disagree on {key}: {quoted(marks[key])} and {quoted(value)}")
+    marks |= decided
+    if problem := next(_mistakes(marks, (MODE, POD_LEVEL)), ""):
+        return Policy(problem=problem)
+    return Policy(
+        mode=marks.get(MODE, OFF.mode),
+        pod_level=marks.get(POD_LEVEL) == "on",
+        pods_only=marks.get(PATH) == "pod",
+        retries=int(marks[RETRIES]) if _COUNT.fullmatch(marks.get(RETRIES, "")) else 0,
+        sub_health=marks[SUB_HEALTH] if marks.get(SUB_HEALTH) in _CHOICES[SUB_HEALTH] else OFF.sub_health,
+        recovers_processes=marks.get(PROCESS_RECOVERY) == "on",
+    )
+
+
+def lint(written: Marks) -> Iterator[str]:
+    marks = dict(written)
+    yield from (f"Nothing is restarted: {why}." for why in _mistakes(marks, (MODE, POD_LEVEL)))
+    yield from (f"Sub-health is ignored: {why}." for why in _mistakes(marks, (SUB_HEALTH,)))
+    if RETRIES in marks and not _COUNT.fullmatch(marks[RETRIES]):
+        yield f"Failed pods are not restarted: {RETRIES}: {quoted(marks[RETRIES])} is not a whole number."
+    if marks.get(SUB_HEALTH) == "hotSwitch":
+        yield f"{SUB_HEALTH}: hotSwitch only keeps new pods off sub-healthy nodes; Berth moves no running pod."
+
+
+def _mistakes(marks: Mapping[str, str], keys: Iterable[str]) -> Iterator[str]:
+    for key in keys:
+        if key in marks and marks[key] not in _CHOICES[key]:
+            yield f"{key}: {quoted(marks[key])} is unknown; {advise(marks[key], _CHOICES[key])}"

@@ -1,0 +1,69 @@
+"""Faults and restarts in words."""
+
+from collections.abc import Iterator
+
+from berth_model.repair.facts import Deferral, Fault, Restart, Scope
+from berth_model.sharing.groups import Group
+from berth_model.state import State
+from berth_model.text import plural, some_of
+
+_SCOPES = {
+    Scope.POD: "the faulty pods",
+    Scope.BLOCK: "the blocks that lack a pod",
+    Scope.JOB: "the whole job",
+}
+
+
+def describe_fault(fault: Fault) -> str:
+    return f"pod {fault.name} has a fault ({fault.kind}): {fault.why}"
+
+
+def describe_deferral(state: State, group: str, deferral: Deferral) -> str:
+    most, retries = state.config.faults.restarts_per_minute, state.repairs.policy(group).retries
+    return {
+        Deferral.SHADOW: "Berth is in shadow mode",
+        Deferral.PAUSE: "evictions are paused",
+        Deferral.RATE_LIMIT: f"the limit of {plural(most, 'restart')} a minute is reached",
+        Deferral.NO_RETRIES: f"its fault-retry-times of {retries} are used up",
+    }[deferral]
+
+
+def cause_of(state: State, group: Group, restart: Restart) -> str:
+    if restart.escalates:
+        return "a replacement fits only if other pods move too"
+    faults = [fault for uid in restart.faulty if (fault := state.repairs.fault_of(uid))]
+    incidents = state.repairs.job(group.key).incidents
+    return some_of([describe_fault(it) for it in faults or (incidents[0].faults if incidents else ())], 1)
+
+
+def describe_restart(restart: Restart, going: int, held: int) -> str:
+    if held:
+        return f"Restarting {_SCOPES[restart.scope]}: {plural(going, 'pod')} to go, room held for {held}"
+    rest = "" if restart.scope is Scope.POD else ". The healthy ones stay until the whole job fits"
+    return f"Deleting {plural(going, 'faulty pod')} with no room held{rest}"
+
+
+def story_of(state: State, group: Group, now_ms: int) -> Iterator[str]:
+    """Sentences for `berth why`. None for a job that has nothing to tell."""
+    book, key = state.repairs, group.key
+    job, policy, repair = book.job(key), book.policy(key), book.open.get(key)
+    if policy.problem:
+        yield f"Faults do not restart its job: {policy.problem}."
+    if faults := [fault for uid, fault in book.faults.get(key, {}).items() if not book.deletion_of(uid)]:
+        yield f"In its job, {some_of([describe_fault(each) for each in faults], 1)}."
+        if not policy.deletes:
+            yield f"With fault-scheduling {policy.mode}, restarting is left to others."
+    if job.deferred:
+        yield f"Its job is not restarted, because {describe_deferral(state, key, job.deferred)}."
+    if job.incidents:
+        last = job.incidents[0]
+        cause, seconds = some_of([describe_fault(it) for it in last.faults], 1), (now_ms - last.at_ms) // 1000
+        yield f"Its job had {plural(job.restarts, 'restart')}, the last {max(0, seconds)} s ago: {cause}."
+    if repair:
+        hold = book.hold(key)
+        held = f", and room is held for {plural(len(hold.seat_of), 'pod')}" if hold else ""
+        yield f"The repair goes on: {len(group.standing)} of {plural(repair.size, 'pod')} have a node{held}."
+        if repair.owed:
+            yield "The healthy pods restart once the whole job fits."
+    if policy.retries and job.retries_used:
+        yield f"It has used {job.retries_used} of its {policy.retries} retries for failed pods."

@@ -1,0 +1,113 @@
+"""Deletes the pods of a restart, and tells users and other tools about faults."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from berth_binder.cluster import Notice, PodRef
+from berth_binder.desk import Desk
+from berth_binder.fault_reports import FaultReports
+from berth_binder.patience import pause, persist
+from berth_binder.posting import deliver
+from berth_kube.client import ApiError
+from berth_model import events as e
+from berth_model.errors import Unreachable
+from berth_model.repair.facts import FaultKind
+from berth_model.sharing.wording import describe_eviction
+
+POD_STATUS = "huawei.com/pod-status"
+MAX_DELETIONS_AT_ONCE = 16
+_POLL_SECONDS = 0.5
+
+
+class Restarts:
+    def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
+        self._desk, self._tasks, self._book = desk, tasks, desk.state.repairs
+        self._slots, self._marking = asyncio.Semaphore(MAX_DELETIONS_AT_ONCE), asyncio.Lock()
+        self._reports = FaultReports(desk)
+        tasks.create_task(self._reports.write())
+        self.follow(order for orders in self._book.deletions.values() for order in orders.values())
+        for key, faults in self._book.faults.items():
+            for uid in faults:
+                self._mark(uid, key)
+
+    def follow(self, events: Iterable[e.Event]) -> None:
+        plans: dict[str, list[e.EvictionOrdered]] = {}
+        for event in events:
+            match event:
+                case e.EvictionOrdered(rule=e.Rule.FAULT):
+                    plans.setdefault(event.group, []).append(event)
+                case e.FaultDetected(uid, key, fault):
+                    self._tell(uid, "FaultDetected", f"{fault.kind}: {fault.why}.")
+                    self._mark(uid, key)
+                case e.FaultCleared(uid, key):
+                    self._mark(uid, key)
+                case e.RestartDeferred(key, why=why):
+                    for uid in self._book.faults.get(key, ()):
+                        self._tell(uid, "RestartDeferred", f"Its job is not restarted, because {why}.")
+        for key, orders in plans.items():
+            self._tasks.create_task(self._carry_out(key, orders))
+        self._reports.stir()
+
+    async def _carry_out(self, key: str, orders: list[e.EvictionOrdered]) -> None:
+        await self._desk.synced.wait()
+        await self._desk.may_evict.wait()
+        faults = filter(None, (self._book.fault_of(order.pod) for order in orders))
+        if orders[0].force_at_ms and any(fault.kind is FaultKind.SUB_HEALTH for fault in faults):
+            await self._reports.announce_graceful_exit(key)
+        await asyncio.gather(*map(self._remove, orders))
+
+    async def _remove(self, order: e.EvictionOrdered) -> None:
+        """Gently until its time is up, where a disruption budget allows that; then by force."""
+        namespace, name = order.victim.split("/")
+        desk, pod, failures, is_evicted = self._desk, PodRef(namespace, name, order.pod), 0, False
+        while self._book.deletion_of(order.pod) and desk.term.now_ms() < order.force_at_ms:
+            if not is_evicted and (is_evicted := await self._ask(order, partial(desk.cluster.evict, pod))):
+                self._report(order)
+            await (asyncio.sleep(_POLL_SECONDS) if is_evicted else pause(failures))
+            failures += 1
+        force = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
+        delete = partial(self._ask, order, partial(desk.cluster.api.delete, pod.path, force), patient=False)
+        if await persist(f"delete pod {order.victim}", delete) and not is_evicted:
+            self._report(order)
+
+    async def _ask(
+        self, order: e.EvictionOrdered, call: Callable[[], Awaitable[object]], patient: bool = True
+    ) -> bool:
+        """Whether the API server agreed. A `patient` request swallows refusals and outages."""
+        async with self._slots:
+            await self._desk.may_evict.wait()
+            if not self._book.deletion_of(order.pod):
+                return False
+            try:
+                await call()
+            except (ApiError, Unreachable) as error:
+                if patient or (isinstance(error, ApiError) and error.status in (404, 409)):
+                    return False
+                raise
+        return True
+
+    def _report(self, order: e.EvictionOrdered) -> None:
+        namespace, name = order.victim.split("/")
+        self._desk.report(e.PodEvicted(order.pod))
+        self._desk.notify(
+            Notice("Pod", namespace, name, order.pod, "Restarted", describe_eviction(order), True)
+        )
+
+    def _tell(self, uid: str, reason: str, message: str) -> None:
+        if pod := self._desk.state.pods.get(uid):
+            self._desk.notify(Notice("Pod", pod.namespace, pod.name, uid, reason, message, warning=True))
+
+    def _mark(self, uid: str, key: str) -> None:
+        policy = self._book.policy(key)
+        if policy.is_watched and not policy.deletes:
+            self._tasks.create_task(deliver(f"mark a pod of {key}", partial(self._write_mark, uid)))
+
+    async def _write_mark(self, uid: str) -> None:
+        """For the tool that restarts the job. One at a time, so that the last write has the last word."""
+        async with self._marking:
+            if pod := self._desk.state.pods.get(uid):
+                fault = self._book.fault_of(uid)
+                annotations = {POD_STATUS: f"Unhealthy-{fault.kind}" if fault else None}
+                patch = {"metadata": {"uid": uid, "annotations": annotations}}
+                await self._desk.cluster.api.patch(PodRef(pod.namespace, pod.name, uid).path, patch)

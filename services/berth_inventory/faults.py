@@ -1,0 +1,65 @@
+"""Records what is wrong with the pods of jobs that have opted in, and what has passed by itself."""
+
+from collections.abc import Iterable, Iterator
+
+from berth_model import events as e
+from berth_model.objects import Phase
+from berth_model.repair.diagnosis import diagnose
+from berth_model.state import State
+
+
+class Detector:
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self.misjudged: dict[str, None] = {}  # The pods whose record is wrong, or will be in time.
+
+    def evolve(self, event: e.Event, pod: str | None) -> None:
+        """Call it after the state's own `evolve`."""
+        book = self._state.repairs
+        if not (book.policies or book.faults or self.misjudged):
+            return
+        for uid in self._concerned(event, pod):
+            if self._amendment(uid):
+                self.misjudged[uid] = None
+            else:
+                self.misjudged.pop(uid, None)
+
+    def findings(self, now_ms: int) -> Iterator[e.Event]:
+        amendments = filter(None, map(self._amendment, self.misjudged))
+        return (event for event, due_ms in amendments if due_ms <= now_ms)
+
+    def next_deadline_ms(self, now_ms: int) -> int | None:
+        amendments = filter(None, map(self._amendment, self.misjudged))
+        return min((due_ms for _, due_ms in amendments if due_ms > now_ms), default=None)
+
+    def _concerned(self, event: e.Event, pod: str | None) -> Iterable[str]:
+        state, pods = self._state, [pod] if pod else []
+        match event:
+            case e.FaultDetected(uid) | e.FaultCleared(uid):
+                pods.append(uid)
+            case e.NodeObserved() | e.NodeRemoved():
+                account = state.ledger.account(event.node if isinstance(event.node, str) else event.node.name)
+                pods += sorted(account.allocations) if account else ()
+            case e.RestartOrdered(restart=restart):
+                pods += restart.faulty
+        for key in state.repairs.with_new_policy:
+            pods += state.sharing.groups[key].members if key in state.sharing.groups else ()
+        return pods
+
+    def _amendment(self, uid: str) -> tuple[e.Event, int] | None:
+        """With the time from which it is true."""
+        state, book = self._state, self._state.repairs
+        pod, group, recorded = state.pods.get(uid), state.sharing.group_of.get(uid), book.fault_of(uid)
+        if uid in book.removed_ms:
+            return e.FaultCleared(uid, book.troubled[uid]), book.forgets_at_ms(book.removed_ms[uid])
+        if pod is None or group is None or book.deletion_of(uid):
+            return None
+        policy = book.policy(group.key)
+        if recorded and pod.status.finished and policy.is_watched and pod.status.phase is not Phase.SUCCEEDED:
+            return None  # Mended hardware does not bring it back to life.
+        found = diagnose(state, pod, policy)
+        if found is None:
+            return (e.FaultCleared(uid, group.key), 0) if recorded else None
+        if recorded and recorded.kind is found.fault.kind:
+            return None
+        return e.FaultDetected(uid, group.key, found.fault), found.due_ms

@@ -1,0 +1,192 @@
+"""Answers for jobs under repair: where a restarted job will go, and its replacements' way into that room."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from berth_model import events as e
+from berth_model.fabric.posts import ranks_for, with_posts
+from berth_model.fit import recheck
+from berth_model.objects import Allocation, Pod, Seat
+from berth_model.reasons import Reason, Refusal
+from berth_model.repair.cast import Cast, cast_of, waiting_pods
+from berth_model.repair.facts import REPAIR, FaultKind, Restart, Scope
+from berth_model.repair.restarts import check_restart, hold_terms, vacate
+from berth_model.repair.stand_ins import stand_ins
+from berth_model.rules.book import Admission
+from berth_model.sharing.gang import Tally
+from berth_model.sharing.groups import Group
+from berth_model.sharing.plans import Approval, Docket
+from berth_model.sharing.selection import select
+from berth_model.state import Plan, State
+from berth_placement.answers import WITHDRAWN, Answer, Effort, No
+from berth_placement.arranger import seat_group
+from berth_placement.gang_search import Failure
+from berth_placement.seater import Seater
+
+Found = tuple[Plan, Approval] | No
+
+_NO_BETTER = No(Refusal(Reason.NO_ROOM, "The job would not fit if its healthy pods went, so they stay."))
+_AWAITS_OWN = No(
+    Refusal(Reason.AWAITS_VICTIMS, "Its room is held, and its job's old pods are leaving it.", about="repair")
+)
+
+
+def answer_offer(
+    docket: Docket, seater: Seater, offered: e.GroupOffered, group: Group, effort: Effort
+) -> Found:
+    if offered.restart:
+        return _plan_restart(docket, seater, group, offered.restart)
+    search = Answer(docket, seater, offered, group, effort).find
+    return (
+        _place_replacements(docket, offered, group, search)
+        if docket.state.repairs.hold(group.key)
+        else search()
+    )
+
+
+def _plan_restart(docket: Docket, seater: Seater, group: Group, restart: Restart) -> Found:
+    """Healthy pods are among its victims only if it has seats for the job."""
+    state, cast = docket.state, cast_of(docket.state, group, restart)
+    victims = [pod.uid for pod in (*cast.faulty, *cast.healthy)]
+    can_hold = not (state.repairs.hold(group.key) or state.fabric.refusal(group))
+    for missing in _sizes(group, cast) if can_hold else ():
+        for keeps_seats in (True, False) if cast.healthy else (True,):
+            seats = _seats(docket, seater.on_all_nodes(), group, cast, missing, keeps_seats)
+            if not seats:
+                continue
+            if restart.escalates and keeps_seats:
+                return WITHDRAWN  # The replacements will be placed in their turn.
+            plan = Plan(seats, hold_terms(docket, group, restart), victims)
+            if not isinstance(approval := check_restart(docket, group, restart, plan), str):
+                return plan, approval
+    plan = Plan(victims=[pod.uid for pod in cast.faulty])
+    approval = check_restart(docket, group, restart, plan)
+    if isinstance(approval, str):
+        return WITHDRAWN if restart.faulty else _NO_BETTER
+    return plan, approval
+
+
+def _sizes(group: Group, cast: Cast) -> Iterator[list[Pod]]:
+    """All that it has lost; failing that, what its declared minimum needs."""
+    yield cast.missing
+    if cast.healthy and not group.terms.is_loose:
+        faulty = {pod.uid for pod in cast.faulty}
+        rest = Tally(group.terms.minimum, (pod for uid, pod in group.standing.items() if uid not in faulty))
+        needed = select(rest, cast.missing) if rest.lack() else []
+        if len(needed) < len(cast.missing):
+            yield needed
+
+
+def _seats(
+    docket: Docket, seater: Seater, group: Group, cast: Cast, missing: list[Pod], keeps_seats: bool
+) -> list[Seat] | None:
+    state, ledger = docket.state, docket.state.ledger
+    crashed = {
+        it.uid for it in cast.faulty if (why := state.repairs.fault_of(it.uid)) and why.kind is FaultKind.POD
+    }
+    sound = [*cast.healthy, *(pod for pod in missing if pod.uid in crashed)] if keeps_seats else []
+    former = [ledger.allocations[pod.uid] for pod in sound if pod.uid in ledger.allocations]
+    with ledger.trial():
+        vacate(docket, group, [*cast.faulty, *cast.healthy])
+        kept = {}
+        for allocation in former:
+            seat = _seat_like(state, state.pods[allocation.pod], allocation)
+            if recheck(state, state.pods[seat.pod], seat) is None:
+                seater.take(seat)
+                kept[seat.pod] = seat
+        moving = [pod for pod in (*cast.healthy, *missing) if pod.uid not in kept]
+        with ledger.trial():
+            found = seat_group(seater, group, moving) if moving else []
+        if isinstance(found, Failure):
+            return None
+        return [
+            *kept.values(),
+            *(with_posts(state, group, found) if any(it.npu_count for it in moving) else found),
+        ]
+
+
+def _place_replacements(
+    docket: Docket, offered: e.GroupOffered, group: Group, search: Callable[[], Found]
+) -> Found:
+    """On the seats that are held for them. `search` gives the usual answer, for when those will not do."""
+    state, offer = docket.state, offered.offer
+    waiting = waiting_pods(state, group)
+    pods = (
+        select(group.standing_tally, waiting)
+        if offer == group.key
+        else [it for it in waiting if it.uid == offer]
+    )
+    if seats := _held_seats(docket, offer, group, pods):
+        if not isinstance(approval := docket.check(offer, group, Plan(seats)), str):
+            return Plan(seats), approval
+        if _leaving(state, group):
+            return _AWAITS_OWN
+    with state.ledger.trial():
+        if offer == group.key:
+            docket.lift(group.key + REPAIR)
+        found = search()
+    if isinstance(found, No):
+        return found
+    approval = docket.check(offer, group, found[0])
+    return _AWAITS_OWN if isinstance(approval, str) else (found[0], approval)
+
+
+def _held_seats(docket: Docket, offer: str, group: Group, pods: Sequence[Pod]) -> list[Seat] | None:
+    state, seats = docket.state, []
+    with state.ledger.trial():
+        docket.lift(offer)
+        busy = {each.node for each in _leaving(state, group)}
+        free_first = sorted(stand_ins(state, group.key), key=lambda each: each.node in busy)
+        held = _pair(free_first, pods, ranks_for(state, group, pods))
+        if len(held) < len(pods):
+            return None
+        for each in held.values():
+            state.ledger.remove(each.pod)
+        is_partial = state.repairs.open[group.key].scope is not Scope.JOB
+        for pod in pods:
+            former, seat = held[pod.uid].stands_for, _seat_like(state, pod, held[pod.uid])
+            if seat.post and former:
+                in_place = is_partial and (former.name, former.status.node) == (pod.name, seat.node)
+                seat = replace(seat, post=replace(seat.post, in_place=in_place))
+            state.ledger.put(replace(held[pod.uid], pod=pod.uid, stands_for=None, numa=seat.numa))
+            seats.append(seat)
+    return seats
+
+
+def _leaving(state: State, group: Group) -> list[Allocation]:
+    charges = state.sharing.charged.get(group.key, {})
+    return [each for uid, each in charges.items() if state.sharing.is_leaving(uid)]
+
+
+def _pair(held: list[Allocation], pods: Sequence[Pod], ranks: dict[str, int]) -> dict[str, Allocation]:
+    """An NPU pod gets the seat of its rank. Another gets its namesake's, or else any of its size."""
+    by_rank = {each.post.rank: each for each in held if each.post}
+    paired = {uid: by_rank[rank] for uid, rank in ranks.items() if rank in by_rank}
+    free = {each.name: each for each in held if not each.post}
+    others = [pod for pod in pods if pod.uid not in ranks]
+    paired |= {pod.uid: free.pop(pod.name) for pod in others if pod.name in free}
+    for pod in others:
+        equal = (name for name, each in free.items() if _is_sized_for(each, pod))
+        if pod.uid not in paired and (name := next(equal, None)):
+            paired[pod.uid] = free.pop(name)
+    return paired
+
+
+def _is_sized_for(held: Allocation, pod: Pod) -> bool:
+    shape = held.stands_for.shape if held.stands_for else None
+    return shape is not None and (shape.resources, shape.devices) == (pod.shape.resources, pod.shape.devices)
+
+
+def _seat_like(state: State, pod: Pod, charge: Allocation) -> Seat:
+    """Volumes and NUMA nodes follow from what is there by now."""
+    seat, account = (
+        Seat(pod.uid, charge.node, charge.grants, post=charge.post),
+        state.ledger.nodes.get(charge.node),
+    )
+    admission = state.rules.admit(pod, account) if account else None
+    return (
+        replace(seat, volumes=admission.volumes, numa=admission.numa)
+        if isinstance(admission, Admission)
+        else seat
+    )

@@ -1,0 +1,131 @@
+"""The restart policy: which jobs restart for their faults, how much of them, and when a repair is over."""
+
+from collections.abc import Iterator
+
+from berth_model import events as e
+from berth_model.decider import Decision, earliest
+from berth_model.repair.cast import in_scope, waiting_pods
+from berth_model.repair.diagnosis import leads
+from berth_model.repair.facts import REPAIR, Deferral, Fault, FaultKind, Repair, Restart, Scope
+from berth_model.repair.restarts import barrier, own_holds
+from berth_model.repair.wording import describe_deferral
+from berth_model.sharing.groups import Group
+from berth_model.sharing.holds import MINUTE_MS
+from berth_model.state import State
+from berth_model.text import plural
+
+FIRST_RETRY_MS = 100
+MAX_RETRY_MS = 10_000
+
+
+def decide_restarts(state: State, now_ms: int) -> Decision:
+    """Its offers are a round of their own, so a repair is ahead of all new work."""
+    book = state.repairs
+    if not (book.faults or book.open):
+        return Decision()
+
+    def rank(key: str) -> tuple[int, int, str]:
+        group = state.sharing.groups.get(key)
+        return (-group.terms.priority, group.lead.created_ms, key) if group and group.lead else (0, 0, key)
+
+    turn = _Turn(state, now_ms)
+    events = [event for key in sorted({*book.faults, *book.open}, key=rank) for event in turn.of(key)]
+    return Decision(events, turn.wake_at_ms)
+
+
+class _Turn:
+    """One decision."""
+
+    def __init__(self, state: State, now_ms: int) -> None:
+        self._state, self._book, self._settings = state, state.repairs, state.config.faults
+        self._now_ms, self._offers = now_ms, 0
+        self.wake_at_ms: int | None = None
+
+    def of(self, key: str) -> Iterator[e.Event]:
+        book, group, repair = self._book, self._state.sharing.groups.get(key), self._book.open.get(key)
+        restart, objection = self._wanted(group) if group and book.policy(key).deletes else (None, None)
+        if restart and (why := barrier(self._state, self._offers, self._now_ms)):
+            restart, objection = None, why
+            for at_ms in book.recent_restarts_ms(self._now_ms)[:1]:
+                self._has_come(at_ms + MINUTE_MS)
+        elif restart is None and repair and (ending := self._ending(key, group, repair)):
+            yield ending
+        if objection and objection != book.job(key).deferred:
+            yield e.RestartDeferred(key, objection, describe_deferral(self._state, key, objection))
+        if restart and self._is_worth_a_try(key, restart):
+            self._offers += 1
+            yield e.GroupOffered(key + REPAIR, key, restart=restart)
+
+    def _wanted(self, group: Group) -> tuple[Restart | None, Deferral | None]:
+        """With the reason why some faults are passed over."""
+        book, key, objection = self._book, group.key, None
+        policy, repair = book.policy(key), book.open.get(key)
+        faults = {uid: fault for uid, fault in book.faults.get(key, {}).items() if not book.deletion_of(uid)}
+        if faults:
+            costs_retry = _costs_retry(faults, repair)
+            if not costs_retry or book.job(key).retries_used < policy.retries:
+                hits_rank_0 = any(fault.leads for fault in faults.values())
+                is_partial = policy.pods_only or (policy.pod_level and not hits_rank_0)
+                return Restart(Scope.POD if is_partial else Scope.JOB, tuple(faults), costs_retry), None
+            objection = Deferral.NO_RETRIES
+        if repair is None or policy.pods_only or self._awaits_room(group):
+            return None, objection
+        if repair.owed and in_scope(self._state, group, Restart(Scope.JOB)):
+            return Restart(Scope.JOB), objection
+        return self._escalation(group, repair), objection
+
+    def _escalation(self, group: Group, repair: Repair) -> Restart | None:
+        state, settings = self._state, self._settings
+        if repair.cleared_ms is None or not (group.standing_tally.lack() and waiting_pods(state, group)):
+            return None
+        restart = Restart(Scope.JOB, escalates=True)
+        if not self._has_come(repair.cleared_ms + settings.job_after_seconds * 1000):
+            if not self._has_come(repair.cleared_ms + settings.block_after_seconds * 1000):
+                return None
+            blocks = Restart(Scope.BLOCK, escalates=True)
+            restart = restart if any(leads(state, pod) for pod in in_scope(state, group, blocks)) else blocks
+        return restart if in_scope(state, group, restart) else None
+
+    def _awaits_room(self, group: Group) -> bool:
+        holds = self._state.sharing.holds.by_offer
+        claims = (offer for offer in own_holds(self._state, group) if not holds[offer].terms.is_reservation)
+        return self._book.hold(group.key) is not None or any(claims)
+
+    def _is_worth_a_try(self, key: str, restart: Restart) -> bool:
+        attempt, repair = self._book.job(key).attempt, self._book.open.get(key)
+        if attempt is None or (restart.faulty and not attempt.rejected):
+            return True
+        if restart.escalates and repair and repair.cleared_ms is not None:
+            widened_ms = repair.cleared_ms + self._settings.job_after_seconds * 1000
+            if attempt.at_ms < widened_ms <= self._now_ms:
+                return True
+        delay_ms = min(MAX_RETRY_MS, FIRST_RETRY_MS << min(attempt.in_a_row - 1, 20))
+        return (attempt.rejected or self._book.helped_at > attempt.seen) and self._has_come(
+            attempt.at_ms + delay_ms
+        )
+
+    def _ending(self, key: str, group: Group | None, repair: Repair) -> e.RepairEnded | None:
+        if self._book.hold(key):
+            return None
+        took_ms = self._now_ms - repair.since_ms
+        bound = sum(bool(pod.status.node) for pod in group.standing.values()) if group else 0
+        if group and bound >= repair.size and not group.standing_tally.lack():
+            why = f"It is whole again after {took_ms / 1000:.1f} s, with {plural(bound, 'pod')} bound"
+            return e.RepairEnded(key, why, took_ms, recovered=True)
+        if group and (bound < len(group.standing) or waiting_pods(self._state, group)):
+            return None
+        if self._has_come(self._book.forgets_at_ms(repair.ordered_ms)):
+            return e.RepairEnded(key, "Its controller has not replaced the pods", took_ms)
+        return None
+
+    def _has_come(self, time_ms: int) -> bool:
+        """If not, the next decision is due then."""
+        if time_ms > self._now_ms:
+            self.wake_at_ms = earliest(self.wake_at_ms, time_ms)
+        return time_ms <= self._now_ms
+
+
+def _costs_retry(faults: dict[str, Fault], repair: Repair | None) -> bool:
+    """Ranks die when one of them does, and that is not held against the job a second time."""
+    is_aftermath = repair is not None and faults.keys() <= set(repair.witnesses)
+    return not is_aftermath and all(fault.kind is FaultKind.POD for fault in faults.values())
