@@ -4,13 +4,14 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: help demo test lint chart
+.PHONY: help demo test test-browser lint chart
 
 help:
-	@echo "make demo   start a sandbox and show Berth at work"
-	@echo "make test   run the linters and all tests, on real servers"
-	@echo "make lint   run only ruff, mypy and import-linter"
-	@echo "make chart  regenerate the Helm chart's schema and CRDs from the code"
+	@echo "make demo          start a sandbox and show Berth at work"
+	@echo "make test          run the linters and the tests, on real servers"
+	@echo "make test-browser  test the console's page in the chromium on PATH"
+	@echo "make lint          run only ruff, mypy and import-linter"
+	@echo "make chart         regenerate the Helm chart's schema and CRDs from the code"
 
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(BIN)):$$PATH" berth sandbox demo
@@ -18,6 +19,9 @@ demo: $(VENV)/.installed
 test: lint
 	$(BIN)/python -m berth_servers
 	$(BIN)/pytest
+
+test-browser: $(VENV)/.installed-browser
+	$(BIN)/pytest tests/browser
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -37,6 +41,10 @@ $(VENV)/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Berth and its development tools into $(VENV)"
 	@$(INSTALL) '.[dev]'
 	@touch $(VENV)/.installed $@
+
+$(VENV)/.installed-browser: $(VENV)/.installed-dev
+	@$(INSTALL) '.[browser]'
+	@touch $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "Berth needs Python 3.11 or later: install it, or pass PYTHON=/path/to/it" >&2; exit 2; }

@@ -97,7 +97,17 @@ def values_schema() -> Schema:
             certManager=section(issuerRef=section(name=WORD, kind=WORD, group=WORD)),
             resources=resources,
         ),
-        networkPolicy=section(enabled=FLAG, metricsFrom=OBJECTS, postgresFrom=OBJECTS, natsFrom=OBJECTS),
+        console=section(
+            enabled=FLAG,
+            hosts={"type": "array", "items": TEXT | {"pattern": "^[A-Za-z0-9._-]+$"}},
+            address=WORD,
+            tokenSecretName=TEXT,
+            databaseSecretName=TEXT,
+            resources=resources,
+        ),
+        networkPolicy=section(
+            enabled=FLAG, metricsFrom=OBJECTS, postgresFrom=OBJECTS, natsFrom=OBJECTS, consoleFrom=OBJECTS
+        ),
         logs=section(format=one_of("json", "text")),
         tracing=section(
             endpoint=TEXT | {"pattern": "^(https?://.+)?$"},

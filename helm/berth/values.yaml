@@ -79,12 +79,24 @@ webhook:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
 
+# The read-only web page, as in docs/console.md.
+console:
+  enabled: false
+  hosts: [] # The names that browsers call it by, such as that of your Ingress.
+  address: 0.0.0.0 # "[::]" where pods have only IPv6.
+  tokenSecretName: "" # A Secret with the key `token`. Without one, Helm makes it.
+  databaseSecretName: "" # A Secret with the key `url`, for an account that has only the role berth_reader.
+  resources:
+    requests: {cpu: 50m, memory: 256Mi}
+    limits: {memory: 3Gi}
+
 networkPolicy:
   enabled: true
   # Peers, as in a NetworkPolicy's `from`.
   metricsFrom: [{namespaceSelector: {}}]
   postgresFrom: []
   natsFrom: []
+  consoleFrom: []
 
 logs:
   format: json

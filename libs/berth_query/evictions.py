@@ -10,14 +10,14 @@ from berth_log.database import Database
 
 _LATEST = text("""
     SELECT ordered_at, namespace || '/' || pod, claimant, rule, why, coalesce(evicted_at <= until.moment, false)
-    FROM audit.evictions, (SELECT recorded_at AS moment FROM events WHERE position = :until) AS until
+    FROM audit.evictions, (SELECT recorded_at AS moment FROM batches WHERE last_position = :until) AS until
     WHERE position <= :until AND (
         cardinality(CAST(:names AS text[])) = 0 OR claimant = ANY (:names)
         OR pod_uid IN (
-            SELECT uid FROM pods WHERE namespace || '/' || name = ANY (:names)
-                                    OR namespace || '/' || group_name = ANY (:names)
+            SELECT uid FROM pods, unnest(CAST(:names AS text[])) AS wanted
+            WHERE namespace = split_part(wanted, '/', 1) AND split_part(wanted, '/', 2) IN (name, group_name)
         )
-        OR EXISTS (SELECT FROM allocations WHERE pod_uid = evictions.pod_uid AND node = ANY (:names))
+        OR pod_uid IN (SELECT pod_uid COLLATE "C" FROM allocations WHERE node = ANY (:names))
     )
     ORDER BY position DESC LIMIT :limit
 """)

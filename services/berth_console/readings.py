@@ -7,11 +7,12 @@ from datetime import datetime
 from typing import Protocol
 
 from berth_log.database import Database, Rewound
-from berth_log.store import position_at, read_page
+from berth_log.store import position_at, read_last_header, read_page
 from berth_model.batch import Folder, Header, fold
 from berth_model.errors import BerthError, Unreachable
 from berth_query.floor import Floor
-from berth_query.span import Span, header_ending_at, read_span
+from berth_query.past import check_retained
+from berth_query.span import Span, read_span
 from berth_query.waiting import Turns
 from berth_query.why import Oracle
 from berth_runtime.health import Health, read_health
@@ -69,7 +70,7 @@ class Readings:
     async def refresh(self) -> None:
         try:
             health, self.span = await self._look()
-            if self.live:
+            if self.live and self.live.last:
                 await self.live.advance(self.database, health.position)
             else:
                 self.live = await self._read(None)
@@ -88,6 +89,7 @@ class Readings:
             if self.live is None:
                 raise Unreachable(self.problem or "the console is still reading the log")
             return self.live
+        await check_retained(self.database, moment)
         position = await position_at(self.database, moment)
         if self.live and self.live.state.position == position:
             return self.live
@@ -110,7 +112,7 @@ class Readings:
 
     async def _read(self, moment: datetime | None) -> Reading:
         witness = await self._summon(self.database, "", moment)
-        return Reading(witness, await header_ending_at(self.database, witness.state.position))
+        return Reading(witness, await read_last_header(self.database, witness.state.position))
 
     async def _look(self) -> tuple[Health, Span]:
         try:

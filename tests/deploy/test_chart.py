@@ -1,11 +1,16 @@
 """`helm install`, `upgrade` and `uninstall` against a real API server."""
 
+import base64
 import re
 import runpy
 
 import pytest
+import typer
 import yaml
 
+from berth_cli.main import app
+from berth_cli.observing import parse_address
+from berth_console.guard import Guard
 from berth_model.batch import SERVICES
 from berth_runtime.config import read_config
 from berth_watcher.sources import SOURCES
@@ -22,12 +27,14 @@ def test_the_generated_files_follow_the_code():
 
 def test_install_upgrade_and_uninstall(tools):
     tools.kubectl("delete", "crd", "--all")
-    release, webhook = Release(tools), {"enabled": True}
-    assert "berth why" in release.helm("install", webhook=webhook).stdout
+    release, on = Release(tools), {"enabled": True}
+    assert "berth why" in release.helm("install", webhook=on, console=on).stdout
 
     # The namespace would have refused any pod that is not `restricted`.
-    pods = release.pods(14)
-    assert sorted(map(component, pods)) == sorted([*SERVICES, "webhook"] * 2 + ["nats", "postgres"])
+    pods = release.pods(15)
+    assert sorted(map(component, pods)) == sorted(
+        [*SERVICES, "webhook"] * 2 + ["nats", "postgres", "console"]
+    )
     assert {pod["spec"]["schedulerName"] for pod in pods} == {"default-scheduler"}
     assert {component(pod) for pod in pods if pod["spec"]["automountServiceAccountToken"]} == {
         "watcher",
@@ -47,7 +54,7 @@ def test_install_upgrade_and_uninstall(tools):
     # As when Volcano's own CRDs take their place, with no mark of Helm's.
     tools.kubectl("replace", f"--filename={CHART / 'files/crds.yaml'}")
     crd = tools.get("crd", QUEUES_CRD)
-    release.helm("upgrade", webhook=webhook, config={"schedulerNames": ["volcano"]})
+    release.helm("upgrade", webhook=on, console=on, config={"schedulerNames": ["volcano"]})
     assert secrets() == before
     assert "volcano" in release.get("configmap", "berth-config")["data"]["config.yaml"]
     assert {each["metadata"]["generation"] for each in release.get("deployments,statefulsets")} == {1}
@@ -124,6 +131,26 @@ def test_monitoring_objects_and_an_issued_certificate(tools):
     )
     mounted = found["Deployment", "berth-webhook"]["spec"]["template"]["spec"]["volumes"][-1]["secret"]
     assert mounted["secretName"] == found["Certificate", "berth-webhook"]["spec"]["secretName"]
+
+
+def test_the_console_is_off_unless_asked_for_and_then_has_a_token_and_a_way_to_postgres(tools):
+    assert "console" not in str(tools.render())
+    rendered = tools.render(
+        console={"enabled": True, "hosts": ["berth.example"], "databaseSecretName": "reader"}
+    )
+    found = {(each["kind"], each["metadata"]["name"]): each for each in rendered}
+    pod = found["Deployment", "berth-console"]["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    name, *flags = container["args"]
+    given = typer.main.get_command(app).commands[name].make_context(name, flags).params
+    assert str(given["token_file"]) == container["volumeMounts"][0]["mountPath"] + "/token"
+    assert "berth.example" in given["allow_host"]
+    token = base64.b64decode(found["Secret", "berth-console"]["data"]["token"]).decode()
+    Guard(parse_address("--listen", given["listen"])[0], token, given["allow_host"])
+    assert [each["valueFrom"]["secretKeyRef"]["name"] for each in container["env"]] == ["reader"]
+    rules = found["NetworkPolicy", "berth-postgres"]["spec"]["ingress"]
+    admitted = [peer["podSelector"]["matchLabels"] for rule in rules for peer in rule["from"]]
+    assert any(labels.items() <= pod["metadata"]["labels"].items() for labels in admitted)
 
 
 WRONG = {

@@ -24,7 +24,27 @@ spec:
   ingress:
     - ports: [{port: {{ $server }}}]
       from: {{ prepend (get $.Values.networkPolicy (printf "%sFrom" $server)) (dict "podSelector" $services) | toJson }}
+    {{- if and $.Values.console.enabled (eq $server "postgres") }}
+    - ports: [{port: postgres}]
+      from:
+        - podSelector:
+            matchLabels: {{- include "berth.selector" (list $ "console") | nindent 14 }}
+    {{- end }}
 {{- end }}
+{{- end }}
+{{- if .Values.console.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "berth.metadata" (list . "console") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "berth.selector" (list . "console") | nindent 6 }}
+  policyTypes: [Ingress]
+  {{- with .Values.networkPolicy.consoleFrom }}
+  ingress:
+    - {ports: [{port: http}], from: {{ toJson . }}}
+  {{- end }}
 {{- end }}
 {{- if .Values.webhook.enabled }}
 ---

@@ -63,7 +63,7 @@ function paintCell(context, cell, [x, y, width, height], { queues, condition }) 
   for (const [queue, thousandths, held] of cell.fills) {
     sum += thousandths;
     const top = y + height - Math.round((filled * sum) / (used || 1));
-    const alpha = (!queues || queues.has(queue) ? strength : FADED) * (held || isCordoned ? PALE : 1);
+    const alpha = (condition || (queues && !queues.has(queue)) ? FADED : 1) * (held || isCordoned ? PALE : 1);
     box(context, queueVariable(queue), alpha, x, top, width, bottom - top);
     bottom = top;
   }
@@ -91,7 +91,8 @@ function box(context, variable, alpha, x, y, width, height) {
 
 function cross(context, x, y, width, height) {
   const [middleX, middleY, arm] = [x + width / 2, y + height / 2, width / 4];
-  strokes(context, width > 20 ? 2 : 1, [1, -1].map((way) => [middleX - arm, middleY - way * arm, middleX + arm, middleY + way * arm]));
+  const lines = [arm, -arm].map((rise) => [middleX - arm, middleY - rise, middleX + arm, middleY + rise]);
+  strokes(context, width > 20 ? 2 : 1, lines);
 }
 
 function hatch(context, x, y, width, height) {

@@ -10,13 +10,14 @@ const LEVELS = { bound: "good", waiting: "warning", held: "warning", failed: "ba
 
 export function standingOf({ kind, node, gauges, problems, devices, group, pods, more_pods: morePods }, resources) {
   const list = (title, items) => items.length > 0 && [h("h3", {}, title), h("ul.rows", {}, items)];
+  const listed = pods.filter((pod) => kind !== "pod" || pod.state !== "waiting");
   return [
     kind === "device" && h("p", {}, "On node ", subjectLink("node", node)),
     group && groupFacts(group, kind),
     problems.map((problem) => h("p.warning", {}, capitalised(problem))),
     h("div.gauges", {}, gauges.map((it) => gauge(it.resource, `${it.used} of ${it.allocatable}`, it.fraction))),
     list("Devices", devices.map(deviceItem)),
-    list("Pods", pods.map((pod) => podItem(pod, resources, kind))),
+    list(kind === "pod" ? "Seat" : "Pods", listed.map((pod) => podItem(pod, resources, kind))),
     morePods > 0 && h("p.quiet", {}, `and ${number(morePods)} more`),
   ];
 }
@@ -25,7 +26,8 @@ function groupFacts(group, kind) {
   const counts = `${number(group.bound)} of ${plural(group.pods, "pod")} bound, minimum ${number(group.min_member)}`;
   return [
     h("p", {}, swatch(group.queue), `Queue ${group.queue} · priority ${group.priority}`),
-    kind === "group" ? h("p", {}, `${group.phase} · ${counts}`) : group.pods > 1 && h("p", {}, subjectLink("group", group.name), ` · ${counts}`),
+    kind === "group" && h("p", {}, `${group.phase} · ${counts}`),
+    kind === "pod" && group.pods > 1 && h("p", {}, subjectLink("group", group.name), ` · ${counts}`),
   ];
 }
 
@@ -40,7 +42,7 @@ function deviceItem(device) {
       {},
       subjectLink("device", device.id, `${device.index} · ${device.model}`),
       !device.healthy && h("span.tag.bad", {}, "unhealthy"),
-      h("span.detail.end", {}, device.pods.length ? plural(device.pods.length, "pod") : "idle"),
+      h("span.detail.end", {}, holders(device.pods)),
     ),
     device.memory_mib > 0 && device.pods.length > 0 && h(
       "div.gauges",
@@ -50,6 +52,11 @@ function deviceItem(device) {
     ),
     device.notes.map((note) => h("p.detail", {}, note)),
   );
+}
+
+function holders(pods) {
+  if (pods.length === 1 && pods[0].length < 40) return subjectLink("pod", pods[0]);
+  return pods.length ? plural(pods.length, "pod") : "idle";
 }
 
 function podItem(pod, resources, kind) {

@@ -8,21 +8,23 @@ import { link, route } from "../route.js";
 const STRANDED = "Free, but nine in ten pods need more of a device, or more CPU or memory beside it, than is left";
 
 export function showSummary({ nodes, queues }) {
-  const sums = tally(nodes);
+  const { devices, used, idle, idleNodes, stranded, faults, faultyNodes } = tally(nodes);
   const waiting = queues.filter((queue) => !queue.depth).reduce((sum, queue) => sum + queue.waiting_pods, 0);
   const crowded = queues.filter((it) => it.waiting_pods && !queues.some((each) => each.parent === it.name));
+  const strandedNote = `${percent(stranded, devices)} of devices`;
+  const faultNote = `${plural(faultyNodes, "node")} affected`;
   fill(
     byId("summary"),
-    h("div.card", {}, figure("Allocated", percent(sums.used, sums.devices), `${number(sums.used)} of ${plural(sums.devices, "device")}`)),
-    filter("idle", figure("Idle devices", number(sums.idle), plural(sums.idleNodes, "whole node"))),
-    filter("stranded", figure("Stranded", number(sums.stranded), `${percent(sums.stranded, sums.devices)} of devices`, sums.stranded && "warning"), STRANDED),
-    filter("fault", figure("Faulty devices", number(sums.faults), `${plural(sums.faultyNodes, "node")} affected`, sums.faultyNodes && "bad")),
+    h("div.card", {}, figure("Allocated", percent(used, devices), `${number(used)} of ${plural(devices, "device")}`)),
+    filter("idle", figure("Idle devices", number(idle), plural(idleNodes, "whole node"))),
+    filter("stranded", figure("Stranded", number(stranded), strandedNote, stranded ? "warning" : ""), STRANDED),
+    filter("fault", figure("Faulty devices", number(faults), faultNote, faultyNodes ? "bad" : "")),
     h("div.card", {}, figure("Waiting pods", number(waiting), `in ${plural(crowded.length, "queue")}`)),
   );
 }
 
 function figure(label, value, note, level = "") {
-  return [h("span.quiet", {}, label), h(`strong.${level || ""}`, {}, value), h("span.detail", {}, note)];
+  return [h("span.quiet", {}, label), h(`strong.${level}`, {}, value), h("span.detail", {}, note)];
 }
 
 function filter(only, content, title = "Show only these on the map") {

@@ -1,0 +1,48 @@
+from contextlib import asynccontextmanager
+
+import aiohttp
+import pytest
+
+from berth_console.guard import Guard
+from berth_console.readings import Readings
+from berth_console.server import serving
+from berth_devices import FAMILIES
+from berth_log.database import open_database
+from berth_query.past import read_into
+from berth_simulator.inquiry import Inquiry
+from tests.audit.conftest import day, installation  # noqa: F401
+
+
+class Console:
+    """It catches up with the log only at `readings.refresh`."""
+
+    def __init__(self, readings, http):
+        self.readings, self.http = readings, http
+
+    async def ask(self, path, status=200, **question):
+        async with self.http.get(f"api/{path}", params=question) as response:
+            assert response.status == status, await response.text()
+            return await response.json()
+
+
+@pytest.fixture
+def start_console(installation):  # noqa: F811
+    @asynccontextmanager
+    async def start(guard=None, url=installation.url):
+        """On loopback, whatever address the guard was told."""
+        async with open_database(url, read_only=True) as database:
+            readings = Readings(database, lambda it, pod, at: read_into(it, Inquiry(FAMILIES, pod), at))
+            await readings.refresh()
+            async with (
+                serving(readings, guard or Guard("127.0.0.1"), "127.0.0.1", 0) as page,
+                aiohttp.ClientSession(page) as http,
+            ):
+                yield Console(readings, http)
+
+    return start
+
+
+@pytest.fixture
+async def console(start_console):
+    async with start_console() as console:
+        yield console
