@@ -61,7 +61,7 @@ class Restarts:
         """Gently until its time is up, where a disruption budget allows that; then by force."""
         namespace, name = order.victim.split("/")
         desk, pod, failures, is_evicted = self._desk, PodRef(namespace, name, order.pod), 0, False
-        while self._book.deletion_of(order.pod) and desk.term.now_ms() < order.force_at_ms:
+        while self._book.deletion_of(order.pod) and desk.term.now_ms() < self._force_at_ms(order):
             if not is_evicted and (is_evicted := await self._ask(order, partial(desk.cluster.evict, pod))):
                 self._report(order)
             await (asyncio.sleep(_POLL_SECONDS) if is_evicted else pause(failures))
@@ -70,6 +70,12 @@ class Restarts:
         delete = partial(self._ask, order, partial(desk.cluster.api.delete, pod.path, force), patient=False)
         if await persist(f"delete pod {order.victim}", delete) and not is_evicted:
             self._report(order)
+
+    def _force_at_ms(self, order: e.EvictionOrdered) -> int:
+        """A pause does not use up the grace period."""
+        state = self._desk.state
+        after_pause_ms = state.pauses.resumed_ms + state.config.faults.grace_seconds * 1000
+        return order.force_at_ms and max(order.force_at_ms, after_pause_ms)
 
     async def _ask(
         self, order: e.EvictionOrdered, call: Callable[[], Awaitable[object]], patient: bool = True

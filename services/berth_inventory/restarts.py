@@ -39,7 +39,7 @@ def judge_restart(docket: Docket, offered: e.GroupOffered, plan: Plan) -> Iterat
 
 def release_broken(docket: Docket) -> Iterator[e.Event]:
     state = docket.state
-    for key, since_ms in state.repairs.broken_since_ms.items():
+    for key, since_ms in state.repairs.watch.broken_since_ms.items():
         group = state.sharing.groups[key]
         if docket.now_ms < since_ms + _patience_ms(state) or _may_be_mended(state, group):
             continue
@@ -54,9 +54,9 @@ def release_broken(docket: Docket) -> Iterator[e.Event]:
 
 def next_release_ms(state: State, now_ms: int) -> int | None:
     book = state.repairs
-    if not book.broken_since_ms:
+    if not book.watch.broken_since_ms:
         return None
-    due = [since_ms + _patience_ms(state) for since_ms in book.broken_since_ms.values()]
+    due = [since_ms + _patience_ms(state) for since_ms in book.watch.broken_since_ms.values()]
     due += (at_ms + MINUTE_MS for at_ms in book.recent_restarts_ms(now_ms)[:1])
     return min((at_ms for at_ms in due if at_ms > now_ms), default=None)
 

@@ -90,7 +90,7 @@ class Inventory:
             or self._mischarged
             or wake_at_ms
             or state.sharing.holds.by_offer
-            or state.repairs.broken_since_ms
+            or state.repairs.watch.broken_since_ms
         ):
             return Decision()
         with state.ledger.trial():

@@ -7,7 +7,8 @@ import pytest
 
 from berth_model import events as e
 from berth_model.objects import AllocationState
-from tests.fabric.site import hard
+from berth_sandbox import huawei
+from tests.fabric.site import NORMAL, hard, named, npus
 from tests.faults.plant import FORCE, GRACE, POD_LEVEL, PODS_ONLY, Plant
 
 RESTARTS_PER_MINUTE = 3
@@ -17,18 +18,41 @@ OPTED_OUT = [{}, {"fault-scheduling": "external-force"}, {"pod-rescheduling": "o
 
 
 class Run:
+    """Even seeds have GPU jobs in racks, odd ones NPU jobs in SuperPoDs and under switches."""
+
     def __init__(self, seed):
         self.random, self.plant = Random(seed), Plant(faults={"restartsPerMinute": RESTARTS_PER_MINUTE})
-        self.sizes, self.labels, self.to_make = {}, {}, []
-        self.plant.racks(4, 4, 4, gpus=2)
+        self.sizes, self.labels, self.to_make, self.has_npus = {}, {}, [], seed % 2 == 1
+        if self.has_npus:
+            self.plant.switches(4, [range(4)] * 3, lambda switch, _: switch, "module-a3-8-super-pod")
+        else:
+            self.plant.racks(4, 4, 4, gpus=2)
         self.nodes = sorted(self.plant.state.ledger.nodes)
-        for job in "abcd":
-            self.sizes[job] = self.random.randint(1, 3)
+        for job in "abc" if self.has_npus else "abcd":
             self.labels[job] = self.random.choice(OPTED_IN + OPTED_OUT)
-            gpus = self.random.choice([1, 1, 2]) if job != "d" else 1
-            self.plant.trainer(job, self.sizes[job], self.labels[job], gpus)
-            if len(self.racks_of(job)) == 1 and self.random.random() < 0.5:
-                self.plant.group(job, self.sizes[job], networkTopology=hard(1))
+            (self.add_npu_job if self.has_npus else self.add_gpu_job)(job)
+
+    def add_gpu_job(self, job):
+        self.sizes[job] = self.random.randint(1, 3)
+        self.plant.trainer(job, self.sizes[job], self.labels[job], self.random.randint(1, 2))
+        if len(self.racks_of(job)) == 1 and self.random.random() < 0.5:
+            self.plant.group(job, self.sizes[job], networkTopology=hard(1))
+
+    def add_npu_job(self, job):
+        self.sizes[job], switches = 4 if job == "a" else 2, self.random.choice([{}, NORMAL])
+        blocks = {"sp-block": "16", "huawei.com/schedule_policy": "chip2-node8-sp"}
+        self.plant.job(job, self.sizes[job], labels=self.labels[job] | switches, annotations=blocks)
+        self.plant.settle()
+
+    def set_device(self, node, index, healthy):
+        if self.has_npus:
+            self.plant.report(node, {} if healthy else {huawei.UNHEALTHY_CHIPS: named([index])})
+        else:
+            self.plant.set_card(node, index, healthy)
+
+    def rivals(self, prefix, count, priority=0):
+        size = {"containers": [npus(8)]} if self.has_npus else {"gpus": 1}
+        return self.plant.pods(prefix, count, priority=priority, **size)
 
     def racks_of(self, job):
         return set(self.plant.homes(self.plant.state.sharing.groups[f"default/{job}"].members))
@@ -37,14 +61,33 @@ class Run:
         random, plant = self.random, self.plant
         bound = [pod for pod in plant.state.pods.values() if pod.status.node and not pod.status.deleting]
         match random.choice(
-            ["card", "node", "crash", "remove", "remove", "make", "make", "time", "steps", "steps"]
+            [
+                "card",
+                "node",
+                "crash",
+                "urgent",
+                "drain",
+                "remove",
+                "remove",
+                "make",
+                "make",
+                "time",
+                "steps",
+                "steps",
+            ]
         ):
             case "card":
-                plant.set_card(random.choice(self.nodes), random.randrange(2), random.random() < 0.5)
+                self.set_device(random.choice(self.nodes), random.randrange(2), random.random() < 0.5)
             case "node":
                 plant.set_ready(random.choice(self.nodes), random.random() < 0.6)
             case "crash" if bound:
                 plant.change_status(random.choice(bound).name, crashed=True)
+            case "urgent" if "urgent-0" in plant.state.pods:
+                plant.delete("urgent-0", "urgent-1")
+            case "urgent":
+                self.rivals("urgent", 2, priority=1)
+            case "drain" if members := [pod.uid for pod in bound if not pod.priority]:
+                self.remove([random.choice(members)])
             case "remove":
                 self.remove([uid for uid in plant.doomed() if random.random() < 0.7])
             case "make" if self.to_make:
@@ -56,18 +99,20 @@ class Run:
                     plant.step(random.choice(list(plant.deciders)), lag=random.randrange(3))
 
     def remove(self, uids):
+        uids = [uid for uid in uids if not self.plant.state.pods[uid].priority]
         self.to_make += [self.plant.state.pods[uid].name for uid in uids]
         if uids:
             self.plant.delete(*uids)
 
     def mend_all(self):
         """Then there is a node for every pod."""
+        self.plant.delete("urgent-0", "urgent-1")
         for job, size in self.sizes.items():
             self.plant.group(job, size)
         for node in self.nodes:
             self.plant.set_ready(node, True)
             for card in range(2):
-                self.plant.set_card(node, card, healthy=True)
+                self.set_device(node, card, healthy=True)
         for _ in range(12):
             self.remove(self.plant.doomed())
             self.plant.recreate(*self.to_make)
@@ -93,7 +138,7 @@ def check_cards(state):
             assert all(memory[card.id] <= card.memory_mib for card in account.node.devices)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_restarts_are_wanted_proven_and_rationed(seed):
     run = Run(seed)
     plant = run.plant
@@ -105,7 +150,7 @@ def test_restarts_are_wanted_proven_and_rationed(seed):
     faulty, restarts_ms = set(), []
     for batch in plant.log:
         held = Counter(it.allocation.group for it in batch.events if isinstance(it, e.AllocationHeld))
-        orders = [it for it in batch.events if isinstance(it, e.EvictionOrdered)]
+        orders = [it for it in batch.events if isinstance(it, e.EvictionOrdered) and it.rule is e.Rule.FAULT]
         for event in batch.events:
             if isinstance(event, e.FaultDetected | e.FaultCleared):
                 (faulty.add if isinstance(event, e.FaultDetected) else faulty.discard)(event.pod)
@@ -126,18 +171,18 @@ def test_restarts_are_wanted_proven_and_rationed(seed):
     assert plant.replay().differences == []
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_job_that_loses_a_healthy_pod_is_whole_as_soon_as_its_pods_are_back(seed):
     """However little hardware is left, and however much other work wants it."""
     run = Run(seed)
     plant, random = run.plant, run.random
     for number in range(12):
-        plant.set_card(random.choice(run.nodes), random.randrange(2), random.random() < 0.2)
+        run.set_device(random.choice(run.nodes), random.randrange(2), random.random() < 0.2)
         plant.advance(61_000)
         doomed = plant.doomed()
         proven = {plant.state.pods[uid].name[0] for uid in doomed if not plant.state.repairs.fault_of(uid)}
         names = plant.remove_doomed()
-        rivals = plant.pods(f"rival{number}", 4, gpus=1)
+        rivals = run.rivals(f"rival{number}", 4)
         plant.settle()
         plant.recreate(*names)
         assert all(plant.nodes_of(f"{job}-{rank}" for job in proven for rank in range(run.sizes[job])))

@@ -305,6 +305,14 @@ def test_a_fault_that_heals_while_its_plan_is_on_the_way_deletes_nothing():
 # Gangs that have not opted in
 
 
+def test_why_names_a_fault_that_nobody_acts_on(make_plant):
+    plant = make_plant(nodes=2)
+    plant.trainer("j", 1)
+    plant.break_card_of("j-0")
+    assert plant.restart() == []
+    assert "on node n-0 is unhealthy. Without fault-scheduling, Berth restarts nothing." in story(plant)
+
+
 def drained_gang(plant):
     names = plant.trainer("j", 4)
     plant.change_node("n-3", cordoned=True)

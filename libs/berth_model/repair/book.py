@@ -9,21 +9,31 @@ from berth_model.batch import Record
 from berth_model.fabric.facts import Marks
 from berth_model.fault_settings import FaultSettings
 from berth_model.ledger import Ledger
-from berth_model.objects import Node, Phase, Pod, Seat
-from berth_model.repair.facts import REPAIR, Attempt, Fault, FaultKind, Incident, Job, Repair, Scope, Start
+from berth_model.objects import Phase, Pod, Seat
+from berth_model.repair.facts import (
+    REPAIR,
+    Attempt,
+    Deferral,
+    Fault,
+    FaultKind,
+    Incident,
+    Job,
+    Repair,
+    Scope,
+    Start,
+)
 from berth_model.repair.image import RepairsImage
 from berth_model.repair.policy import OFF, Policy, resolve_policy
+from berth_model.repair.watch import Watch
 from berth_model.rules.indexes import count_in
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.facts import PodGroup
-from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS, Hold
 
 # As many as Ascend-for-volcano publishes.
 MAX_INCIDENTS = MAX_FAULTS_OF_INCIDENT = 10
 MEMORY_MS = 300_000
 
-_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 # The only events that matter while no job has opted in.
 _ALWAYS = frozenset(
     (
@@ -51,9 +61,7 @@ class Repairs:
         self.faults: dict[str, dict[str, Fault]] = {}  # Then by pod.
         self.deletions: dict[str, dict[str, e.EvictionOrdered]] = {}  # Then by pod, until it is gone.
         self.removed_ms: dict[str, int] = {}  # Of the pods in `faults` that are gone.
-        self.broken_since_ms: dict[str, int] = {}  # Kept only where broken gangs are released.
-        self.not_ready_since_ms: dict[str, int] = {}  # By node.
-        self.gone_nodes: dict[str, None] = {}  # As long as they have charges.
+        self.watch = Watch(ledger)
         self.with_new_policy: tuple[str, ...] = ()  # The groups whose policy the last event changed.
         self.helped_at = 0
         self._restarts_ms: list[int] = []
@@ -98,14 +106,15 @@ class Repairs:
     def evolve(self, record: Record) -> None:
         self.with_new_policy = ()
         is_busy = bool(self.policies or self.jobs or self.faults or self.open)
-        releases = self._settings.release_broken_after_seconds
-        if not (is_busy or releases or self.gone_nodes or type(record.event) in _ALWAYS):
+        releases = self._settings.release_broken_after_seconds > 0
+        if not (is_busy or releases or self.watch.gone_nodes or type(record.event) in _ALWAYS):
             return
+        self.watch.evolve(record.event, record.header.now_ms)
         self._evolve_cluster(record.event, record.header.now_ms)
         if is_busy or type(record.event) in (e.FaultDetected, e.RestartOrdered, e.GangReleased):
             self._evolve_jobs(record)
         for group in self._sharing.changed if is_busy or releases else ():
-            self._note_if_broken(group, record.header.now_ms)
+            self.watch.note_group(group, releases, record.header.now_ms)
             self._forget_if_over(group.key, record.header.now_ms)
 
     def image(self) -> RepairsImage:
@@ -115,9 +124,9 @@ class Repairs:
             faults=tuple((key, *each) for key, faults in self.faults.items() for each in faults.items()),
             deletions=tuple((key, it) for key, orders in self.deletions.items() for it in orders.values()),
             removed_ms=tuple(self.removed_ms.items()),
-            broken_since_ms=tuple(self.broken_since_ms.items()),
-            not_ready_since_ms=tuple(self.not_ready_since_ms.items()),
-            gone_nodes=tuple(self.gone_nodes),
+            broken_since_ms=tuple(self.watch.broken_since_ms.items()),
+            not_ready_since_ms=tuple(self.watch.not_ready_since_ms.items()),
+            gone_nodes=tuple(self.watch.gone_nodes),
             restarts_ms=tuple(self._restarts_ms),
             helped_at=self.helped_at,
         )
@@ -133,11 +142,11 @@ class Repairs:
             self.faults.setdefault(key, {})[uid], self.troubled[uid] = fault, key
         for key, order in image.deletions:
             self.deletions.setdefault(key, {})[order.pod], self.troubled[order.pod] = order, key
-        self.broken_since_ms, self.not_ready_since_ms = (
+        self.watch.broken_since_ms, self.watch.not_ready_since_ms = (
             dict(image.broken_since_ms),
             dict(image.not_ready_since_ms),
         )
-        self.gone_nodes, self._restarts_ms = dict.fromkeys(image.gone_nodes), list(image.restarts_ms)
+        self.watch.gone_nodes, self._restarts_ms = dict.fromkeys(image.gone_nodes), list(image.restarts_ms)
         self.helped_at, self.with_new_policy = image.helped_at, ()
         self._held_for = {uid: it.group for uid, it in self._ledger.allocations.items() if it.stands_for}
 
@@ -150,18 +159,10 @@ class Repairs:
                 self._note_removal(uid, now_ms)
             case e.FactObserved(PodGroup(key=key)) | e.FactRemoved("PodGroup", key):
                 self._review_policy(key)
-            case e.NodeObserved(node):
-                self._note_node(node, now_ms)
-            case e.NodeRemoved(name):
-                self.not_ready_since_ms.pop(name, None)
-                self.gone_nodes[name] = None
-                self._forget_empty_nodes()
             case e.ConfigChanged(config):
                 self._settings = config.faults
                 for group in self._sharing.groups.values():
-                    self._note_if_broken(group, now_ms)
-            case e.AllocationReleased() if self.gone_nodes:
-                self._forget_empty_nodes()
+                    self.watch.note_group(group, self._settings.release_broken_after_seconds > 0, now_ms)
 
     def _evolve_jobs(self, record: Record) -> None:
         event, now_ms = record.event, record.header.now_ms
@@ -197,7 +198,8 @@ class Repairs:
                 self._note_commit(offer, allocation.group, record)
             case e.RepairEnded(key, recovered=recovered) if repair := self.open.pop(key, None):
                 start = Start(record.header.id, repair.scope is not Scope.JOB) if recovered else None
-                self.jobs[key] = replace(self.job(key), start=start or self.job(key).start, attempt=None)
+                job = self.job(key)
+                self.jobs[key] = replace(job, start=start or job.start, attempt=None, deferred=None)
                 self._sharing.touch(key)
                 self._forget_if_over(key, now_ms)
 
@@ -223,29 +225,13 @@ class Repairs:
         if policy != OFF:
             self.policies[key] = policy
 
-    def _note_node(self, node: Node, now_ms: int) -> None:
-        self.gone_nodes.pop(node.name, None)
-        if any(taint.key in _NOT_READY_TAINTS for taint in node.taints):
-            self.not_ready_since_ms.setdefault(node.name, now_ms)
-        else:
-            self.not_ready_since_ms.pop(node.name, None)
-
-    def _forget_empty_nodes(self) -> None:
-        self.gone_nodes = {name: None for name in self.gone_nodes if self._ledger.account(name)}
-
-    def _note_if_broken(self, group: Group, now_ms: int) -> None:
-        is_watched = self._settings.release_broken_after_seconds and group.terms.minimum.is_gang
-        if is_watched and group.standing and group.standing_tally.lack():
-            self.broken_since_ms.setdefault(group.key, now_ms)
-        else:
-            self.broken_since_ms.pop(group.key, None)
-
     def _note_attempt(self, key: str, record: Record) -> None:
         if key in self._sharing.groups:
             job, header = self.job(key), record.header
             in_a_row = job.attempt.in_a_row + 1 if job.attempt else 1
             attempt = Attempt(header.seen, header.now_ms, in_a_row, isinstance(record.event, e.PlanRejected))
-            self.jobs[key] = replace(job, attempt=attempt)
+            deferred = job.deferred if job.deferred is Deferral.NO_RETRIES else None
+            self.jobs[key] = replace(job, attempt=attempt, deferred=deferred)
 
     def _begin(self, order: e.RestartOrdered, now_ms: int) -> None:
         key, restart, group = order.group, order.restart, self._sharing.groups.get(order.group)

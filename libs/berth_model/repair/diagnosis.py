@@ -72,18 +72,18 @@ def _symptoms(state: State, pod: Pod, policy: Policy) -> Iterator[tuple[FaultKin
 
 
 def _of_node(state: State, pod: Pod, charge: Allocation) -> Iterator[tuple[str, int]]:
-    name, book = charge.node, state.repairs
-    if name in book.gone_nodes:
+    name, watch = charge.node, state.repairs.watch
+    if name in watch.gone_nodes:
         yield f"its node {name} is gone", 0
     if account := state.ledger.nodes.get(name):
         node = account.node
         if node.isolated or (node.health and node.health.failed):
             yield f"its node {name} has a fault: {node.fault}", 0
-    if name in book.not_ready_since_ms:
+    if name in watch.not_ready_since_ms:
         patience_ms = 0 if pod.status.finished else state.config.faults.not_ready_seconds * 1000
         yield (
             f"its node {name} is not ready",
-            max(book.not_ready_since_ms[name], charge.since_ms) + patience_ms,
+            max(watch.not_ready_since_ms[name], charge.since_ms) + patience_ms,
         )
 
 

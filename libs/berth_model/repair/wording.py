@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 
+from berth_model.repair.diagnosis import diagnose
 from berth_model.repair.facts import Deferral, Fault, Restart, Scope
+from berth_model.repair.policy import Policy
 from berth_model.sharing.groups import Group
 from berth_model.state import State
 from berth_model.text import plural, some_of
 
+_WATCHFUL = Policy("force")
 _SCOPES = {
     Scope.POD: "the faulty pods",
     Scope.BLOCK: "the blocks that lack a pod",
@@ -53,6 +56,10 @@ def story_of(state: State, group: Group, now_ms: int) -> Iterator[str]:
         yield f"In its job, {some_of([describe_fault(each) for each in faults], 1)}."
         if not policy.deletes:
             yield f"With fault-scheduling {policy.mode}, restarting is left to others."
+    if not policy.is_watched:
+        found = filter(None, (diagnose(state, pod, _WATCHFUL) for pod in group.members.values()))
+        if unheeded := [describe_fault(each.fault) for each in found if each.due_ms <= now_ms]:
+            yield f"In its job, {some_of(unheeded, 1)}. Without fault-scheduling, Berth restarts nothing."
     if job.deferred:
         yield f"Its job is not restarted, because {describe_deferral(state, key, job.deferred)}."
     if job.incidents:
