@@ -14,6 +14,9 @@ from berth_model.batch import Header
 from berth_model.errors import Unreachable
 from berth_model.events import Event
 
+# News that nothing waits for is gathered this long. Each batch wakes seven processes, however small it is.
+ROUTINE_MS = 100
+
 _RETRY_SECONDS = 0.5
 
 

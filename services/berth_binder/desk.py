@@ -23,7 +23,7 @@ class Desk:
     def __init__(self, agenda: Agenda, cluster: Cluster, term: Term, tasks: asyncio.TaskGroup) -> None:
         self.agenda, self.state, self.cluster, self.term = agenda, agenda.state, cluster, term
         self.reports: list[e.Event] = []
-        self.to_report = asyncio.Event()
+        self.to_report, self.to_report_now = asyncio.Event(), asyncio.Event()
         self.notices: deque[Notice] = deque(maxlen=MAX_NOTICES)
         self.to_post = asyncio.Event()
         self.synced = asyncio.Event()
@@ -48,9 +48,12 @@ class Desk:
             else:
                 gate.clear()
 
-    def report(self, event: e.Event) -> None:
+    def report(self, event: e.Event, routine: bool = False) -> None:
+        """Nothing waits for a routine report, so it may wait for company."""
         self.reports.append(event)
         self.to_report.set()
+        if not routine:
+            self.to_report_now.set()
 
     def notify(self, notice: Notice) -> None:
         self.notices.append(notice)
@@ -100,7 +103,7 @@ class Desk:
 
     def _conclude(self, allocation: Allocation, outcome: Outcome) -> Outcome:
         if isinstance(outcome, e.Event):
-            self.report(outcome)
+            self.report(outcome, routine=isinstance(outcome, e.PodBound) and not allocation.grants)
         elif isinstance(outcome, Stuck) and (allocation.pod, allocation.attempt) not in self._stuck:
             self._stuck.add((allocation.pod, allocation.attempt))
             self._tasks.create_task(self._keep_voiding(allocation, outcome))

@@ -90,7 +90,7 @@ class Posting:
                 await self._post_notice(
                     Notice("Pod", pod.namespace, pod.name, uid, "FailedScheduling", message, True)
                 )
-        desk.report(e.ReasonPosted(uid, position))
+        desk.report(e.ReasonPosted(uid, position), routine=True)
 
     async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:
         """Under a version, or it could land after the bind and call a bound pod unscheduled."""

@@ -1,6 +1,7 @@
 """Starts a task for each piece of work on the agenda, and appends what the tasks report."""
 
 import asyncio
+import contextlib
 import logging
 
 from berth_binder.cluster import Cluster, Notice
@@ -22,7 +23,9 @@ from berth_model.pool import is_outside_pool
 from berth_model.rules.facts import Claim, Volume
 from berth_model.snapshot import BinderMemory, Snapshot
 from berth_runtime.config import is_shadow_forced
-from berth_runtime.term import Term
+from berth_runtime.term import ROUTINE_MS, Term
+
+_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ class Binder:
 
     def evolve(self, record: Record) -> None:
         nodes = self._agenda.evolve(record)
-        if self._news is not None:
+        if self._news is not None and (nodes or type(record.event) not in _NO_NEWS):
             self._news.append((record.event, nodes))
 
     def memory(self) -> BinderMemory:
@@ -80,7 +83,11 @@ class Binder:
 async def _append_reports(desk: Desk) -> None:
     while True:
         await desk.to_report.wait()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(ROUTINE_MS / 1000):
+                await desk.to_report_now.wait()
         desk.to_report.clear()
+        desk.to_report_now.clear()
         reports, desk.reports = desk.reports, []
         await desk.term.append(reports)
 

@@ -22,7 +22,7 @@ from berth_runtime.logs import start_logging
 from berth_runtime.service import Deciding, Service, serve
 
 # The state is long-lived and has no cycles, so frequent collections would only walk it again and again.
-_ALLOCATIONS_PER_COLLECTION = 50_000
+ALLOCATIONS_PER_COLLECTION = 50_000
 
 
 def run_service(
@@ -39,7 +39,7 @@ def run_service(
             await serve(new_service, database_url, nats_url, telemetry)
 
     read_config(config)
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     uvloop.run(until_signal(run()))
 
 

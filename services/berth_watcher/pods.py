@@ -56,7 +56,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     member = read_membership(manifest, problems, has_npus) if ours else Membership()
     warnings += lint_recovery(member.recovery) if member.recovery else ()
     numa = read_numa_request(manifest, virtual, problems, warnings)
-    status = _read_status(manifest, view, config, [families[each.family] for each in requests], warnings)
+    status = read_status(manifest, config, [families[each.family] for each in requests], warnings)
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
@@ -71,7 +71,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
             claims=read_claims(manifest),
             numa=numa,
         ),
-        status=with_failure(status, manifest.status) if ours else status,
+        status=status,
         version=metadata.resource_version,
         labels=metadata.labels,
         created_ms=metadata.created_ms,
@@ -130,14 +130,18 @@ def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
     return next((policy for policy in ALL_NODE_POLICIES if policy == written), None)
 
 
-def _read_status(
-    manifest: PodManifest, view: PodView, config: Config, families: list[Family], warnings: list[str]
+def read_status(
+    manifest: PodManifest, config: Config, families: list[Family], warnings: list[str]
 ) -> PodStatus:
+    """`families` are those of which the pod asks devices."""
     node, phase = manifest.spec.node_name, _PHASES.get(manifest.status.phase, Phase.RUNNING)
     status = PodStatus(node, phase, deleting=manifest.metadata.deletion_timestamp is not None)
+    if manifest.spec.scheduler_name in config.scheduler_names:
+        status = with_failure(status, manifest.status)
     # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
     if not (node and families):
         return status
+    view = pod_view(manifest)
     for family in families:
         try:
             status = replace(status, grants=status.grants + family.read_grants(view, config))

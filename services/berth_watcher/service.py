@@ -15,11 +15,12 @@ from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.family import Families
 from berth_model.imaging import take_image
-from berth_model.objects import Pod
+from berth_model.objects import Pod, PodStatus
 from berth_model.snapshot import Image, Snapshot
 from berth_model.state import State
 from berth_runtime.config import read_config
-from berth_runtime.term import Term
+from berth_runtime.term import ROUTINE_MS, Term
+from berth_watcher.alike import PodReader
 from berth_watcher.circumstances import Circumstances
 from berth_watcher.owners import Owners
 from berth_watcher.sources import PODS, SOURCES, Source
@@ -72,13 +73,18 @@ class Watcher:
         started_at, relist_at_ms = state.position, term.now_ms() + RELIST_MS
         self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
         self._others_listed, self._owners = asyncio.Event(), Owners(self._api)
+        self._pods, self._is_urgent, routine_at_ms = PodReader(config, state.families), True, 0
         async with asyncio.TaskGroup() as tasks:
             followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
             while state.sync_requested_at <= started_at and config == self._config:
                 # Pods are recorded only after their nodes, and nothing before all has been listed once.
                 if self._unlisted:
                     await term.news()
+                elif state.cluster_synced_at and not self._is_urgent and term.now_ms() < routine_at_ms:
+                    await term.news(routine_at_ms)
                 elif events := list(islice(self._news(), MAX_BATCH_EVENTS)):
+                    self._is_urgent = len(events) == MAX_BATCH_EVENTS
+                    routine_at_ms = term.now_ms() + ROUTINE_MS
                     await term.append(events if state.cluster_synced_at else self._sealed(events, started_at))
                 elif not state.cluster_synced_at:
                     await term.append([e.ClusterSynced(started_at)])
@@ -122,6 +128,7 @@ class Watcher:
                 await term.settled()
                 facts.clear()
                 facts.update(dict.fromkeys(source.known(self.state)))
+                self._is_urgent = True
             for change in changes:
                 self._note(source, change, config)
             self._unlisted.discard(source)
@@ -143,8 +150,18 @@ class Watcher:
             )
             if facts.get(key) is None:
                 facts.pop(key, None)
+        elif source is PODS:
+            facts[key] = self._pods.read(item)
         else:
             facts[key] = source.read(item, config, self.state.families)
+        self._is_urgent = self._is_urgent or not self._is_routine(facts.get(key))
+
+    def _is_routine(self, fact: object) -> bool:
+        """Nothing waits for the news that a pod with no device handover is bound as committed, or running."""
+        if not isinstance(fact, Pod) or fact.status != PodStatus(fact.status.node, fact.status.phase):
+            return False
+        charged = self.state.ledger.allocations.get(fact.uid)
+        return charged is not None and charged.node == fact.status.node and not fact.status.finished
 
     async def _reload_config(self, term: Term) -> None:
         complaint, last_read = "", self._config

@@ -39,6 +39,7 @@ def test_a_census_equals_a_survey(number):
             ]
             pod = pod_fact(pod_manifest("probe", **fields))
             assert can_sample(world.state, pod)
-            assert census(world.state, columns, pod) == (expected := survey(world.state, pod))
+            expected = survey(world.state, pod)
+            assert census(world.state, columns, pod) == expected
             causes |= {each.cause for each in expected.counts}
     assert len(causes) >= 6
