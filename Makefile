@@ -4,12 +4,13 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: help demo test test-browser lint chart
+.PHONY: help demo test test-browser bench lint chart
 
 help:
 	@echo "make demo          start a sandbox and show Berth at work"
 	@echo "make test          run the linters and the tests, on real servers"
 	@echo "make test-browser  test the console's page in the chromium on PATH"
+	@echo "make bench         measure speed and memory beside kube-scheduler; options go in ARGS"
 	@echo "make lint          run only ruff, mypy and import-linter"
 	@echo "make chart         regenerate the Helm chart's schema and CRDs from the code"
 
@@ -22,6 +23,10 @@ test: lint
 
 test-browser: $(VENV)/.installed-browser
 	$(BIN)/pytest tests/browser
+
+bench: $(VENV)/.installed
+	$(BIN)/python -m compileall -q libs services
+	$(BIN)/python -m benchmarks.speed.run $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -1,0 +1,127 @@
+"""Berth with its default settings, and the real kube-scheduler with its client limit lifted."""
+
+import asyncio
+import os
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Self
+
+import msgspec
+from sqlalchemy import text
+
+from benchmarks.speed.figures import Invalid
+from benchmarks.speed.meters import cpu_seconds, resident_mib
+from benchmarks.speed.rig import Rig
+from berth_log.bus import check_bus
+from berth_log.database import open_database
+from berth_log.schema import migrate
+from berth_model.batch import SERVICES
+from berth_sandbox.audit import audit
+from berth_servers.nats import Nats
+from berth_servers.postgres import Postgres
+from berth_servers.process import Command, Process, Program
+from berth_servers.programs import fetch_nats, fetch_postgres
+from berth_servers.server import ENVIRONMENT
+
+# Postgres counts the rows that were read, once the connections that read them have closed.
+_LOG_STATISTICS = text("""
+    SELECT n_tup_ins, idx_tup_fetch + seq_tup_read, (SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables)
+    FROM pg_stat_user_tables WHERE relname = 'events'
+""")
+
+
+class Contender:
+    def __init__(self, rig: Rig) -> None:
+        self.rig = rig
+        self.servers: list[Process] = []
+        self.services: list[Process] = []
+
+    @classmethod
+    @asynccontextmanager
+    async def running(cls, rig: Rig) -> AsyncIterator[Self]:
+        contender = cls(rig)
+        try:
+            await contender.prepare()
+            await contender.start()
+            yield contender
+        finally:
+            await contender.stop()
+            for server in contender.servers:
+                await server.stop()
+
+    async def prepare(self) -> None:
+        raise NotImplementedError
+
+    async def start(self) -> None:
+        for service in self.services:
+            await service.start()
+
+    async def stop(self) -> None:
+        await asyncio.gather(*(service.stop() for service in self.services))
+
+    def cpu_seconds(self) -> dict[str, float]:
+        return {each.name: cpu_seconds(_pid(each)) for each in (*self.services, *self.servers)}
+
+    def resident_mib(self) -> dict[str, float]:
+        return {each.name: resident_mib(_pid(each)) for each in self.services}
+
+
+class KubeScheduler(Contender):
+    async def prepare(self) -> None:
+        folder = self.rig.folder
+        settings = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.rig.kubeconfig), "qps": 5000, "burst": 5000},
+            "leaderElection": {"leaderElect": False},
+            "profiles": [{"schedulerName": "berth"}],  # So that both place the very same pods.
+        }
+        (folder / "scheduler.json").write_bytes(msgspec.json.encode(settings))
+        arguments = [str(self.rig.programs / "kube-scheduler"), "--config=scheduler.json", "--secure-port=0"]
+        command = Command(arguments, ENVIRONMENT, folder)
+        self.services = [Program("kube-scheduler", folder / "kube-scheduler.log", command)]
+
+
+class Berth(Contender):
+    async def prepare(self) -> None:
+        folder = self.rig.folder
+        postgres = Postgres(await fetch_postgres(), folder / "postgres", folder)
+        nats = Nats(await fetch_nats(), folder / "nats", folder)
+        self.servers = [postgres, nats]
+        for server in self.servers:
+            await server.start()
+        await migrate(postgres.url)
+        await check_bus(nats.url)
+        self._database_url = postgres.url
+        self._environment = {key: value for key, value in os.environ.items() if not key.startswith("BERTH_")}
+        self._environment |= {
+            "BERTH_DATABASE_URL": postgres.url,
+            "BERTH_NATS_URL": nats.url,
+            "BERTH_KUBECONFIG": str(self.rig.kubeconfig),
+        }
+        self.services = [self._program(name, "run", name) for name in SERVICES]
+
+    async def log_statistics(self) -> tuple[float, int]:
+        """Stops the services. The share of events that reached them over NATS, and the database's bytes."""
+        await self.stop()
+        await asyncio.sleep(0.5)
+        async with open_database(self._database_url) as database:
+            [(written, read, size)] = await database.run(_LOG_STATISTICS)
+        return 1 - read / (written * (len(SERVICES) - 1)), int(size)
+
+    async def verify(self) -> None:
+        await self.stop()
+        if findings := (await audit(self.rig.api)).findings:
+            raise Invalid(f"the audit has {len(findings)} findings, such as {findings[0]}")
+        await self._program("replay", "replay", "--verify").run()
+
+    def _program(self, name: str, *arguments: str) -> Program:
+        command = Command([sys.executable, "-m", "berth_cli", *arguments], self._environment)
+        return Program(name, self.rig.folder / f"{name}.log", command)
+
+
+def _pid(process: Process) -> int:
+    if process.pid is None:
+        raise process.failure()
+    return process.pid
