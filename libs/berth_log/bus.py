@@ -12,6 +12,7 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext
 from nats.js.errors import NotFoundError
 
+from berth_log.cancelling import stop_if_cancelled
 from berth_log.codec import SUBJECT_PREFIX, messages_of
 from berth_log.urls import split_url
 from berth_model.batch import Batch, Record
@@ -130,11 +131,13 @@ class Bus:
                     if complaint:
                         logger.info("NATS is back")
                     complaint = ""
+                    stop_if_cancelled()
                     await lost.wait()
             except (BerthError, nats.errors.Error) as error:
                 if str(error) != complaint:
                     complaint = str(error)
                     logger.warning("%s; degraded, reading from Postgres meanwhile", complaint)
+            stop_if_cancelled()
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def publish(

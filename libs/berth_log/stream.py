@@ -10,6 +10,7 @@ from nats.js.api import ConsumerConfig, DeliverPolicy
 from nats.js.errors import NotFoundError
 
 from berth_log.bus import ALL_EVENTS, STREAM, Bus
+from berth_log.cancelling import stop_if_cancelled
 from berth_log.codec import encode, messages_of
 from berth_log.database import Database
 from berth_log.snapshots import read_checkpoint
@@ -28,9 +29,10 @@ logger = logging.getLogger(__name__)
 
 
 async def keep_stream(database: Database, bus: Bus) -> None:
-    """Mends at the start, on each new connection, and when the stream has gone or shrunk."""
+    """Mends at the start, which follows each rewind, on each new connection, and when the stream has gone or shrunk."""
     mended_on, last_sequence = 0, 0
     while True:
+        stop_if_cancelled()
         await asyncio.sleep(_LOOK_SECONDS)
         if not bus.connected:
             continue

@@ -18,7 +18,7 @@ from berth_model.fabric.forms import FORMS
 from berth_model.rules.facts import Fact, StorageDriver
 from berth_model.sharing.facts import DEFAULT_QUEUE, PLUGINS_DIALECT, ROOT
 from berth_model.sharing.selection import ORDINAL
-from berth_model.snapshot import Part
+from berth_model.snapshot import Image, Part
 
 T = TypeVar("T")
 
@@ -69,6 +69,9 @@ class Pseudonyms:
             self._nodes.add(event.node.name)
         elif isinstance(event, e.PodObserved) and (ordinal := ORDINAL.search(event.pod.name)):
             self._ordinals[event.pod.name] = ordinal[0]
+        elif isinstance(event, Image):
+            for each in (*map(e.NodeObserved, event.nodes), *map(e.PodObserved, event.pods)):
+                self.note(each)
 
     def hide(self, event: T) -> T:
         if not self._stand_ins:
@@ -80,8 +83,10 @@ class Pseudonyms:
             }
         return _rewrite(self._without_patterns(event), self._stand_in, self._hash)
 
-    def _without_patterns(self, event: e.Event) -> e.Event:
+    def _without_patterns(self, event: T) -> T:
         """No pattern would match the stand-ins, so a HyperNode lists the nodes instead."""
+        if isinstance(event, Image):
+            return replace(event, facts=tuple(map(self._without_patterns, event.facts)))
         if not (isinstance(event, e.FactObserved) and isinstance(fact := event.fact, HyperNode)):
             return event
         matched = {

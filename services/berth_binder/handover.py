@@ -145,7 +145,8 @@ class NodeHandovers:
             await self._void(queue, f"the device plugin of node {self._node} is stalled")
             return
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self.news.wait(), None if self._stalled else self._patience_left(uid))
+            async with asyncio.timeout(None if self._stalled else self._patience_left(uid)):
+                await self.news.wait()
         self.news.clear()
         if not self._stalled and self._patience_left(uid) <= 0:
             if name := await self._confirm_unserved(uid):

@@ -107,7 +107,8 @@ class RankTables:
         review_at = clock() + REVIEW_SECONDS
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._news.wait(), review_at - clock())
+                async with asyncio.timeout(review_at - clock()):
+                    await self._news.wait()
             self._news.clear()
             if clock() >= review_at:
                 self._due.update(dict.fromkeys(self._members))

@@ -70,7 +70,8 @@ class VolumeBinding:
                     await self._push(allocation, begun)
                     poll_at_ms = desk.term.now_ms() + int(1000 * POLL_SECONDS)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(news.wait(), POLL_SECONDS)
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await news.wait()
         except _Failed as failure:
             await desk.void(allocation, printable(str(failure), 500), refused=True)
         return False
