@@ -193,6 +193,7 @@ def _faults(account: Account) -> Iterator[str]:
 
 def _model(node: Node) -> str:
     if node.devices:
-        return node.devices[0].model
+        # HAMi's older plugins put the vendor before a name that has it already.
+        return node.devices[0].model.replace("NVIDIA-NVIDIA", "NVIDIA")
     counted = next(filter(counts_devices, node.allocatable), "")
     return node.labels.get(_MODEL_LABEL, counted) if counted else ""

@@ -16,7 +16,7 @@ MARKUP = "<img src=x onerror=alert(1)><b>"
 # Whether the upper part of the first node's first device has the colour of an element's background.
 FIRST_DEVICE_IS_LIKE = """(element) => {
     const canvas = document.querySelector("#map canvas");
-    const pixel = canvas?.width ? canvas.getContext("2d").getImageData(5, 24, 1, 1).data : [];
+    const pixel = canvas?.width ? canvas.getContext("2d").getImageData(5, 30, 1, 1).data : [];
     return getComputedStyle(document.querySelector(element)).backgroundColor === `rgb(${pixel.slice(0, 3).join(", ")})`;
 }"""
 RESEARCH, FREE = "#queues tbody tr:last-child .swatch", ".legend .idle"

@@ -39,7 +39,11 @@ export class FloorMap {
     const { scrollTop, clientWidth } = this.#element;
     const spare = [...this.#sheets.keys()].reverse();
     this.#cluster = cluster;
-    this.#view = { queues: queue ? below(cluster.queues, queue) : null, condition: CONDITIONS.get(only) };
+    this.#view = {
+      queues: queue ? below(cluster.queues, queue) : null,
+      condition: CONDITIONS.get(only),
+      namesModels: groupingName(cluster, by) !== "model",
+    };
     this.#sheets = new Map();
     const layOut = (domain, depth) => {
       const sheets = sheetsOf(domain.own, sizeName(cluster, size), clientWidth - PADDING, depth);

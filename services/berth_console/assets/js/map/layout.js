@@ -1,9 +1,11 @@
 // Which nodes stand together, and the geometry of their tiles.
 
+// A size is the default for clusters of `upTo` nodes. The rest is in pixels, or in cells.
 const SIZES = {
-  small: { cell: [4, 4], seam: 0, columns: 4, label: 0, gap: 2 },
-  medium: { cell: [8, 9], seam: 1, columns: 4, label: 0, gap: 4 },
-  large: { cell: [24, 28], seam: 2, columns: 8, label: 19, gap: 14, minColumns: 4 },
+  small: { upTo: Infinity, cell: [4, 4], seam: 0, columns: 4, label: 0, gap: 2 },
+  medium: { upTo: 1500, cell: [8, 9], seam: 1, columns: 4, label: 0, gap: 4 },
+  large: { upTo: 60, cell: [24, 28], seam: 2, columns: 8, label: 19, gap: 14, minColumns: 4 },
+  huge: { upTo: 6, cell: [92, 124], seam: 4, columns: 4, label: 21, gap: 20, minColumns: 2 },
 };
 // Browsers limit a canvas's size, and only the canvases in sight are painted.
 const SHEET_HEIGHT = 600;
@@ -15,7 +17,7 @@ export const SIZE_NAMES = Object.keys(SIZES);
 
 export function sizeName(cluster, wanted) {
   if (SIZE_NAMES.includes(wanted)) return wanted;
-  return cluster.nodes.length <= 40 ? "large" : cluster.nodes.length <= 1500 ? "medium" : "small";
+  return SIZE_NAMES.findLast((name) => cluster.nodes.length <= SIZES[name].upTo);
 }
 
 export const hasTopology = (cluster) => Object.keys(cluster.domains).length > 0;

@@ -1,14 +1,16 @@
 // Paints tiles: one for each node, with a cell for each device that fills from the bottom.
 
 import { queueVariable, resolve } from "../colours.js";
+import { percent } from "../format.js";
 import { WHOLE, filledOf, isFaulty } from "./tally.js";
 
 export const MARGIN = 2; // Around a sheet, for outlines.
 const FADED = 0.13;
 const PALE = 0.4; // What is held, and what runs on a cordoned device.
 const DETAILED_FROM = 8; // Pixels of width that a cell needs for more than a colour.
+const CAPTIONED_FROM = 60;
 
-/** `view` has `outlined`, names of nodes, and `queues` and `condition`, which fade all else if they are set. */
+/** `view` has `namesModels`, the `outlined` nodes, and `queues` and `condition`, which fade all else if they are set. */
 export function paint(canvas, sheet, view) {
   canvas.width = (sheet.width + 2 * MARGIN) * devicePixelRatio;
   canvas.height = (sheet.height + 2 * MARGIN) * devicePixelRatio;
@@ -33,7 +35,7 @@ function paintTile(context, { size, columns, tile }, node, [left, top], view) {
     context.fillText(shortened(context, node.name, tile[0]), left, top + 13);
     const modelWidth = context.measureText(node.model).width;
     context.fillStyle = resolve("--quiet");
-    if (context.measureText(`${node.name}  `).width + modelWidth < tile[0]) {
+    if (view.namesModels && context.measureText(`${node.name}  `).width + modelWidth < tile[0]) {
       context.fillText(node.model, left + tile[0] - modelWidth, top + 13);
     }
   }
@@ -67,6 +69,7 @@ function paintCell(context, cell, [x, y, width, height], { queues, condition }) 
     box(context, queueVariable(queue), alpha, x, top, width, bottom - top);
     bottom = top;
   }
+  if (width >= CAPTIONED_FROM) caption(context, used, x + 7, y + height - 8, filled > 22 && !condition);
   if (cell.fills.some(([, , held]) => held)) {
     const side = 2 * Math.ceil(width / 10);
     box(context, "--card", 1, x + (width - side) / 2, y + Math.floor((height - side) / 2), side, side);
@@ -80,6 +83,12 @@ function paintCpu(context, node, [x, y, width, height], { queues, condition }) {
   box(context, `--${mark || "idle"}`, strength, x, y, width, height);
   const filled = mark ? 0 : Math.ceil((height * node.cpu_thousandths) / WHOLE);
   box(context, "--foreign", strength, x, y + height - filled, width, filled);
+}
+
+function caption(context, used, x, y, isOnFill) {
+  context.globalAlpha = 1;
+  context.fillStyle = resolve(isOnFill ? "--card" : "--text");
+  context.fillText(percent(used, WHOLE), x, y);
 }
 
 function box(context, variable, alpha, x, y, width, height) {
