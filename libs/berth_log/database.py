@@ -27,9 +27,11 @@ class Rewound(BerthError):
     """The log no longer holds what was read from it, as after a restore from backup."""
 
 
-async def _connect(url: str) -> asyncpg.Connection:
+async def _connect(url: str, patient: bool = False) -> asyncpg.Connection:
     # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
-    return await asyncpg.connect(url, timeout=_CONNECT_SECONDS, command_timeout=_STATEMENT_SECONDS)
+    return await asyncpg.connect(
+        url, timeout=_CONNECT_SECONDS, command_timeout=None if patient else _STATEMENT_SECONDS
+    )
 
 
 async def _connect_as_reader(url: str) -> asyncpg.Connection:
@@ -46,7 +48,8 @@ async def _connect_as_reader(url: str) -> asyncpg.Connection:
 
 
 class Database:
-    def __init__(self, url: str, read_only: bool = False) -> None:
+    def __init__(self, url: str, read_only: bool = False, patient: bool = False) -> None:
+        """A `patient` writer puts no time limit on a statement."""
         try:
             parts = split_url(url)
             self.address = f"{parts.hostname or 'localhost'}:{parts.port or 5432}"
@@ -56,7 +59,7 @@ class Database:
             ) from None
         if parts.scheme not in ("postgresql", "postgres"):
             raise BadInput("the database URL must start with postgresql://")
-        self._connect = partial(_connect_as_reader if read_only else _connect, url)
+        self._connect = partial(_connect_as_reader, url) if read_only else partial(_connect, url, patient)
         self.engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
@@ -118,8 +121,8 @@ class Database:
 
 
 @asynccontextmanager
-async def open_database(url: str, read_only: bool = False) -> AsyncIterator[Database]:
-    database = Database(url, read_only)
+async def open_database(url: str, read_only: bool = False, patient: bool = False) -> AsyncIterator[Database]:
+    database = Database(url, read_only, patient)
     try:
         yield database
     finally:

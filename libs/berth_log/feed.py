@@ -26,7 +26,8 @@ class Feed:
         self._assembly = Assembly()
         self._arrived = asyncio.Event()
         self._behind = asyncio.Event()
-        self.events_from_postgres = 0
+        self.events_from_bus = self.events_from_postgres = 0
+        self._own: Batch | None = None
         self.caught_up = False  # At least once.
         self.database_away = False
         self._stored = 0
@@ -50,6 +51,7 @@ class Feed:
 
     def add(self, batch: Batch) -> None:
         """For a writer's own batch."""
+        self._own = batch
         self._assembly.add_batch(batch)
         self._arrived.set()
 
@@ -63,7 +65,7 @@ class Feed:
                 if batch.header.first > self.position:
                     self.events_from_postgres += len(batch.events)
                     self._assembly.add_batch(batch)
-                    self._drain()
+                    self._drain(stored=batch)
             if not page or self.position >= head:
                 self.caught_up = True
                 return
@@ -81,8 +83,10 @@ class Feed:
         self._assembly.add_message(payload)
         self._arrived.set()
 
-    def _drain(self) -> None:
+    def _drain(self, stored: Batch | None = None) -> None:
         while batch := self._assembly.take():
+            if batch is not stored and batch is not self._own:
+                self.events_from_bus += len(batch.events)
             self._deliver(batch)
         if self._assembly.heard_of > self.position:
             self._behind.set()

@@ -13,8 +13,8 @@ _MIGRATION_LOCK = int.from_bytes(b"berth")
 
 
 async def migrate(database_url: str) -> None:
-    """Safe to run from several processes at once."""
-    async with open_database(database_url) as database:
+    """Safe to run from several processes at once. On a long log it may take minutes, and the others wait."""
+    async with open_database(database_url, patient=True) as database:
         with database.explained():
             async with database.engine.execution_options(
                 isolation_level="READ COMMITTED"

@@ -3,8 +3,10 @@
 from berth_model.batch import Record
 from berth_model.objects import Allocation
 from berth_model.reasons import Refusal
+from berth_model.repair.facts import Fault
 from berth_model.wording import describe
 from berth_runtime.lineage import Step
+from berth_runtime.redaction import redact
 
 _TEXTS = ("node", "why", "rule", "claimant")
 
@@ -25,6 +27,10 @@ def attributes_of(record: Record, step: Step) -> dict[str, str | int]:
             found[f"berth.{field}"] = str(text)
     if isinstance(refusal := getattr(event, "refusal", None), Refusal):
         found["berth.reason"], found["berth.why"] = str(refusal.reason), describe(refusal)
+    if isinstance(fault := getattr(event, "fault", None), Fault):
+        found |= {"berth.reason": str(fault.kind), "berth.why": fault.why, "berth.node": fault.node}
+    if isinstance(why := found.get("berth.why"), str):
+        found["berth.why"] = redact(why)  # It may quote the answer of somebody's webhook.
     if isinstance(allocation := getattr(event, "allocation", None), Allocation):
         found["berth.node"], found["berth.queue"] = allocation.node, allocation.queue
         if allocation.grants:

@@ -1,6 +1,5 @@
 """Reads the configuration file."""
 
-import json
 import os
 import re
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import msgspec
 import msgspec.inspect as types
+import yaml
 
 from berth_model.config import Config
 from berth_model.errors import BadInput
@@ -26,7 +26,7 @@ def is_shadow_forced() -> bool:
 
 
 def read_config(path: Path | None) -> Config:
-    documents = read_documents(path) if path else []
+    documents = read_documents(path, words=True) if path else []
     if len(documents) > 1:
         raise BadInput(f"{path}: expected one YAML document, found {len(documents)}")
     try:
@@ -67,8 +67,10 @@ def _tidy(value: Any, expected: types.Type, key: str) -> Any:
         case types.VarTupleType(item_type=item_type), list():
             return [_tidy(item, item_type, f"{key}[{index}]") for index, item in enumerate(value)]
         case types.DictType(value_type=types.StrType()), dict():
-            # Label values are text, whatever YAML makes of `true` or `80`.
-            return {name: json.dumps(it) if isinstance(it, int) else it for name, it in value.items()}
+            # Label values are text, whatever YAML makes of `80`.
+            return {name: str(it) if isinstance(it, int) else it for name, it in value.items()}
+        case types.BoolType(), str():
+            return yaml.SafeLoader.bool_values.get(value.lower(), value)
         case types.LiteralType(values=valid), str() if value not in valid:
             raise BadInput(
                 f"{key}: {quoted(value)} is unknown; {advise(value, [str(word) for word in valid])}"

@@ -31,7 +31,7 @@ class Step(NamedTuple):
 class Descent(NamedTuple):
     step: Step
     parent: Step | None
-    cause: Step | None  # For an eviction or an undone gang.
+    cause: Step | None  # For an eviction, a restart or an undone gang.
 
 
 class Lineage:
@@ -58,14 +58,19 @@ class Lineage:
         self._remember(subject, step)
         if step.trace not in self._latest:
             self._remember(step.trace, step._replace(pod=""))
-        if isinstance(event, e.BindVoided | e.PodRemoved) and step.trace != subject:
-            self._remember(_setback(step.trace), step)
+        match event:
+            case e.BindVoided() | e.PodRemoved() if step.trace != subject:
+                self._remember(_setback(step.trace), step)
+            case e.FaultDetected(group=group):
+                self._remember(_fault(group), step)
         return descent
 
     def _cause(self, event: e.Event, step: Step) -> Step | None:
         match event:
-            case e.EvictionOrdered(offer=offer):
-                return self._latest.get(offer or step.trace)
+            case e.EvictionOrdered(offer=offer, group=group):
+                return self._latest.get(offer or group or step.trace)
+            case e.RestartOrdered(group=group):
+                return self._latest.get(_fault(group))
             case e.GangUndone():
                 return self._latest.pop(_setback(step.trace), None)
             case _:
@@ -96,3 +101,8 @@ def _step_of_pod(state: State, record: Record, pod: Pod) -> Step:
 def _setback(group: str) -> str:
     """Where a group's last lost pod or failed bind is remembered."""
     return f"setback of {group}"
+
+
+def _fault(group: str) -> str:
+    """Where a group's last fault is remembered."""
+    return f"fault of {group}"

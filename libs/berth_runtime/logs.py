@@ -2,7 +2,6 @@
 
 import json
 import logging
-import re
 from datetime import UTC, datetime
 
 from berth_model import events as e
@@ -11,8 +10,8 @@ from berth_model.state import State
 from berth_model.traces import trace_id
 from berth_runtime.attributes import attributes_of
 from berth_runtime.lineage import Lineage
+from berth_runtime.redaction import redact
 
-_CREDENTIALS = re.compile(r"(?<=://)\S+(?=@)|(?<=password=)[^\s&]+")
 _LOGGED = (
     e.PodBound,
     e.BindVoided,
@@ -20,15 +19,11 @@ _LOGGED = (
     e.EvictionRefused,
     e.GangUndone,
     e.FaultDetected,
+    e.RestartOrdered,
     e.RestartDeferred,
 )
 
 logger = logging.getLogger(__name__)
-
-
-def redact(text: str) -> str:
-    """Berth's own messages hold no credential. This is for those of libraries, and for tracebacks."""
-    return _CREDENTIALS.sub("***", text)
 
 
 class TextFormat(logging.Formatter):

@@ -1,5 +1,6 @@
 """Whether the standard OTEL_* variables ask for traces. The SDK is imported only if they do."""
 
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -8,6 +9,8 @@ from berth_model.text import quoted
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
 _PROTOCOLS = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+_HEADERS = ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS")
+_HEADER = re.compile(r"""[ \t]*(\s*[-\w.]+ *=((?![";\\])[ -~])*\s*)?""", re.ASCII)
 
 
 def wants_traces(environment: Mapping[str, str]) -> bool:
@@ -24,6 +27,10 @@ def wants_traces(environment: Mapping[str, str]) -> bool:
     protocol = next(filter(environment.get, _PROTOCOLS), None)
     if protocol and environment[protocol] != "http/protobuf":
         raise BadInput(f"{protocol}: {quoted(environment[protocol])} is not supported; use http/protobuf")
+    for name in _HEADERS:
+        # The SDK would go on without the header, and write it into the log with its token.
+        if not all(map(_HEADER.fullmatch, environment.get(name, "").split(","))):
+            raise BadInput(f"{name} must look like NAME=VALUE,NAME=VALUE, with the values percent-encoded")
     return True
 
 

@@ -15,7 +15,7 @@ from berth_log.bus import Bus
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
 from berth_log.stream import keep_stream
-from berth_model.batch import WATCHER, Batch, Header, Record, fold
+from berth_model.batch import WATCHER, Batch, Header, Record
 from berth_model.decider import Decider
 from berth_model.errors import BerthError, Unreachable, first_error
 from berth_model.events import SyncRequested
@@ -89,7 +89,7 @@ class _Replica:
         self._upkeep = Upkeep(database, service.name, service, service.state)
         self._last_of: dict[str, Header] = {}
         self._term: Term | None = None
-        self._observers = telemetry.observers
+        self._telemetry = telemetry
         self._traceparent = partial(telemetry.traceparent, service.state) if telemetry.traceparent else None
         telemetry.vitals = self._vitals
 
@@ -99,6 +99,8 @@ class _Replica:
             self._feed.start_after(marker)
             # The watcher wrote it, and no service's clock was far from the watcher's.
             self._last_of = dict.fromkeys((WATCHER, self._service.name), marker)
+        for begin in self._telemetry.beginnings:
+            begin(self._service.state, marker.now_ms if marker else 0)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
             tasks.create_task(self._upkeep.store_parts())
@@ -112,21 +114,12 @@ class _Replica:
                 await asyncio.sleep(_CLAIM_SECONDS)
 
     def _fold(self, batch: Batch) -> None:
-        if self._observers:
-            self._fold_observed(batch)
-        else:
-            fold(self._service, batch)
+        own = self._term is not None and self._term.wrote(batch.header)
+        self._telemetry.fold(self._service, self._service.state, batch, own)
         self._last_of[batch.header.writer] = batch.header
         self._upkeep.on_batch(batch)
         if self._term:
             self._term.on_batch()
-
-    def _fold_observed(self, batch: Batch) -> None:
-        own = self._term is not None and self._term.wrote(batch.header)
-        for record in batch.records():
-            for observer in self._observers:
-                observer.note(self._service.state, record, own)
-            self._service.evolve(record)
 
     def _vitals(self) -> Vitals:
         feed = self._feed
@@ -137,6 +130,8 @@ class _Replica:
             caught_up=feed.caught_up,
             database_connected=not feed.database_away,
             bus_connected=self._bus.connected,
+            events_from_bus=feed.events_from_bus,
+            events_from_postgres=feed.events_from_postgres,
         )
 
     async def _try_to_lead(self) -> None:

@@ -44,6 +44,10 @@ class Tracing:
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("berth")
 
+    def begin(self, state: State, now_ms: int) -> None:
+        """After a rewind, the steps that it remembers may never have happened."""
+        self._lineage = Lineage()
+
     def note(self, state: State, record: Record, own: bool) -> None:
         descent = self._lineage.follow(state, record)
         if not (own and descent and (context := self._context(descent.step)).trace_flags.sampled):

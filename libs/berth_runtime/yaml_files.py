@@ -40,17 +40,24 @@ class _Loader(yaml.CSafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def read_documents(path: Path) -> list[Any]:
-    """Empty documents are left out."""
+class _WordLoader(_Loader):
+    pass
+
+
+_WordLoader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
+
+
+def read_documents(path: Path, words: bool = False) -> list[Any]:
+    """Empty documents are left out. With `words`, such as `on` and `true` stay text."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from None
-    return parse_documents(data, str(path))
+    return parse_documents(data, str(path), words)
 
 
-def parse_documents(data: bytes, source: str) -> list[Any]:
+def parse_documents(data: bytes, source: str, words: bool = False) -> list[Any]:
     if len(data) > MAX_BYTES:
         raise BadInput(f"{source}: larger than {MAX_BYTES // 2**20} MiB")
     text = _decode(data)
@@ -61,7 +68,8 @@ def parse_documents(data: bytes, source: str) -> list[Any]:
         text = _ESCAPE.sub(lambda found: json.loads(f'"{found[1]}"') if found[1] else found[0], text)
     try:
         _check_size(text)
-        return [document for document in yaml.load_all(text, _Loader) if document is not None]
+        documents = yaml.load_all(text, _WordLoader if words else _Loader)
+        return [document for document in documents if document is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = next((f" ({hint})" for sign, hint in _HINTS.items() if sign in text), "")

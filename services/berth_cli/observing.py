@@ -40,6 +40,7 @@ async def observed(service: str, wanted: Observing) -> AsyncIterator[Telemetry]:
             tracing = Tracing(service)
             stack.callback(tracing.close)
             telemetry.observers.append(tracing)
+            telemetry.beginnings.append(tracing.begin)
             telemetry.traceparent = tracing.traceparent
         if wanted.metrics_listen:
             from berth_runtime.metrics.registry import attach_metrics

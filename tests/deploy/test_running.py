@@ -186,6 +186,11 @@ def test_metrics_tell_what_happened(site):
     with contextlib.suppress(AssertionError):
         wait_for(lambda: measured() == expected)
     assert measured() == expected
+    for service in SERVICES:
+        found = samples(site, service)
+        assert total(found, "berth_log_events_read_total", source="nats") > 0
+        own, read = total(found, "berth_events_total"), total(found, "berth_log_events_read_total")
+        assert read < total(found, "berth_log_position") <= own + read
 
 
 def test_every_metric_in_the_alerts_dashboard_and_manual_exists(site):
@@ -257,6 +262,7 @@ def test_a_standby_is_ready_reports_no_cluster_gauges_and_takes_over(site, run_a
         0,
         0,
     ]
+    assert total(found, "berth_log_events_read_total", source="postgres") > 0
     run_aside(host.processes["inventory"].stop())
     host.ports["inventory"], host.processes["inventory"] = (
         host.ports["standby"],

@@ -1,13 +1,17 @@
 """External Postgres and NATS: TLS through the chart's Secrets, and what a wrong URL says."""
 
+import asyncio
 import os
 import re
 import shutil
 import subprocess
 
+import asyncpg
 import pytest
 
-from berth_log.schema import migrate
+from berth_log import database
+from berth_log.schema import _MIGRATION_LOCK, migrate
+from berth_model.errors import BadInput
 from berth_servers.postgres import Postgres
 from berth_servers.process import Command
 from berth_servers.programs import fetch_nats, fetch_postgres, postgres_account
@@ -77,6 +81,7 @@ WRONG = {
     "the bus's password": ("BERTH_NATS_URL", "hunter2", "refused the credentials"),
     "a slash in the database's password": ("BERTH_DATABASE_URL", "4711/hunter2", "percent-encoded"),
     "a question mark in the bus's password": ("BERTH_NATS_URL", "4711?hunter2", "percent-encoded"),
+    "a password that looks like a query": ("BERTH_DATABASE_URL", "4711?a=hunter2", "percent-encoded"),
 }
 
 
@@ -93,3 +98,23 @@ def test_a_wrong_url_is_named_in_one_line_without_its_password(
     assert setting in line
     assert words in line
     assert not re.search(r"hunter2|:4711\b", line)
+
+
+def test_a_password_parameter_with_an_ampersand_is_refused_unquoted():
+    with pytest.raises(BadInput, match="percent-encoded"):
+        database.Database("postgresql://berth@127.0.0.1/berth?password=a&hunter2")
+
+
+async def test_a_migration_outlasts_the_limit_on_statements(database_url, monkeypatch):
+    monkeypatch.setattr(database, "_STATEMENT_SECONDS", 0.05)
+    waiting = """
+        SELECT FROM pg_stat_activity
+        WHERE datname = current_database() AND wait_event = 'advisory' AND now() - query_start > '0.2 s'
+    """
+    other = await asyncpg.connect(database_url)
+    await other.execute("SELECT pg_advisory_lock($1)", _MIGRATION_LOCK)
+    migration = asyncio.create_task(migrate(database_url))
+    while not (migration.done() or await other.fetch(waiting)):  # noqa: ASYNC110
+        await asyncio.sleep(0.02)
+    await other.close()
+    await migration

@@ -17,20 +17,30 @@ from berth_runtime.logs import JsonFormat, TextFormat
 from berth_runtime.metrics.devices import handover_metrics
 from berth_runtime.metrics.registry import attach_metrics
 from berth_runtime.otel_settings import wants_traces
-from berth_runtime.telemetry import Telemetry
+from berth_runtime.telemetry import Telemetry, Vitals
+from berth_runtime.term import wall_clock_ms
 from berth_runtime.tracing import Tracing
 from berth_sandbox.workload import group_manifest
 from tests.deploy.collector import Collector
+from tests.faults.plant import FORCE, Plant
 from tests.sharing.team import LINK
 from tests.world import World
 
 
-def observe(world, observer, writers=SERVICES):
-    state = State(FAMILIES)
-    for batch in world.log:
-        for record in batch.records():
-            observer.note(state, record, batch.header.writer in writers)
-            state.evolve(record)
+def observe(batches, observers, writers=SERVICES, state=None):
+    state = state or State(FAMILIES)
+    for batch in batches:
+        Telemetry(observers).fold(state, state, batch, batch.header.writer in writers)
+    return state
+
+
+def metrics_of_leader(service, state, since_ms):
+    """As the service loop sets them up, for a state that came from a snapshot."""
+    telemetry = Telemetry(vitals=lambda: Vitals(state, True, 0, True, True, True, 0, 0))
+    registry = attach_metrics(service, telemetry, ())
+    for begin in telemetry.beginnings:
+        begin(state, since_ms)
+    return telemetry, registry
 
 
 @pytest.fixture
@@ -44,7 +54,7 @@ def collector(monkeypatch):
 def export(world):
     for service in SERVICES:
         tracing = Tracing(service)
-        observe(world, tracing, [service])
+        observe(world.log, [tracing], [service])
         tracing.close()
 
 
@@ -78,6 +88,77 @@ def test_an_undone_gang_links_to_the_bind_that_failed(collector):
     assert {tuple(order.links) for order in collector.named("eviction.ordered")} == {(undone.id,)}
 
 
+def broken_job(size):
+    plant = Plant()
+    plant.nodes(3, gpus=1)
+    if size > 1:
+        plant.trainer("job", size, FORCE)
+    else:
+        plant.pod("job-0", gpus=1, labels=FORCE)
+        plant.settle()
+    plant.break_card_of("job-0")
+    return plant
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_restart_links_to_its_fault_and_its_evictions_to_it(collector, size):
+    plant = broken_job(size)
+    plant.restart()
+    export(plant)
+    (fault,), (restart,) = collector.named("fault.detected"), collector.named("restart.ordered")
+    assert fault.attributes["berth.reason"] == plant.events(e.FaultDetected)[0].fault.kind
+    assert restart.links == [fault.id]
+    assert [order.links for order in collector.named("eviction.ordered")] == [[restart.id]] * size
+
+
+def test_after_a_rewind_no_span_descends_from_a_lost_one(collector):
+    world = World()
+    world.node("n")
+    world.pod("p")
+    world.settle()
+    tracing = Tracing("watcher")
+    observe(world.log, [tracing], writers=())
+    tracing.begin(State(FAMILIES), 0)
+    observe(world.log, [tracing], ["watcher"])
+    tracing.close()
+    assert [span.parent for span in collector.named("pod.observed")] == [""]
+
+
+def test_an_eviction_that_was_ordered_before_the_snapshot_is_counted():
+    plant = broken_job(2)
+    plant.settle()
+    cut = 1 + next(n for n, it in enumerate(plant.log) if isinstance(it.events[-1], e.EvictionOrdered))
+    state = observe(plant.log[:cut], [])
+    telemetry, registry = metrics_of_leader(BINDER, state, 0)
+    observe(plant.log[cut:], telemetry.observers, state=state)
+    assert registry.get_sample_value("berth_evictions_total", {"rule": "fault"}) == 2
+
+
+def test_lock_age_runs_on_from_a_snapshot_and_forgets_what_a_rewind_took():
+    world = World()
+    world.node("n", gpus=1)
+    world.pod("p", gpus=1)
+    world.settle()
+    world.observe(e.PodProgressed("p", replace(world.state.pods["p"].status, awaits_devices=True)))
+    telemetry, registry = metrics_of_leader(BINDER, world.state, wall_clock_ms() - 600_000)
+    assert registry.get_sample_value("berth_node_lock_age_seconds", {"node": "n"}) >= 600
+
+    earlier = telemetry.vitals()._replace(state=State(FAMILIES))
+    telemetry.vitals = lambda: earlier
+    for begin in telemetry.beginnings:
+        begin(earlier.state, 0)
+    assert registry.get_sample_value("berth_node_lock_age_seconds", {"node": "n"}) is None
+
+
+def test_a_quoted_refusal_loses_its_credentials_in_spans(collector):
+    world = World()
+    world.pod("p")
+    world.append(BINDER, [e.BindVoided("p", 0, "webhook failed: https://user:hunter2@policy/check")])
+    export(world)
+    (span,) = collector.named("bind.voided")
+    assert span.attributes["berth.why"] == "webhook failed: https://***@policy/check"
+
+
 def test_drift_counts_berths_pods_that_somebody_else_bound():
     world = World()
     world.node("n")
@@ -90,7 +171,7 @@ def test_drift_counts_berths_pods_that_somebody_else_bound():
     world.settle()
     telemetry = Telemetry()
     registry = attach_metrics("inventory", telemetry, ())
-    observe(world, *telemetry.observers)
+    observe(world.log, telemetry.observers)
     assert [
         registry.get_sample_value("berth_drift_total", {"kind": it}) for it in ("unplanned", "moved")
     ] == [1, 0]
@@ -113,6 +194,7 @@ SETTINGS = {
     "an endpoint": (ENDPOINT, True),
     "an empty endpoint": ({"OTEL_EXPORTER_OTLP_ENDPOINT": ""}, False),
     "the exporter alone": ({"OTEL_TRACES_EXPORTER": "otlp"}, True),
+    "headers": (ENDPOINT | {"OTEL_EXPORTER_OTLP_HEADERS": "Authorization=Basic dTpw==, x-org=a%2Cb\n"}, True),
     "no exporter": (ENDPOINT | {"OTEL_TRACES_EXPORTER": "none"}, False),
     "the SDK disabled": (ENDPOINT | {"OTEL_SDK_DISABLED": "TRUE"}, False),
 }
@@ -129,11 +211,14 @@ def test_the_standard_variables_turn_traces_on(environment, wanted):
         ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
         ("OTEL_TRACES_EXPORTER", "zipkin"),
         ("OTEL_EXPORTER_OTLP_ENDPOINT", "collector:4318"),
+        ("OTEL_EXPORTER_OTLP_HEADERS", "Authorization: Bearer hunter2"),
+        ("OTEL_EXPORTER_OTLP_TRACES_HEADERS", 'a=b,Authorization="Bearer hunter2"'),
     ],
 )
 def test_a_setting_that_would_export_nothing_is_named(name, value):
-    with pytest.raises(BadInput, match=name):
+    with pytest.raises(BadInput, match=name) as refused:
         wants_traces(ENDPOINT | {name: value})
+    assert "hunter2" not in str(refused.value)
 
 
 def test_telemetry_that_is_off_has_no_observer_and_is_not_even_imported():

@@ -47,3 +47,9 @@ def test_a_wrong_file_gives_one_line_with_its_name_and_the_cause(tmp_path, conte
         read_config(tmp_path / "berth.yaml")
     assert words in str(refusal.value)
     assert str(refusal.value).isprintable()
+
+
+def test_on_is_a_word_in_a_label_and_true_in_a_flag(tmp_path):
+    (file := tmp_path / "config.yaml").write_text("hamiNodeSelector: {gpu: on, npu: True}\nshadow: on\n")
+    config = read_config(file)
+    assert (config.hami_node_selector, config.shadow) == ({"gpu": "on", "npu": "True"}, True)

@@ -39,6 +39,13 @@ class Activity:
         self._rules: dict[str, e.Rule] = {}
         self.bound_at_ms: dict[str, int] = {}
 
+    def begin(self, state: State, now_ms: int) -> None:
+        """A snapshot does not say when a pod was bound, only that it was by then."""
+        fault_orders = (it for orders in state.repairs.deletions.values() for it in orders.values())
+        self._rules = {it.pod: it.rule for it in (*state.sharing.holds.evictions.values(), *fault_orders)}
+        placed = filter(None, map(state.pods.get, state.chosen_under))
+        self.bound_at_ms = {it.uid: now_ms for it in placed if it.status.awaits_devices or not it.status.node}
+
     def note(self, state: State, record: Record, own: bool) -> None:
         event, header = record.event, record.header
         if own:

@@ -1,7 +1,7 @@
 """Devices and allocations, which the leading inventory reports, and handovers, which the binder does."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from prometheus_client import Metric
 
@@ -11,12 +11,13 @@ from berth_model.state import State
 from berth_runtime.metrics.gauges import MIB, gauge, single
 
 _LABELS = ("node", "family", "model")
-_SUMS: dict[str, tuple[str, Callable[[Device, Use], float]]] = {
-    "memory_bytes": ("Memory that may be given out.", lambda device, _: device.memory_mib * MIB),
-    "memory_allocated_bytes": ("Memory given out.", lambda _, use: use.memory_mib * MIB),
-    "compute": ("Compute that may be given out, in devices.", lambda device, _: device.cores / WHOLE),
-    "compute_allocated": ("Compute given out, in devices.", lambda _, use: use.cores / WHOLE),
-}
+# Name, meaning, and the fraction that turns the ledger's unit into the gauge's.
+_SUMS = (
+    ("memory_bytes", "Memory that may be given out.", MIB, 1),
+    ("memory_allocated_bytes", "Memory given out.", MIB, 1),
+    ("compute", "Compute that may be given out, in devices.", 1, WHOLE),
+    ("compute_allocated", "Compute given out, in devices.", 1, WHOLE),
+)
 
 
 def device_uses(state: State) -> list[tuple[str, Device, Use]]:
@@ -28,15 +29,21 @@ def device_uses(state: State) -> list[tuple[str, Device, Use]]:
 
 
 def device_metrics(state: State) -> Iterator[Metric]:
-    uses = device_uses(state)
-    counts = Counter((node, it.family, it.model, _condition(it, use)) for node, it, use in uses)
+    counts: Counter[tuple[str, ...]] = Counter()
+    sums: dict[tuple[str, ...], list[int]] = {}
+    for node, account in state.ledger.nodes.items():  # In one pass: no decision is made meanwhile.
+        for device in account.node.devices:
+            use, key = account.use(device.id), (node, device.family, device.model)
+            counts[*key, _condition(device, use)] += 1
+            total = sums.setdefault(key, [0, 0, 0, 0])
+            total[0] += device.memory_mib
+            total[1] += use.memory_mib
+            total[2] += device.cores
+            total[3] += use.cores
     yield gauge("berth_devices", "Devices that a plugin has registered.", (*_LABELS, "state"), counts.items())
-    for name, (meaning, measure) in _SUMS.items():
-        sums: dict[tuple[str, ...], float] = {}
-        for node, device, use in uses:
-            key = (node, device.family, device.model)
-            sums[key] = sums.get(key, 0) + measure(device, use)
-        yield gauge(f"berth_device_{name}", meaning, _LABELS, sums.items())
+    for index, (name, meaning, times, over) in enumerate(_SUMS):
+        rows = ((key, total[index] * times / over) for key, total in sums.items())
+        yield gauge(f"berth_device_{name}", meaning, _LABELS, rows)
     states = Counter(allocation.state for allocation in state.ledger.allocations.values())
     live = (((each,), states[each]) for each in AllocationState if each is not AllocationState.RELEASED)
     yield gauge("berth_allocations", "Pods that are charged to a node.", ("state",), live)

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily
 from prometheus_client.registry import Collector
 
 from berth_model.batch import BINDER, INVENTORY, QUEUE_MANAGER
@@ -25,6 +26,7 @@ def attach_metrics(service: str, telemetry: Telemetry, compatible: Collection[st
     registry = CollectorRegistry()
     activity = Activity(registry)
     telemetry.observers += (activity, FaultActivity(registry))
+    telemetry.beginnings.append(activity.begin)
     ProcessCollector(registry=registry)
     registry.register(_Gauges(service, telemetry, activity, compatible))
     return registry
@@ -53,6 +55,12 @@ class _Gauges(Collector):
             ("bus_connected", "1 while it is connected to NATS.", vitals.bus_connected),
         ):
             yield gauge(f"berth_{name}", meaning, ("component",), [((self._service,), number)])
+        read = CounterMetricFamily(
+            "berth_log_events_read", "Events that it has read.", labels=("component", "source")
+        )
+        read.add_metric((self._service, "nats"), vitals.events_from_bus)
+        read.add_metric((self._service, "postgres"), vitals.events_from_postgres)
+        yield read
         if vitals.leading:
             yield from self._of_cluster(state)
 
