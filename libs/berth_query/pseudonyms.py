@@ -15,6 +15,7 @@ from berth_model.config import Config
 from berth_model.devices import DeviceFilter
 from berth_model.fabric.facts import SWITCH_MAP, HyperNode
 from berth_model.fabric.forms import FORMS
+from berth_model.repair.facts import REPAIR
 from berth_model.rules.facts import Fact, StorageDriver
 from berth_model.sharing.facts import DEFAULT_QUEUE, PLUGINS_DIALECT, ROOT
 from berth_model.sharing.selection import ORDINAL
@@ -24,8 +25,9 @@ T = TypeVar("T")
 
 # Fields with words that the rules read, or that a vendor or Berth chose.
 _VOCABULARY = frozenset(
-    """access_modes by driver effect family form keys kind marks mode model node_policy operator phase policy profile
-    profiles protocol provisioner repelled_on resource state tier_name topology_key version""".split()  # noqa: SIM905
+    """access_modes batch by driver effect family form keys kind marks mode model node_policy operator
+    phase policy profile profiles protocol provisioner recovery rejected repelled_on resource state
+    tier_name topology_key version""".split()  # noqa: SIM905
 )
 # Fields with label values, which selectors may compare as numbers.
 _LABELS = frozenset(("labels", "match_labels", "node_selector", "selector", "value", "values"))
@@ -42,7 +44,9 @@ _AUTOMATIC_GROUP = "podgroup-"
 # Names that the rules know. The letter that a stand-in starts with keeps its place among them.
 _LANDMARKS, _LETTERS = (DEFAULT_QUEUE, _AUTOMATIC_GROUP, ROOT), "aeqs"
 _KEPT = frozenset(("", DEFAULT_QUEUE, ROOT, "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"))
-_KEPT_WHOLE = frozenset((SWITCH_MAP, *(form.node_label[1] for form in FORMS.values() if form.node_label)))
+_KEPT_WHOLE = frozenset(
+    ("Separate", "SubHealth", SWITCH_MAP, *(form.node_label[1] for form in FORMS.values() if form.node_label))
+)
 # Huawei's chips have the same names on every node, and placement spells them itself.
 _CHIP = re.compile(r"Ascend[0-9]{3}[A-Z]?-[0-9]{1,3}")
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
@@ -109,6 +113,8 @@ def _rewrite(event: T, rename: Callable[[str, bool], str], reword: Callable[[str
     """`rename` is told whether its text is a number in a label."""
 
     def part(name: str) -> str:
+        if name.endswith(REPAIR):
+            return part(name.removesuffix(REPAIR)) + REPAIR
         if name.startswith(_AUTOMATIC_GROUP):
             return _AUTOMATIC_GROUP + part(name.removeprefix(_AUTOMATIC_GROUP))
         if name.endswith(PLUGINS_DIALECT):

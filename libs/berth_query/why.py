@@ -65,7 +65,7 @@ class Oracle(Protocol):
 
 class Answer(Struct):
     name: str
-    # One of waiting, committed, bound, finished, deleting, evicted, gone, ignored, unknown, or a group's phase.
+    # A group's phase, or waiting, committed, bound, finished, deleting, evicted, restarting, gone, ignored, unknown.
     state: str
     message: str
     refusal: Refusal | None = None
@@ -100,6 +100,9 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
     elif group := groups.get(key):
         answer = _explain_group(oracle, group, now_ms)
         answer.trace_id = "" if group.terms.is_loose else trace_id(group.key)
+    elif restarting := [it for it, repair in state.repairs.open.items() if key in (it, repair.title)]:
+        story = story_of(state, restarting[-1], now_ms)
+        return Answer(key, "restarting", " ".join(("Its controller has yet to make new pods.", *story)))
     elif past:
         return Answer(key, "gone", " ".join(("It was deleted.", *_recall(past))), choice=past.choice)
     else:
@@ -110,7 +113,7 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
             key, "unknown", "Berth knows no such pod or group." + (f" Did you mean {guess}?" if guess else "")
         )
     if group:
-        answer.message = " ".join((answer.message, *story_of(state, group, now_ms)))
+        answer.message = " ".join((answer.message, *story_of(state, group.key, now_ms)))
     if (pause := state.pauses.current) and answer.state in ("waiting", "pending", AllocationState.COMMITTED):
         answer.message += f" In the whole cluster, {describe_pause(pause)}."
     answer.group = group_row(state, group) if group else None

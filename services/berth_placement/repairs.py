@@ -10,6 +10,7 @@ from berth_model.fit import recheck
 from berth_model.objects import Allocation, Pod, Seat
 from berth_model.reasons import Reason, Refusal
 from berth_model.repair.cast import Cast, cast_of, waiting_pods
+from berth_model.repair.diagnosis import rank_of
 from berth_model.repair.facts import REPAIR, FaultKind, Restart, Scope
 from berth_model.repair.restarts import check_restart, hold_terms, vacate
 from berth_model.repair.stand_ins import stand_ins
@@ -19,6 +20,7 @@ from berth_model.sharing.groups import Group
 from berth_model.sharing.plans import Approval, Docket
 from berth_model.sharing.selection import select
 from berth_model.state import Plan, State
+from berth_model.value import fingerprint
 from berth_placement.answers import WITHDRAWN, Answer, Effort, No
 from berth_placement.arranger import seat_group
 from berth_placement.gang_search import Failure
@@ -138,7 +140,7 @@ def _held_seats(docket: Docket, offer: str, group: Group, pods: Sequence[Pod]) -
         docket.lift(offer)
         busy = {each.node for each in _leaving(state, group)}
         free_first = sorted(stand_ins(state, group.key), key=lambda each: each.node in busy)
-        held = _pair(free_first, pods, ranks_for(state, group, pods))
+        held = _pair(state, group, free_first, pods)
         if len(held) < len(pods):
             return None
         for each in held.values():
@@ -159,23 +161,25 @@ def _leaving(state: State, group: Group) -> list[Allocation]:
     return [each for uid, each in charges.items() if state.sharing.is_leaving(uid)]
 
 
-def _pair(held: list[Allocation], pods: Sequence[Pod], ranks: dict[str, int]) -> dict[str, Allocation]:
-    """An NPU pod gets the seat of its rank. Another gets its namesake's, or else any of its size."""
-    by_rank = {each.post.rank: each for each in held if each.post}
+def _pair(state: State, group: Group, held: list[Allocation], pods: Sequence[Pod]) -> dict[str, Allocation]:
+    """An NPU pod gets the seat of its rank. Another gets its namesake's, else its rank's, else any of its kind."""
+    ranks, by_rank = ranks_for(state, group, pods), {each.post.rank: each for each in held if each.post}
     paired = {uid: by_rank[rank] for uid, rank in ranks.items() if rank in by_rank}
-    free = {each.name: each for each in held if not each.post}
-    others = [pod for pod in pods if pod.uid not in ranks]
-    paired |= {pod.uid: free.pop(pod.name) for pod in others if pod.name in free}
-    for pod in others:
-        equal = (name for name, each in free.items() if _is_sized_for(each, pod))
-        if pod.uid not in paired and (name := next(equal, None)):
-            paired[pod.uid] = free.pop(name)
+    free = {each.pod: each for each in held if not each.post}
+
+    def keys(pod: Pod) -> tuple[object, ...]:
+        kind = fingerprint((pod.shape.resources, pod.shape.devices, group.terms.minimum.subgroup_of(pod)))
+        return pod.name, (kind, pod.member.role, rank_of(state, pod)), kind
+
+    for level in range(3):
+        offered: dict[object, list[str]] = {}
+        for each in reversed(free.values()):
+            assert each.stands_for
+            offered.setdefault(keys(each.stands_for)[level], []).append(each.pod)
+        for pod in pods:
+            if not (pod.uid in ranks or pod.uid in paired) and (seats := offered.get(keys(pod)[level])):
+                paired[pod.uid] = free.pop(seats.pop())
     return paired
-
-
-def _is_sized_for(held: Allocation, pod: Pod) -> bool:
-    shape = held.stands_for.shape if held.stands_for else None
-    return shape is not None and (shape.resources, shape.devices) == (pod.shape.resources, pod.shape.devices)
 
 
 def _seat_like(state: State, pod: Pod, charge: Allocation) -> Seat:

@@ -90,6 +90,7 @@ def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.
         grace_ms=min(spec.termination_grace_period_seconds, 30 * 86_400) * 1000,
         marks=read_marks(metadata, spec.node_selector, has_npus),
         recovery=read_recovery(metadata),
+        is_worker=metadata.labels.get("training.kubeflow.org/replica-type") == "worker",
         rank=read_rank(metadata) if has_npus else None,
         task_index=read_task_index(pod) if has_npus else None,
     )

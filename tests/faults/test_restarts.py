@@ -1,14 +1,17 @@
 """From a fault to a job that is whole again."""
 
+from types import SimpleNamespace
+
 from berth_model import events as e
 from berth_model.objects import Phase
 from berth_model.repair.wording import story_of
+from berth_query.why import explain
 from tests.fabric.site import LARGE, MINIMUM, hard
 from tests.faults.plant import FORCE, GRACE, POD_LEVEL, PODS_ONLY, Plant
 
 
 def story(plant, name="j"):
-    return " ".join(story_of(plant.state, plant.state.sharing.groups[f"default/{name}"], plant.now_ms))
+    return " ".join(story_of(plant.state, f"default/{name}", plant.now_ms))
 
 
 def scopes(plant):
@@ -111,6 +114,39 @@ def test_a_replacement_with_another_name_keeps_the_rank_and_the_switch(make_plan
     plant.workload("ReplicaSet", "j", 2, labels=POD_LEVEL | LARGE, only=[7])
     plant.settle()
     assert (plant.ranks(["j-7"]), plant.homes(["j-7"])) == ([1], [home])
+
+
+def test_an_indexed_job_s_new_pods_get_the_seats_of_their_indexes(make_plant):
+    def make(first, indexes):
+        for number, index in enumerate(indexes, start=first):
+            labels = FORCE | {"batch.kubernetes.io/job-completion-index": str(index)}
+            plant.owned("j", 1, first=number, gpus=1, labels=labels)
+        plant.settle()
+
+    plant = make_plant(nodes=4)
+    make(0, [0, 1, 2])
+    plant.break_card_of("j-1")
+    plant.remove_doomed()
+    answer = explain(SimpleNamespace(state=plant.state, past=None), "default/j", plant.now_ms)
+    assert answer.state == "restarting"
+    assert "0 of 3 pods have a node, and room is held for 3 pods" in answer.message
+    make(10, [2, 1, 0])
+    assert plant.nodes_of(["j-12", "j-11", "j-10"]) == ["n-0", "n-3", "n-2"]
+
+
+def test_a_subgroup_moves_as_a_block(make_plant):
+    plant = make_plant()
+    plant.racks(2, 2, 2, gpus=1)
+    policy = {"name": "part", "matchLabelKeys": ["part"], "subGroupSize": 2, "networkTopology": hard(1)}
+    plant.group("j", 4, subGroupPolicy=[policy | {"minSubGroups": 2}])
+    for part in "ab":
+        plant.members("j", 2, prefix=part, gpus=1, labels=POD_LEVEL | {"part": part})
+    plant.settle()
+    plant.break_card_of("b-1")
+    plant.restart()
+    plant.advance(30_000)
+    assert plant.restart() == ["b-0"]
+    assert sorted(plant.nodes_of(["b-0", "b-1"])) == ["r2-0", "r2-1"]
 
 
 def test_a_crashed_pod_comes_back_in_place(make_plant):

@@ -253,6 +253,7 @@ class Repairs:
         )
         is_whole = restart.scope is Scope.JOB
         self.open[key] = Repair(
+            title=group.title if group else key,
             since_ms=former.since_ms if former else now_ms,
             size=order.size,
             ordered_ms=now_ms,

@@ -11,7 +11,6 @@ from berth_model.state import State
 from berth_model.text import some_of
 
 _FAULT_TYPE = "fault-type"  # ClusterD's label.
-_REPLICA_TYPE = "training.kubeflow.org/replica-type"
 _RANK_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "batch.kubernetes.io/job-completion-index",
@@ -47,7 +46,7 @@ def rank_of(state: State, pod: Pod) -> int | None:
 
 def leads(state: State, pod: Pod) -> bool:
     """The other ranks meet at rank 0, so they cannot go on without it."""
-    return rank_of(state, pod) == 0 and pod.labels.get(_REPLICA_TYPE) != "worker"
+    return rank_of(state, pod) == 0 and not pod.member.is_worker
 
 
 def _symptoms(state: State, pod: Pod, policy: Policy) -> Iterator[tuple[FaultKind, str, int]]:

@@ -57,6 +57,7 @@ class Restart(Value, frozen=True):
 class Repair(Value, frozen=True):
     """One job's way from a fault back to its size."""
 
+    title: str  # Of its group, which does not exist while it has no pods.
     since_ms: int
     size: int
     ordered_ms: int

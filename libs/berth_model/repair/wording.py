@@ -46,9 +46,9 @@ def describe_restart(restart: Restart, going: int, held: int) -> str:
     return f"Deleting {plural(going, 'faulty pod')} with no room held{rest}"
 
 
-def story_of(state: State, group: Group, now_ms: int) -> Iterator[str]:
+def story_of(state: State, key: str, now_ms: int) -> Iterator[str]:
     """Sentences for `berth why`. None for a job that has nothing to tell."""
-    book, key = state.repairs, group.key
+    book, group = state.repairs, state.sharing.groups.get(key) or Group(key)
     job, policy, repair = book.job(key), book.policy(key), book.open.get(key)
     if policy.problem:
         yield f"Faults do not restart its job: {policy.problem}."

@@ -34,6 +34,7 @@ class Membership(Value, frozen=True):
     grace_ms: int = 30_000
     marks: Marks = ()
     recovery: Marks = ()  # What it wants done about faults.
+    is_worker: bool = False  # Kubeflow counts its workers from 0, beside the leader.
     rank: int | None = None  # These two only for NPU pods.
     task_index: int | None = None
 
