@@ -19,7 +19,10 @@ def test_the_binder_may_create_just_its_two_config_maps_and_the_wider_rights_can
 
     namespace = Release(tools).namespace
     common = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "b", "namespace": namespace}}
-    grant = {"roleRef": {"kind": "Role", "name": "b"}, "subjects": [{"kind": "User", "name": "b"}]}
+    grant = {
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "b"},
+        "subjects": [{"kind": "User", "name": "b"}],
+    }
     tools.create(common | {"kind": "Role", "rules": least}, common | {"kind": "RoleBinding"} | grant)
 
     def applies(name):
