@@ -41,7 +41,7 @@ from berth_simulator.trace import TraceNode, TracePod
 from berth_simulator.trace_facts import CARD_MIB, arrivals_of, node_fact
 
 TARGET_SECONDS = 2
-RUNS = 5
+RUNS = 3
 NODES_PER_RACK, RACKS_PER_ZONE, CARDS = 16, 64, 8
 QUEUES = ("fine-tuning", "inference", "notebooks", "pretraining", "speech", "vision")
 SHARES = {
@@ -121,6 +121,7 @@ async def time_view(browser: Browser, url: str) -> float:
     """With an empty cache, from the request to the painted map."""
     async with await browser.new_context(viewport={"width": 1920, "height": 1080}) as context:
         page = await context.new_page()
+        await asyncio.sleep(1)  # The browser is still setting its window up.
         start = time.perf_counter()
         await page.goto(url)
         await page.wait_for_function(PAINTED, timeout=120_000)

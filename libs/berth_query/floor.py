@@ -70,6 +70,15 @@ class Floor:
         self._stocks: dict[str, _Stock] = {}
         self._tiles: dict[str, Tile] = {}
         self._small = Size()
+        self._tree: Tree | None = None
+        self._paths: dict[str, list[str]] = {}
+
+    def domains(self) -> dict[str, list[str]]:
+        """By node, its domains from the widest to the narrowest."""
+        if self._tree is not self._state.fabric.tree:
+            self._tree = self._state.fabric.tree
+            self._paths = _domain_paths(self._tree)
+        return self._paths
 
     def tiles(self) -> list[Tile]:
         accounts = self._state.ledger.nodes
@@ -90,8 +99,7 @@ class Floor:
         return _Stock(basis, *(_shared(account) if account.node.devices else _counted(account)))
 
 
-def domain_paths(tree: Tree) -> dict[str, list[str]]:
-    """By node, its domains from the widest to the narrowest."""
+def _domain_paths(tree: Tree) -> dict[str, list[str]]:
     apart = [each for name in (SUPER_POD, TOR) for each in tree.bounds(Reach(tier_name=name))]
     paths: dict[str, list[str]] = {}
     for domain in sorted(tree.tiered, key=lambda each: -each.tier) or apart:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from berth_model.objects import Pod
 from berth_model.quantity import CPU, MEMORY, Resources, add_to
 from berth_model.sharing.facts import ROOT
 from berth_model.sharing.groups import Group
@@ -53,7 +54,8 @@ def queue_rows(state: State) -> list[QueueRow]:
     sharing, tree, shares = state.sharing, state.sharing.tree, Shares(state.sharing)
     waiting: Counter[str] = Counter()
     for group in sharing.groups.values():
-        waiting[group.terms.queue] += _waiting(state, group)
+        if pods := waiting_pods(state, group):
+            waiting[group.terms.queue] += len(pods)
 
     def walk(name: str) -> Iterator[str]:
         yield name
@@ -111,14 +113,16 @@ def group_row(state: State, group: Group) -> GroupRow:
         min_member=group.terms.minimum.members,
         pods=len(group.members),
         bound=progress.bound,
-        waiting=_waiting(state, group),
+        waiting=len(waiting_pods(state, group)),
         used=quantities(state.sharing.used_by_group.get(group.key, {})),
         reason=describe(progress.refusal) if progress.refusal else "",
     )
 
 
-def _waiting(state: State, group: Group) -> int:
-    return sum(map(state.is_unplaced, group.members.values()))
+def waiting_pods(state: State, group: Group) -> list[Pod]:
+    if len(group.standing) == len(group.members):
+        return []  # As in nearly all groups of a large cluster.
+    return list(filter(state.is_unplaced, group.members.values()))
 
 
 def quantities(amounts: Resources) -> Quantities:

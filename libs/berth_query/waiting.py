@@ -11,7 +11,7 @@ from berth_model.sharing.groups import Group
 from berth_model.sharing.selection import pod_order
 from berth_model.state import State
 from berth_model.wording import describe
-from berth_query.sharing import Quantities, quantities
+from berth_query.sharing import Quantities, quantities, waiting_pods
 
 # Working out the order costs time for each place, and nobody counts further.
 MAX_PLACE = 1000
@@ -54,7 +54,7 @@ def waiting_work(turns: Turns, queue: str, limit: int) -> Waiting:
         (group, pods)
         for group in state.sharing.groups.values()
         if not queue or group.terms.queue in below
-        if (pods := list(filter(state.is_unplaced, group.members.values()))) or not group.is_admitted
+        if (pods := waiting_pods(state, group)) or not group.is_admitted
     ]
     places = {
         offer: place

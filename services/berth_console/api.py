@@ -16,7 +16,6 @@ from berth_model.sharing.usage import counts_devices
 from berth_model.text import printable
 from berth_query import subjects
 from berth_query.evictions import read_evictions
-from berth_query.floor import domain_paths
 from berth_query.history import read_history
 from berth_query.narration import narrate
 from berth_query.sharing import queue_rows
@@ -77,7 +76,7 @@ class Api:
             "shadow": state.config.shadow,
             "pause": describe_pause(state.pauses.current) if state.pauses.current else "",
             "nodes": reading.floor.tiles(),
-            "domains": domain_paths(state.fabric.tree),
+            "domains": reading.floor.domains(),
             "queues": queue_rows(state),
             "resources": [*sorted(filter(counts_devices, state.sharing.capacity.total)), CPU],
         }

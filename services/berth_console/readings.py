@@ -39,6 +39,9 @@ class Reading:
     def __init__(self, witness: Witness, last: Header | None) -> None:
         self.witness, self.state, self.last = witness, witness.state, last
         self.floor = Floor(self.state)
+        # Later maps cost only what has changed, so the first viewer need not wait for these.
+        self.floor.tiles()
+        self.floor.domains()
 
     async def advance(self, database: Database, until: int) -> None:
         """The first page is read in any case: it proves that the log still holds what was folded."""
@@ -74,7 +77,6 @@ class Readings:
                 await self.live.advance(self.database, health.position)
             else:
                 self.live = await self._read(None)
-                self.live.floor.tiles()  # So that the first viewer need not wait for it.
             self.health, self.problem = health, ""
         except Rewound as error:
             logger.warning("reading the log anew: %s", error)

@@ -14,7 +14,7 @@ PATIENCE_MS = 60_000
 expect.set_options(timeout=PATIENCE_MS)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # While it lasts, Playwright keeps async tests from running.
 def browser():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     assert program, "install Chromium, and put `chromium` on PATH"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth_model import events as e
 from berth_model.selectors import Taint
-from berth_query.floor import Fill, Floor, domain_paths
+from berth_query.floor import Fill, Floor
 from berth_query.waiting import waiting_work
 from berth_sandbox.workload import group_manifest, queue_manifest
 from tests.world import World
@@ -66,7 +66,7 @@ def test_a_card_is_filled_by_queue_and_nodes_are_grouped_by_domain():
         Fill("default", 250, False),
         Fill("lab", 400, False),
     ]
-    assert domain_paths(world.state.fabric.tree) == {"n": ["zone a", "rack 7"]}
+    assert Floor(world.state).domains() == {"n": ["zone a", "rack 7"]}
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -114,4 +114,5 @@ onRoute(() => {
   if (shown) render();
   load({ keepCluster: true });
 });
+load();
 poll();

@@ -17,7 +17,7 @@ export function paint(canvas, sheet, view) {
   const context = canvas.getContext("2d");
   context.scale(devicePixelRatio, devicePixelRatio);
   context.translate(MARGIN, MARGIN);
-  context.font = "500 12px Inter, system-ui, sans-serif";
+  if (sheet.size.label) context.font = "500 12px Inter, system-ui, sans-serif";
   sheet.nodes.forEach((node, index) => paintTile(context, sheet, node, sheet.origin(index), view));
 }
 
