@@ -142,4 +142,4 @@ class Order:
         # Work within its queue's entitlement goes first. Otherwise it would only evict what went ahead of it.
         within = self._shares.is_within(child.queue, after, self._shares.measure(stream.line.queue, need))
         priority = max(self._tree.queues[branch.queue].priority for branch in path)
-        return not within, -priority, self._shares.share(child.queue, child.used), ticket
+        return not within, -priority, ticket.is_new_work, self._shares.share(child.queue, child.used), ticket

@@ -8,6 +8,7 @@ from berth_model.repair.wording import story_of
 from berth_query.why import explain
 from tests.fabric.site import LARGE, MINIMUM, hard
 from tests.faults.plant import FORCE, GRACE, POD_LEVEL, PODS_ONLY, Plant
+from tests.sharing.team import gpus
 
 
 def story(plant, name="j"):
@@ -365,6 +366,19 @@ def test_a_drained_gang_gets_the_returning_node_before_a_job_with_no_share(make_
     plant.change_node("n-3", cordoned=False)
     plant.settle()
     assert (plant.nodes_of(names)[3], plant.node_of("new"), plant.ordered()) == ("n-3", None, [])
+
+
+def test_a_drained_gang_gets_a_node_before_a_queue_with_no_share(make_plant):
+    plant = make_plant(nodes=4)
+    plant.node("away", gpus=1)
+    plant.change_node("away", cordoned=True)
+    plant.queue("default", deserved=gpus(4)), plant.queue("idle", deserved=gpus(1))
+    names = drained_gang(plant)
+    plant.lone("new", 1, queue="idle", gpus=1)
+    plant.advance(1000)
+    plant.change_node("n-3", cordoned=False)
+    plant.settle()
+    assert (plant.nodes_of(names)[3], plant.node_of("new-0"), plant.ordered()) == ("n-3", None, [])
 
 
 def test_where_configured_a_gang_that_stays_broken_is_released(make_plant):
