@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import yaml
 
 from berth_cli.run import CompatibleMetrics
 from berth_model.card_policy import WORDS
@@ -23,6 +24,8 @@ OBJECTS: Schema = {"type": "array", "items": OBJECT}
 LABELS: Schema = {"type": "object", "additionalProperties": TEXT}
 REPLICAS: Schema = {"type": "integer", "minimum": 1}
 QUANTITY: Schema = {"type": ["string", "number"], "pattern": r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$"}
+# Keys that the templates can do without.
+OPTIONAL = {"resources", "imagePullSecrets", "nodeSelector", "tolerations", "podAnnotations", "extraEnv"}
 
 
 def section(**properties: Schema) -> Schema:
@@ -67,6 +70,7 @@ def values_schema() -> Schema:
     resources = section(requests=amounts, limits=amounts)
     service = section(replicas=REPLICAS, resources=resources)
     image = {"registry": TEXT, "repository": WORD, "tag": TEXT}
+    variable = section(name=WORD, value=TEXT, valueFrom=OBJECT) | {"required": ["name"]}
     server = section(
         external=section(secretName=TEXT, urlKey=WORD, caKey=TEXT),
         bundled=section(
@@ -87,7 +91,7 @@ def values_schema() -> Schema:
         services=section(
             watcher=service, queueManager=service, placement=service, inventory=service, binder=service
         ),
-        extraEnv={"type": "array", "items": section(name=WORD, value=TEXT, valueFrom=OBJECT)},
+        extraEnv={"type": "array", "items": variable},
         postgres=server,
         nats=server,
         webhook=section(
@@ -122,9 +126,19 @@ def values_schema() -> Schema:
     )
 
 
+def requiring(schema: Schema, defaults: Any) -> Schema:
+    """Helm drops a key that is left blank, with its default. A template would then fail without naming it."""
+    if not (defaults and "properties" in schema):
+        return schema
+    needed = {key: it for key, it in defaults.items() if key not in OPTIONAL and it != ""}
+    properties = {key: requiring(it, needed.get(key)) for key, it in schema["properties"].items()}
+    return schema | {"properties": properties, "required": list(needed)}
+
+
 def generated_files() -> dict[Path, str]:
+    schema = requiring(values_schema(), yaml.safe_load((CHART / "values.yaml").read_text()))
     return {
-        CHART / "values.schema.json": json.dumps(values_schema(), indent=2) + "\n",
+        CHART / "values.schema.json": json.dumps(schema, indent=2) + "\n",
         CHART / "files" / "crds.yaml": files("berth_binder").joinpath("crds.yaml").read_text(),
     }
 

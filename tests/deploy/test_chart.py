@@ -8,13 +8,14 @@ import pytest
 import typer
 import yaml
 
+from berth_binder.fault_reports import FAULTS, HISTORY
 from berth_cli.main import app
 from berth_cli.observing import parse_address
 from berth_console.guard import Guard
 from berth_model.batch import SERVICES
 from berth_runtime.config import read_config
 from berth_watcher.sources import SOURCES
-from tests.deploy.chart import CHART, CHECKOUT, Release, component
+from tests.deploy.chart import CHART, CHECKOUT, Release, component, wait_for
 
 QUEUES_CRD = "queues.scheduling.volcano.sh"
 READING = {"get", "list", "watch"}
@@ -28,6 +29,14 @@ def test_the_generated_files_follow_the_code():
 def test_install_upgrade_and_uninstall(tools):
     tools.kubectl("delete", "crd", "--all")
     release, on = Release(tools), {"enabled": True}
+
+    def would_install_crds(*flags):
+        return "kind: CustomResourceDefinition" in tools.helm("template", "berth", CHART, *flags).stdout
+
+    assert would_install_crds("--dry-run=server")
+    assert not would_install_crds()  # It cannot see whether Volcano's are there.
+    for unwanted in ("shadow=true", "gangs.installCrds=false"):
+        assert not would_install_crds("--dry-run=server", f"--set=config.{unwanted}")
     assert "berth why" in release.helm("install", webhook=on, console=on).stdout
 
     # The namespace would have refused any pod that is not `restricted`.
@@ -50,6 +59,12 @@ def test_install_upgrade_and_uninstall(tools):
         return {it["metadata"]["name"]: it["data"] for it in release.get("secrets", "--selector=owner!=helm")}
 
     before = secrets()
+    # As Argo CD does at each sync, with new passwords.
+    blind = tools.helm("template", "berth", CHART, f"--namespace={release.namespace}").stdout
+    items = [each for each in yaml.safe_load_all(blind) if each and each["kind"] == "Secret"]
+    again = {"apiVersion": "v1", "kind": "List", "items": items}
+    refused = tools.run(tools.kubectl_program, "apply", "--filename=-", stdin=again, check=False)
+    assert refused.stderr.count("field is immutable") == len(items) == 3
     tools.kubectl("patch", "queue", "default", "--type=merge", '--patch={"spec": {"weight": 7}}')
     # As when Volcano's own CRDs take their place, with no mark of Helm's.
     tools.kubectl("replace", f"--filename={CHART / 'files/crds.yaml'}")
@@ -90,11 +105,36 @@ def test_the_watcher_may_read_every_source_and_in_shadow_mode_nobody_may_write(t
     assert rights["queue-manager"] | rights["placement"] | rights["inventory"] == set()
 
 
-@pytest.mark.parametrize("config", [{"shadow": True}, {"gangs": {"installCrds": False}}])
-def test_no_crds_or_queues_where_they_are_not_wanted(tools, config):
-    assert {each["kind"] for each in tools.render(config=config)}.isdisjoint(
-        {"CustomResourceDefinition", "Queue"}
+def test_the_binder_may_restart_jobs_and_write_only_its_own_config_maps(tools):
+    release = Release(tools)
+    release.helm("install", config={"ascend": {"writeRankTable": True}})
+    own, scope = ("reset-config-job", "rings-config-job"), release.namespace
+    tools.create(
+        *(
+            {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "namespace": scope}}
+            for name in (*own, "other")
+        )
     )
+
+    def refusal(name):
+        flags = (f"--namespace={scope}", f"--as=system:serviceaccount:{scope}:berth-binder", "--server-side")
+        manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {"a": "b"}}
+        command = (tools.kubectl_program, "apply", "--filename=-", "--validate=false", "--dry-run=server")
+        return tools.run(*command, *flags, stdin=manifest, check=False).stderr
+
+    wait_for(lambda: "writes only" in refusal("other"))
+    assert [refusal(name) for name in (*own, FAULTS[1], HISTORY[1])] == [""] * 4
+    needed = {("delete", "", "pods"), ("watch", "", "pods"), ("get", "apps", "deployments")}
+    assert needed <= release.rights("berth-binder")
+    release.uninstall()
+
+
+def test_extra_variables_reach_the_migration_and_replace_the_charts_own(tools):
+    extra = [{"name": "OTEL_TRACES_SAMPLER", "value": "always_on"}, {"name": "PGSSLMODE", "value": "require"}]
+    rendered = tools.render(extraEnv=extra, tracing={"endpoint": "http://127.0.0.1:4318"})
+    pod = next(each for each in rendered if each["kind"] == "Deployment")["spec"]["template"]["spec"]
+    for container in (*pod["initContainers"], *pod["containers"]):
+        assert [it for it in container["env"] if it["name"] in ("OTEL_TRACES_SAMPLER", "PGSSLMODE")] == extra
 
 
 def test_hamis_values_and_device_file_reach_the_configuration(tools, tmp_path):
@@ -161,6 +201,9 @@ WRONG = {
     "services.binder.replicas=0": "binder/replicas",
     "services.watcher.resources.limits.memory=2GB": "limits/memory",
     "tracing.endpoint=collector:4317": "tracing/endpoint",
+    "config=null": "missing property 'config'",
+    "services.binder=null": "missing property 'binder'",
+    "extraEnv[0].value=x": "missing property 'name'",
     "postgres.external.caKey=ca.crt": "postgres.external.secretName",
     "config.shadow=true,webhook.enabled=true": "config.shadow",
     "config.gpuSchedulerPolicy=spread,scheduler.defaultSchedulerPolicy.gpuSchedulerPolicy=binpack": "set only one",

@@ -252,6 +252,10 @@ async def test_the_reader_follows_events_with_their_context_and_can_change_nothi
         assert "events" in json.loads((await streams.get_msg(STREAM, 1)).data)
 
 
+def test_the_streams_room_does_not_depend_on_the_disk_that_is_free_at_a_restart(site):
+    assert re.search(r"Max Storage: +2.00 GB", site.host.processes["nats"].output())
+
+
 def test_a_standby_is_ready_reports_no_cluster_gauges_and_takes_over(site, run_aside):
     host, pod = site.host, site.pods["inventory"]
     host.start_service("standby", pod)

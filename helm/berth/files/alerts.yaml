@@ -35,6 +35,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.component }} cannot reach NATS. It polls Postgres meanwhile, which is slower."
+      - alert: BerthBusLosesEvents
+        expr: sum by (job, namespace) (rate(berth_log_events_read_total{source="postgres"}[10m]))
+          / sum by (job, namespace) (rate(berth_log_events_read_total[10m])) > 0.5
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of events are read from Postgres, since NATS does not deliver them."
+      - alert: BerthPaused
+        expr: max by (job, namespace, what) (berth_paused) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Berth's {{ $labels.what }} have been paused for an hour. `berth resume` ends that.
       - alert: BerthFallingBehind
         expr: max by (job, namespace, component) (berth_log_lag_events) > 5000
         for: 5m

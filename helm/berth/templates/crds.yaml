@@ -1,6 +1,6 @@
 {{- /*
 Hooks, because Helm never changes or deletes what a hook has made: deleting a CRD deletes all its objects.
-Not crds/, which no value can turn off.
+Not crds/, which no value can turn off. `helm template` sees no cluster and renders none, or they would replace Volcano's.
 */}}
 {{- define "berth.once" -}}
 helm.sh/hook: {{ .when }}-install,{{ .when }}-upgrade
@@ -8,7 +8,8 @@ helm.sh/hook-weight: {{ quote .order }}
 helm.sh/hook-delete-policy: hook-failed # The default would first delete an object of the same name.
 {{- end -}}
 
-{{- if and (not .Values.config.shadow) (dig "gangs" "installCrds" true .Values.config) }}
+{{- $seesCluster := lookup "v1" "Namespace" "" "kube-system" }}
+{{- if and $seesCluster (not .Values.config.shadow) (dig "gangs" "installCrds" true .Values.config) }}
 {{- range $order, $text := .Files.Get "files/crds.yaml" | splitList "\n---\n" }}
 {{- $crd := fromYaml $text }}
 {{- if not (lookup $crd.apiVersion $crd.kind "" $crd.metadata.name) }}

@@ -8,6 +8,7 @@
 apiVersion: v1
 kind: Secret
 metadata: {{- include "berth.metadata" $self | nindent 2 }}
+immutable: true # The running server would know no new password.
 data:
   password: {{ b64enc $password }}
   url: {{ printf "nats://berth:%s@%s" $password $address | b64enc }}
@@ -17,6 +18,7 @@ data:
 apiVersion: v1
 kind: Secret
 metadata: {{- include "berth.metadata" (list . "nats-reader") | nindent 2 }}
+immutable: true
 data:
   password: {{ b64enc $readers }}
   url: {{ printf "nats://reader:%s@%s" $readers $address | b64enc }}

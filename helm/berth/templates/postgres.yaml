@@ -9,6 +9,7 @@ metadata:
   {{- include "berth.metadata" $self | nindent 2 }}
   annotations:
     helm.sh/resource-policy: keep # Like the volume, which opens with no other password.
+immutable: true # `helm template` makes a new password each time, which would lock Berth out.
 data:
   password: {{ b64enc $password }}
   url: {{ printf "postgresql://berth:%s@%s.%s.svc:5432/berth" $password $name .Release.Namespace | b64enc }}
@@ -56,7 +57,9 @@ spec:
             - {name: data, mountPath: /var/lib/postgresql}
             - {name: sockets, mountPath: /var/run/postgresql}
             - {name: tmp, mountPath: /tmp}
+            - {name: shared, mountPath: /dev/shm}
       volumes:
         - {name: sockets, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        - {name: shared, emptyDir: {medium: Memory}} # Parallel queries outgrow a container's 64 MiB.
 {{- end }}

@@ -1,3 +1,36 @@
+{{- /* Takes (list $ SERVICE). */}}
+{{- define "berth.serviceEnv" -}}
+{{- $ := first . -}}
+{{- $service := last . -}}
+- name: POD_IP
+  valueFrom: {fieldRef: {fieldPath: status.podIP}}
+{{ include "berth.databaseEnv" $ }}
+- name: BERTH_NATS_URL
+  valueFrom: {{ include "berth.urlSource" (list $ "nats") }}
+{{- if $.Values.nats.external.caKey }}
+- {name: SSL_CERT_FILE, value: /etc/berth/nats/ca.crt}
+{{- end }}
+{{- if and $.Values.config.shadow (has $service (list "watcher" "binder")) }}
+# Their rights change with the upgrade, and the mounted file only some time after.
+- {name: BERTH_SHADOW, value: "true"}
+{{- end }}
+{{- with $.Values.tracing.endpoint }}
+- {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
+- {name: OTEL_TRACES_SAMPLER, value: traceidratio}
+- {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.tracing.sampleRatio }}}
+{{- end }}
+{{- end -}}
+
+{{/* Takes (list $ VARIABLES). `extraEnv` wins, since a name may be given only once. */}}
+{{- define "berth.env" -}}
+{{- $extra := (first .).Values.extraEnv | default list -}}
+{{- $given := dict -}}
+{{- range $extra }}{{ $_ := set $given .name true }}{{ end -}}
+{{- $own := list -}}
+{{- range last . | fromYamlArray }}{{ if not (hasKey $given .name) }}{{ $own = append $own . }}{{ end }}{{ end -}}
+{{- concat $own $extra | toYaml -}}
+{{- end -}}
+
 {{- range $service := include "berth.services" . | splitList " " }}
 {{- $self := list $ $service }}
 {{- $values := get $.Values.services (replace "-" "_" $service | camelcase | untitle) }}
@@ -28,7 +61,7 @@ spec:
         - name: migrate
           {{- $container | nindent 10 }}
           args: [migrate]
-          env: {{- include "berth.databaseEnv" $ | nindent 12 }}
+          env: {{- include "berth.env" (list $ (include "berth.databaseEnv" $)) | nindent 12 }}
           {{- if $.Values.postgres.external.caKey }}
           volumeMounts:
             - {name: postgres, mountPath: /etc/berth/postgres, readOnly: true}
@@ -47,33 +80,14 @@ spec:
             {{- if eq $service "watcher" }}
             - --config=/etc/berth/config/config.yaml
             {{- end }}
-          env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            {{- include "berth.databaseEnv" $ | nindent 12 }}
-            - name: BERTH_NATS_URL
-              valueFrom: {{ include "berth.urlSource" (list $ "nats") }}
-            {{- if $.Values.nats.external.caKey }}
-            - {name: SSL_CERT_FILE, value: /etc/berth/nats/ca.crt}
-            {{- end }}
-            {{- if and $.Values.config.shadow (has $service (list "watcher" "binder")) }}
-            # Their rights change with the upgrade, and the mounted file only some time after.
-            - {name: BERTH_SHADOW, value: "true"}
-            {{- end }}
-            {{- with $.Values.tracing.endpoint }}
-            - {name: OTEL_EXPORTER_OTLP_ENDPOINT, value: {{ quote . }}}
-            - {name: OTEL_TRACES_SAMPLER, value: traceidratio}
-            - {name: OTEL_TRACES_SAMPLER_ARG, value: {{ quote $.Values.tracing.sampleRatio }}}
-            {{- end }}
-            {{- range $.Values.extraEnv }}
-            - {{ toJson . }}
-            {{- end }}
+          env: {{- include "berth.env" (list $ (include "berth.serviceEnv" $self)) | nindent 12 }}
           ports:
             - {name: metrics, containerPort: 9395}
+          # It answers nothing while it restores a snapshot, so liveness counts only once it has read the log.
           startupProbe:
-            httpGet: {path: /healthz, port: metrics}
+            httpGet: {path: /readyz, port: metrics}
             periodSeconds: 2
-            failureThreshold: 60
+            failureThreshold: 300
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 10

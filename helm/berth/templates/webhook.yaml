@@ -75,6 +75,9 @@ spec:
               valueFrom: {fieldRef: {fieldPath: status.podIP}}
           ports:
             - {name: https, containerPort: 8443}
+          # The API server calls it for a moment longer, and a pod that it misses goes in unchanged.
+          lifecycle:
+            preStop: {exec: {command: [sleep, "5"]}}
           readinessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}
             periodSeconds: 5
