@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from berth_model.devices import Device, charge_of
 from berth_model.fabric.facts import Reach
-from berth_model.fabric.tree import SUPER_POD, TOR, Tree
+from berth_model.fabric.tree import SUPER_POD, TOR, Domain, Tree
 from berth_model.ledger import Account
 from berth_model.objects import Allocation, AllocationState, Node
 from berth_model.quantity import CPU, MEMORY, PODS
@@ -100,9 +100,14 @@ class Floor:
 
 
 def _domain_paths(tree: Tree) -> dict[str, list[str]]:
+    """SuperPoDs and switches are other networks than the tiers, so they place only the nodes that have no tier."""
     apart = [each for name in (SUPER_POD, TOR) for each in tree.bounds(Reach(tier_name=name))]
+    return _paths_through(apart) | _paths_through(sorted(tree.tiered, key=lambda each: -each.tier))
+
+
+def _paths_through(domains: list[Domain]) -> dict[str, list[str]]:
     paths: dict[str, list[str]] = {}
-    for domain in sorted(tree.tiered, key=lambda each: -each.tier) or apart:
+    for domain in domains:
         # One that comes from labels is named by all of them: example.com/zone=a,example.com/rack=7.
         label = domain.name.rpartition(",")[2].rpartition("/")[2].replace("=", " ")
         for node in domain.nodes:

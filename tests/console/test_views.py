@@ -10,6 +10,7 @@ from berth_model.selectors import Taint
 from berth_query.floor import Fill, Floor
 from berth_query.waiting import waiting_work
 from berth_sandbox.workload import group_manifest, queue_manifest
+from tests.fabric.site import Site
 from tests.world import World
 
 QUEUE = "scheduling.volcano.sh/queue-name"
@@ -67,6 +68,19 @@ def test_a_card_is_filled_by_queue_and_nodes_are_grouped_by_domain():
         Fill("lab", 400, False),
     ]
     assert Floor(world.state).domains() == {"n": ["zone a", "rack 7"]}
+
+
+def test_npus_in_super_pods_and_gpus_under_hypernodes():
+    site = Site()
+    site.super_pods(1, 1)
+    site.racks(1)
+    site.job("job", 1, chips=8)
+    site.settle()
+    floor = Floor(site.state)
+    assert floor.domains() == {"r0-0": ["spine", "r0"], "s0-00": ["SuperPoD 0"], "s1-00": ["SuperPoD 1"]}
+    fills = [cell.fills for tile in floor.tiles() for cell in tile.cells]
+    assert (len(fills), list(filter(None, fills))) == (40, [[Fill("default", 1000, False)]] * 8)
+    assert set(marks(site)) == {""}
 
 
 @pytest.mark.parametrize("seed", range(3))

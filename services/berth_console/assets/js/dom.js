@@ -4,7 +4,7 @@ export const byId = (id) => document.getElementById(id);
 
 const present = (children) => children.flat(Infinity).filter((child) => child || child === 0);
 
-/** `selector` is a tag with classes, such as "p.quiet". `style` is an object, and `onclick` and the like are listeners. */
+/** `selector` is a tag with classes, such as "p.quiet". `style` is an object, and `on…` are listeners. */
 export function h(selector, { style = {}, ...attributes } = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);

@@ -138,8 +138,9 @@ export class FloorMap {
       Home: () => spots[0],
       End: () => spots.at(-1),
     };
+    const move = !event.altKey && moves[event.key];
     if (event.key === "Enter") this.#open(spots[index]);
-    else if (Object.hasOwn(moves, event.key) && !event.altKey) this.#moveCursor(moves[event.key]() ?? spots[index] ?? spots[0]);
+    else if (move) this.#moveCursor(move() ?? spots[index] ?? spots[0]);
     else return;
     event.preventDefault();
   }
@@ -162,8 +163,9 @@ export class FloorMap {
 function heading(domain, depth) {
   if (depth) return h("h3", {}, domain.name);
   const { devices, used, faults } = tally(domain.nodes);
+  const faulty = faults > 0 && h("span.bad", {}, `${faults} faulty`);
   const facts = [plural(domain.nodes.length, "node"), devices && `${percent(used, devices)} allocated`].filter(Boolean);
-  return h("h3", {}, domain.name, h("span", {}, facts.join(" · ")), faults > 0 && h("span.bad", {}, `${faults} faulty`));
+  return h("h3", {}, domain.name, h("span", {}, facts.join(" · ")), faulty);
 }
 
 /** The queue and those below it. Parents come before their children. */

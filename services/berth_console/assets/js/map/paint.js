@@ -10,7 +10,7 @@ const PALE = 0.4; // What is held, and what runs on a cordoned device.
 const DETAILED_FROM = 8; // Pixels of width that a cell needs for more than a colour.
 const CAPTIONED_FROM = 60;
 
-/** `view` has `namesModels`, the `outlined` nodes, and `queues` and `condition`, which fade all else if they are set. */
+/** `view` has `namesModels`, the `outlined` nodes, and `queues` and `condition`, which if set fade all else. */
 export function paint(canvas, sheet, view) {
   canvas.width = (sheet.width + 2 * MARGIN) * devicePixelRatio;
   canvas.height = (sheet.height + 2 * MARGIN) * devicePixelRatio;
@@ -58,7 +58,8 @@ function paintCell(context, cell, [x, y, width, height], { queues, condition }) 
   const used = filledOf(cell);
   const filled = Math.min(height - (cell.mark === "stranded"), Math.ceil((height * used) / WHOLE));
   const ground = cell.mark ? `--${cell.mark}` : condition?.(cell) ? "--good" : "--idle";
-  box(context, ground, queues && cell.mark ? FADED : strength, x, y, width, isFault || isCordoned ? height : height - filled);
+  const depth = isFault || isCordoned ? height : height - filled;
+  box(context, ground, queues && cell.mark ? FADED : strength, x, y, width, depth);
   if (isFault) return isDetailed && cross(context, x, y, width, height);
   if (cell.mark === "stranded" && isDetailed) hatch(context, x, y, width, height - filled);
   let [sum, bottom] = [0, y + height];

@@ -16,10 +16,11 @@ export function evictionList(evictions, time) {
 
 function item({ claimant, victim, rule, why, carried_out: carriedOut, time }, reference) {
   const verb = h("span.quiet", {}, carriedOut ? " evicted " : " asked to evict ");
+  const deed = h("span", {}, subjectLink("", claimant), verb, subjectLink("pod", victim));
   return h(
     "li",
     {},
-    h("p.line", {}, h("span", {}, subjectLink("", claimant), verb, subjectLink("pod", victim)), timeLink(time, reference)),
+    h("p.line", {}, deed, timeLink(time, reference)),
     h("p.detail", {}, `${capitalised(rule)}: ${why}.`),
   );
 }

@@ -17,7 +17,8 @@ export function showWaiting({ total, rows }, resources, time, onMore) {
       total > 0 && h("span.quiet", {}, plural(total, "job")),
       queue && link("a.tag.end", { queue: "" }, { title: "Show all queues" }, `in ${queue} ×`),
     ),
-    rows.length ? h("ol.rows", {}, rows.map((each) => item(each, resources, time))) : h("p.quiet", {}, "Nothing waits."),
+    h("ol.rows", {}, rows.map((each) => item(each, resources, time))),
+    total === 0 && h("p.quiet", {}, "Nothing waits."),
     total > rows.length && moreButton(onMore),
   );
 }
