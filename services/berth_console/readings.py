@@ -1,6 +1,7 @@
 """The log folded in memory: up to its head, and up to the past moment that was asked for last."""
 
 import asyncio
+import gc
 import logging
 from collections.abc import Awaitable, Callable
 from datetime import datetime
@@ -77,6 +78,7 @@ class Readings:
                 await self.live.advance(self.database, health.position)
             else:
                 self.live = await self._read(None)
+                gc.collect()  # Now, and not while the first viewer waits.
             self.health, self.problem = health, ""
         except Rewound as error:
             logger.warning("reading the log anew: %s", error)
@@ -104,12 +106,14 @@ class Readings:
                     return self._past
                 except Rewound:
                     pass
-            self._past = None  # Frees its memory first.
+            self._past = None
+            gc.collect()  # A state is full of cycles, and a new one would be built beside it.
             self._past = await self._read(moment)
             return self._past
 
     async def witness_of(self, pod: str, moment: datetime | None) -> Witness:
         async with self._folding:
+            gc.collect()
             return await self._summon(self.database, pod, moment)
 
     async def _read(self, moment: datetime | None) -> Reading:
