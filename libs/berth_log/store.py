@@ -20,7 +20,7 @@ _PAGE_EVENTS = 10_000
 
 _APPEND = """
     SELECT first, coalesce(before::text, '')
-    FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)
+    FROM append_batch($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
 """
 _HEAD = text("SELECT position, coalesce(batch::text, '') FROM log_head")
 _HEADER = """id::text, coalesce(previous::text, ''), first_position, last_position, writer, epoch,
@@ -65,10 +65,8 @@ class Append:
             now_ms,
             version,
         )
-        self._tried = False
 
     async def run(self, database: Database) -> Batch:
-        retry, self._tried = self._tried, True
         lease, seen = self._lease, self._seen.last if self._seen else 0
         first, previous = await database.call(
             _APPEND,
@@ -79,7 +77,6 @@ class Append:
             self._now_ms,
             self._version,
             FORMAT,
-            retry,
             [event.type for event in self._events],
             [body.decode() for body in self.bodies],
             [about(event) for event in self._events],

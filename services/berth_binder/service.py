@@ -110,7 +110,7 @@ class _Dispatcher:
         tasks.create_task(RankTables(desk).run())
         for allocation in desk.agenda.to_bind.values():
             self._begin(allocation)
-        for node in desk.agenda.busy_nodes():
+        for node in sorted(desk.agenda.busy_nodes()):
             self._stir(node)
         for account in desk.state.ledger.nodes.values():
             self._tell_problems(account.node)
@@ -144,7 +144,7 @@ class _Dispatcher:
                     self._tell_problems(node)
                 case e.NodeRemoved(name) if name in self._nodes:
                     self._nodes[name].forget_stall()
-            for name in nodes:
+            for name in sorted(nodes):
                 self._stir(name)
 
     def _begin(self, allocation: Allocation) -> None:

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import uuid
 
 import pytest
@@ -49,6 +50,14 @@ async def test_a_repeat_after_a_lost_reply_lands_once(database, lease):
     once = Append(lease, None, [NOTE], now_ms=1, version=0)
     assert await once.run(database) == await once.run(database)
     assert len(await whole_log(database)) == 1
+
+
+async def test_a_first_try_that_arrives_after_its_repeat_lands_once(database, lease):
+    first_try = Append(lease, None, [NOTE], now_ms=1, version=0)
+    landed = await copy.copy(first_try).run(database)
+    await append(database, lease, NOTE, seen=landed)
+    assert await first_try.run(database) == landed
+    assert len(await whole_log(database)) == 2
 
 
 async def test_a_former_leader_can_neither_append_nor_renew(database, lease):

@@ -67,7 +67,7 @@ DROP FUNCTION append_batch
 APPEND = """
 CREATE FUNCTION append_batch(
     new_id uuid, new_writer text, new_epoch bigint, new_holder uuid, seen bigint, seen_id uuid,
-    new_now_ms bigint, new_version integer, new_format integer, retry boolean,
+    new_now_ms bigint, new_version integer, new_format integer,
     types text[], bodies text[], abouts text[], observed_pods json, changes json,
     OUT first bigint, OUT before uuid
 ) LANGUAGE plpgsql AS $$
@@ -76,9 +76,10 @@ DECLARE
     stamp timestamptz;
 BEGIN
     SELECT * INTO head FROM log_head FOR UPDATE;
-    IF retry THEN
+    -- Any try can be a repeat, even the first: it may arrive after its writer has given up on it and tried again.
+    IF head.position > seen THEN
         SELECT first_position, previous INTO first, before FROM batches
-        WHERE first_position > seen AND id = new_id;
+        WHERE first_position BETWEEN seen + 1 AND head.position AND id = new_id;
         IF FOUND THEN RETURN; END IF;
     END IF;
     IF seen > 0 AND NOT EXISTS (SELECT FROM batches WHERE last_position = seen AND id = seen_id) THEN
