@@ -30,7 +30,7 @@ _VOCABULARY = frozenset(
     tier_name topology_key version""".split()  # noqa: SIM905
 )
 # Fields with label values, which selectors may compare as numbers.
-_LABELS = frozenset(("labels", "match_labels", "node_selector", "selector", "value", "values"))
+_LABELS = frozenset(("hami_node_selector", "labels", "match_labels", "node_selector", "selector", "value", "values"))
 # Mappings whose keys are such words, or those of labels. The keys of any other are names.
 _KEYED_BY_WORDS = _LABELS | frozenset(
     """allocatable by_driver capability capacity deserved free guarantee hard min_resources problems resources
@@ -154,7 +154,7 @@ def _rewrite(event: T, rename: Callable[[str, bool], str], reword: Callable[[str
 
 def _fields_with_names(value: Struct) -> list[str]:
     if isinstance(value, Config):
-        return ["node_selector", "scaling"]
+        return ["node_selector", "hami_node_selector", "scaling"]
     if isinstance(value, DeviceFilter):
         return ["values"] if value.by == "id" else []
     if (value.kind() if isinstance(value, Fact) else getattr(value, "kind", "")) == StorageDriver.kind():

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
 from collections import deque
+from collections.abc import Iterator
 
 from berth_log import retention, snapshots
 from berth_log.database import Database
@@ -30,6 +32,16 @@ def is_snapshot_due(state: State, since: Header, now_ms: int) -> bool:
     return state.ledger_synced and (is_old or growth >= max(state.config.log.snapshot_events, size))
 
 
+@contextlib.contextmanager
+def no_collections() -> Iterator[None]:
+    """A restore makes a million objects and no garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
 class Upkeep:
     def __init__(self, database: Database, name: str, service: Remembering, state: State) -> None:
         self._database, self._name, self._service, self._state = database, name, service, state
@@ -40,7 +52,7 @@ class Upkeep:
     async def restore(self) -> Header | None:
         """Brings the new service up to the last snapshot, and returns its marker."""
         while True:
-            with contextlib.suppress(Unreachable):
+            with contextlib.suppress(Unreachable), no_collections():
                 if snapshot := await snapshots.read_snapshot(self._database):
                     self._service.restore(snapshot)
                     self._since = snapshot.marker
