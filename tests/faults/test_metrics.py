@@ -3,7 +3,6 @@
 from prometheus_client import CollectorRegistry
 
 from berth_runtime.metrics.faults import FaultActivity, fault_metrics
-from tests.deploy.test_telemetry import observe
 from tests.faults.plant import FORCE
 
 
@@ -21,7 +20,10 @@ def one_restart_and_one_deferred(make_plant):
 
 def test_metrics_count_faults_and_restarts(make_plant):
     plant, registry = one_restart_and_one_deferred(make_plant), CollectorRegistry()
-    observe(plant, FaultActivity(registry))
+    activity = FaultActivity(registry)
+    for batch in plant.log:
+        for record in batch.records():
+            activity.note(plant.state, record, own=True)
     assert registry.get_sample_value("berth_faults_total", {"kind": "CardUnhealthy"}) == 2
     assert registry.get_sample_value("berth_restarts_total", {"scope": "job"}) == 1
     assert registry.get_sample_value("berth_repair_duration_seconds_sum") == 7
