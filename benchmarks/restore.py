@@ -90,7 +90,9 @@ def restore(marker: Header, bodies: list[bytes]) -> None:
     gc.set_threshold(50_000)
     queue_manager = new_deciders(FAMILIES)[0]
     with no_collections():
-        timed("unpack it and restore the queue manager", lambda: queue_manager.restore(unpack(marker, bodies)))
+        timed(
+            "unpack it and restore the queue manager", lambda: queue_manager.restore(unpack(marker, bodies))
+        )
     timed("a marker in the queue manager", lambda: fold(queue_manager, Batch(marker, [e.SnapshotMarked()])))
     status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
     print(f"{int(status['VmHWM'].split()[0]) // 1024} MiB of memory at most")

@@ -4,6 +4,7 @@ In a sandbox of its own, it signals the leader, creates a GPU pod at once, and w
 """
 
 import asyncio
+import contextlib
 import json
 import os
 import signal
@@ -12,6 +13,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import aiohttp
+
 from berth_kube.client import Api, connect
 from berth_log.database import open_database
 from berth_log.leases import read_leaders
@@ -19,11 +22,11 @@ from berth_model.batch import SERVICES
 from berth_runtime.health import wait_until_ready
 from berth_sandbox.fleet import NodeSpec, create_nodes
 from berth_sandbox.workload import pod_manifest
+from berth_servers.server import LOOPBACK, free_port
 from berth_servers.state import SUPERVISOR, read_endpoints, read_pids
 
 SIGNALS = {"clean stop": signal.SIGTERM, "kill -9": signal.SIGKILL, "frozen": signal.SIGSTOP}
 PODS = "/api/v1/namespaces/default/pods"
-WARM_UP_SECONDS = 3
 
 
 async def berth(*arguments: str) -> asyncio.subprocess.Process:
@@ -31,6 +34,16 @@ async def berth(*arguments: str) -> asyncio.subprocess.Process:
     return await asyncio.create_subprocess_exec(
         sys.executable, "-m", "berth_cli", *arguments, stdout=quiet, stderr=quiet
     )
+
+
+async def until_warm(address: str) -> None:
+    async with aiohttp.ClientSession() as session:
+        while True:
+            with contextlib.suppress(aiohttp.ClientError):
+                async with session.get(f"http://{address}/readyz") as answer:
+                    if answer.ok:
+                        return
+            await asyncio.sleep(0.2)
 
 
 async def bind_one(api: Api, name: str) -> None:
@@ -45,9 +58,12 @@ async def measure(state: Path, standbys: list[asyncio.subprocess.Process]) -> No
         await create_nodes(api, [NodeSpec("node", gpus=8)])
         await bind_one(api, "first")
         for label, number in SIGNALS.items():
-            standbys += [await berth("run", service, f"--state-dir={state}") for service in SERVICES]
-            await asyncio.sleep(WARM_UP_SECONDS * len(SERVICES))
             for service in SERVICES:
+                address = f"{LOOPBACK}:{free_port()}"
+                standbys.append(
+                    await berth("run", service, f"--state-dir={state}", f"--metrics-listen={address}")
+                )
+                await until_warm(address)
                 leader = int((await read_leaders(database))[service].process.rpartition("/")[2])
                 start = time.monotonic()
                 os.kill(leader, number)

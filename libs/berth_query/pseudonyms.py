@@ -30,7 +30,9 @@ _VOCABULARY = frozenset(
     tier_name topology_key version""".split()  # noqa: SIM905
 )
 # Fields with label values, which selectors may compare as numbers.
-_LABELS = frozenset(("hami_node_selector", "labels", "match_labels", "node_selector", "selector", "value", "values"))
+_LABELS = frozenset(
+    ("hami_node_selector", "labels", "match_labels", "node_selector", "selector", "value", "values")
+)
 # Mappings whose keys are such words, or those of labels. The keys of any other are names.
 _KEYED_BY_WORDS = _LABELS | frozenset(
     """allocatable by_driver capability capacity deserved free guarantee hard min_resources problems resources

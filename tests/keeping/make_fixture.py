@@ -31,7 +31,7 @@ async def fill(installation):
     world = live_five_days()
     await installation.record(world)
     async with open_database(installation.url) as database:
-        first, *_ = await store_snapshots(database, world)
+        first, *_ = await store_snapshots(database)
         await cut_at(database, day(1))
     retained = {event.type for event in world.events(Event)[first - 1 :]}
     print("Event types that it lacks:", ", ".join(sorted(EVENT_TYPES.keys() - retained)) or "none")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from berth_log import retention
 from berth_log.snapshots import write_part
-from berth_log.store import read_last_header
+from berth_log.store import read_log
 from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, OPERATOR, PLACEMENT, QUEUE_MANAGER, SERVICES, WATCHER
 from berth_sandbox.workload import pod_manifest
@@ -131,11 +131,11 @@ def _resting(world):
     world.delete("tried")
 
 
-async def store_snapshots(database, world):
+async def store_snapshots(database):
     """Returns their positions."""
-    positions = []
-    for index, bodies, _ in at_markers(world.log):
-        marker = await read_last_header(database, world.log[index].header.last)
+    log, positions = [batch async for batch in read_log(database)], []
+    for index, bodies, _ in at_markers(log):
+        marker = log[index].header
         for service, body in zip(SERVICES, bodies, strict=True):
             await write_part(database, marker, service, body)
         positions.append(marker.last)

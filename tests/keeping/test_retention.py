@@ -79,7 +79,7 @@ def answers(kept):
 def test_snapshots_and_retention_change_no_answer_about_what_is_retained(kept, story, tmp_path):
     before, veteran, verdict = answers(kept), kept.json("why", "lab/veteran"), kept.json("replay")
     assert "evicted" in {before["why", f"lab/batch-{index}"]["state"] for index in (0, 1)}
-    first, *_ = kept.do(store_snapshots, story)
+    first, *_ = kept.do(store_snapshots)
     assert answers(kept) == before
     assert (kept.json("why", "lab/veteran"), kept.json("replay")) == (veteran, verdict)
 
@@ -116,19 +116,20 @@ def test_snapshots_and_retention_change_no_answer_about_what_is_retained(kept, s
         assert tuple(name for name in names if name in start) == expected
 
 
-def test_a_damaged_snapshot_falls_back_as_far_as_the_checkpoint(kept, story):
-    positions = kept.do(store_snapshots, story)
+def test_a_damaged_snapshot_falls_back_as_far_as_the_checkpoint(kept):
+    whole = kept.do(read_into, State(FAMILIES))
+    positions = kept.do(store_snapshots)
     kept.do(cut_at, day(1))
     for position in reversed(positions):
         assert kept.do(read_snapshot).marker.last == position
-        assert Comparison().differences(story.state, kept.do(read_into, State(FAMILIES))) == []
+        assert Comparison().differences(whole, kept.do(read_into, State(FAMILIES))) == []
         kept.damage(position)
     with pytest.raises(Unreadable, match=f"snapshot at position {positions[0]}, which is damaged"):
         kept.do(read_snapshot)
 
 
-def test_the_log_is_cut_only_at_a_whole_and_sound_snapshot(kept, story):
-    first, damaged, partial, foreign = kept.do(store_snapshots, story)
+def test_the_log_is_cut_only_at_a_whole_and_sound_snapshot(kept):
+    first, damaged, partial, foreign = kept.do(store_snapshots)
     kept.damage(damaged)
     kept.sql(f"DELETE FROM snapshots WHERE position = {partial} AND part = 'binder'")
     kept.sql(f"UPDATE snapshots SET batch = gen_random_uuid() WHERE position = {foreign}")
@@ -142,15 +143,15 @@ def test_status_knows_a_pause_and_a_sync_whose_events_are_trimmed(run_aside, dat
     world, kept = live_five_days(), Kept(database_url, run_aside)
     world.log[:] = [batch for batch in world.log if batch.header.now_ms <= day(1).timestamp() * 1000]
     run_aside(kept.record(world))
-    kept.do(store_snapshots, world)
+    kept.do(store_snapshots)
     kept.do(cut_at, day(1))
     assert kept.sql("SELECT type FROM events") == [("snapshot.marked",)]
     health = kept.do(read_health)
     assert (health.synced, health.pause.why) == (True, "an audit")
 
 
-def test_a_snapshot_from_a_newer_berth_is_refused(kept, story, tmp_path):
-    kept.do(store_snapshots, story)
+def test_a_snapshot_from_a_newer_berth_is_refused(kept, tmp_path):
+    kept.do(store_snapshots)
     kept.sql("UPDATE snapshots SET format = format + 1")
     with pytest.raises(Unreadable, match="from a newer Berth"):
         kept.run("get", "nodes")
