@@ -56,7 +56,9 @@ def enact(docket: Docket, offer: str, group: Group, plan: Plan, approval: Approv
 
 def end_hold(docket: Docket, hold: Hold, why: str, failed: bool) -> Iterator[e.Event]:
     yield e.HoldEnded(hold.offer, why, failed)
-    yield from (e.AllocationReleased(uid, e.Release.HOLD_ENDED) for uid in hold.pods)
+    yield from (
+        e.AllocationReleased(uid, e.Release.HOLD_ENDED) for uid in hold.pods if uid not in docket.taken_over
+    )
     sharing = docket.state.sharing
     spared = [
         uid for uid in hold.victims if uid in sharing.holds.evictions and uid not in sharing.deleting_since_ms

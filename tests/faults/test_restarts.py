@@ -68,6 +68,18 @@ def test_replacements_that_come_early_wait_for_their_own_seats(make_plant):
     assert (sorted(plant.nodes_of(late)), plant.held()) == (["n-1", "n-2"], {})
 
 
+def test_replacements_that_come_together_release_each_stand_in_once(make_plant):
+    plant = make_plant(nodes=3)
+    plant.owned("web", 2, "ReplicaSet", gpus=1, labels=GRACE)
+    plant.settle()
+    plant.break_card_of("web-0")
+    plant.remove_doomed()
+    plant.owned("web", 2, "ReplicaSet", first=2, gpus=1, labels=GRACE)
+    plant.settle()
+    released = [it.pod for it in plant.events(e.AllocationReleased) if it.why is e.Release.HOLD_ENDED]
+    assert sorted(released) == ["web-0+repair", "web-1+repair"]
+
+
 def test_healthy_pods_stay_until_the_job_fits(make_plant):
     plant = make_plant(nodes=3)
     names = plant.trainer("j", 3, FORCE)

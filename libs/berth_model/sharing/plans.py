@@ -64,6 +64,7 @@ class Docket:
         self.spared: set[str] = set()  # Their evictions were cancelled earlier in this decision.
         self._grown: set[str] = set()
         self.ended: set[str] = set()  # Holds.
+        self.taken_over: set[str] = set()  # Stand-ins that an earlier plan has released.
         self.plans_ms = state.sharing.holds.recent_plans_ms(now_ms)
         self.restarts = 0  # Ordered in this decision.
 
@@ -148,6 +149,7 @@ class Docket:
         if taken and not stand_ins(state, group):
             return [group + REPAIR]
         approval.taken_over = taken
+        self.taken_over.update(taken)
         return []
 
     def _check_pods(self, group: Group, plan: Plan) -> str:
