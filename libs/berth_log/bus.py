@@ -89,7 +89,9 @@ class Bus:
                     raise BadInput(
                         f"NATS at {self.address} refused the credentials in the NATS URL"
                     ) from None
-                raise Unreachable(f"cannot reach NATS at {self.address}: {cause or 'no answer'}") from None
+                raise Unreachable(
+                    f"cannot reach NATS at {self.address}: {str(cause) or 'no answer'}"
+                ) from None
             self._client = client
             self.connections += 1
             yield lost

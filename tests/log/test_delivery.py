@@ -1,5 +1,6 @@
 import asyncio
 import json
+import socket
 from random import Random
 
 import nats
@@ -11,7 +12,7 @@ from berth_log.codec import MAX_MESSAGE_BYTES, encode, messages_of
 from berth_log.feed import Feed
 from berth_log.store import Append
 from berth_model import events as e
-from berth_model.errors import BadInput
+from berth_model.errors import BadInput, Unreachable
 from tests.e2e.harness import eventually
 from tests.world import World
 
@@ -108,3 +109,8 @@ async def test_wrong_credentials_are_named_without_the_password(nats_url):
     with pytest.raises(BadInput, match="refused the credentials") as refusal:
         await check_bus(nats_url.replace("@", "hunter2@"))
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_server_that_is_silent_is_named_with_that_cause():
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(Unreachable, match=r": no answer$"):
+        await check_bus(f"nats://127.0.0.1:{silent.getsockname()[1]}")
