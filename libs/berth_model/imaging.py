@@ -1,15 +1,26 @@
 """Takes an image of the shared state, and builds the same state from one."""
 
+from msgspec.structs import replace
+
 from berth_model import events as e
 from berth_model.batch import Header, Record
 from berth_model.config import Config
+from berth_model.objects import Shape
 from berth_model.snapshot import Image, Names, OfferImage, Snapshot
 from berth_model.state import Offer, State, Waiting
+from berth_model.value import fingerprint
+
+_NO_SHAPE = Shape({})
 
 
 def take_image(state: State) -> Image:
     ledger, known = state.ledger, state.rules.residents.facts
     accounts = ledger.nodes | ledger.absent
+    numbers: dict[bytes, int] = {}
+    shape_numbers = tuple(
+        numbers.setdefault(fingerprint(pod.shape), len(numbers)) for pod in state.pods.values()
+    )
+    shapes = dict(zip(shape_numbers, (pod.shape for pod in state.pods.values()), strict=True))
     return Image(
         config=state.config if state.configured else None,
         facts=tuple(e.FactObserved(fact) for table in state.facts.values() for fact in table.values()),
@@ -17,7 +28,9 @@ def take_image(state: State) -> Image:
         absent_nodes=tuple(account.node for account in ledger.absent.values()),
         stalls=tuple((name, account.stall) for name, account in accounts.items() if account.stall),
         nodes_with_strays=tuple(name for name, account in accounts.items() if account.has_stray_shares),
-        pods=tuple(state.pods.values()),
+        pods=tuple(replace(pod, shape=_NO_SHAPE) for pod in state.pods.values()),
+        shape_numbers=shape_numbers,
+        shapes=tuple(shapes.values()),
         absent_pods=tuple(known[uid] for uid in sorted(known.keys() - state.pods.keys())),
         allocations=tuple(ledger.allocations.values()),
         sharing=state.sharing.image(),
@@ -40,7 +53,8 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
     """The state must be new."""
     image, marker = snapshot.image, snapshot.marker
     _restore_surroundings(state, image, marker)
-    state.pods.update({pod.uid: pod for pod in image.pods})
+    for pod, number in zip(image.pods, image.shape_numbers, strict=True):
+        state.pods[pod.uid] = replace(pod, shape=image.shapes[number])
     state.rules.residents.facts.update(state.pods | {pod.uid: pod for pod in image.absent_pods})
     for allocation in image.allocations:
         state.ledger.put(allocation)

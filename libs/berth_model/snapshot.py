@@ -86,7 +86,10 @@ class Image(Value, frozen=True):
     absent_nodes: tuple[Node, ...] = ()  # Gone, and still charged.
     stalls: Texts = ()
     nodes_with_strays: Names = ()
+    # Many pods are alike, so each has an empty shape here, and the place of its own in `shapes`.
     pods: tuple[Pod, ...] = ()
+    shape_numbers: tuple[int, ...] = ()
+    shapes: tuple[Shape, ...] = ()
     absent_pods: tuple[Pod, ...] = ()  # Gone, and still charged.
     allocations: tuple[Allocation, ...] = ()
     sharing: SharingImage = SharingImage()

@@ -23,6 +23,7 @@ from berth_model.rules.book import RuleBook
 from berth_model.rules.waking import RuleWaking
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.holds import Hold
+from berth_model.value import fingerprint
 
 
 @dataclass(slots=True)
@@ -52,6 +53,10 @@ class Waiting(NamedTuple):
     refusal: Refusal
 
 
+# Steps on a pod's way that change no fact and no charge. They are half of the log, and most folders skip them.
+PASSING_EVENTS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
+
+_MAX_SHAPES = 10_000
 _RULE_EVENTS = RuleBook.EVENTS | {e.PodRemoved, e.OfferRefused, e.PodWaiting}
 # A table, since every service asks it of every event.
 _POD_READERS: dict[type[e.Event], Callable[[e.Event], str]] = {
@@ -93,6 +98,7 @@ class State:
         self.ledger_synced = False
         self.pauses = Pauses()
         self.voided: dict[str, int] = {}
+        self._shapes: dict[bytes, Shape] = {}  # A cache.
 
     def attempt(self, pod: Pod) -> int:
         """The pod's void mark. The binder's report of it may be ahead of the watcher's."""
@@ -121,7 +127,7 @@ class State:
         # Cases are tried in turn, so those that every pod passes through come first.
         match event:
             case e.PodObserved():
-                self._put_pod(event.pod)
+                self._put_pod(replace(event.pod, shape=self._shared(event.pod.shape)))
             case e.GroupOffered():
                 self.offers[event.offer] = Offer(event, header.seen)
             case e.PlanProposed() if event.offer in self.offers:
@@ -220,6 +226,12 @@ class State:
                 self.rule_waking.note_refusal(group.members if group else (offer,))
             case e.PodWaiting(uid):
                 self.rule_waking.note_refusal((uid,))
+
+    def _shared(self, shape: Shape) -> Shape:
+        """An equal one that other pods have already. A shape is most of a pod's memory."""
+        if len(self._shapes) >= _MAX_SHAPES:
+            self._shapes.clear()
+        return self._shapes.setdefault(fingerprint(shape), shape)
 
     def _put_pod(self, pod: Pod) -> None:
         if pod.uid not in self.pods:

@@ -22,10 +22,9 @@ from berth_model.objects import Allocation, Node
 from berth_model.pool import is_outside_pool
 from berth_model.rules.facts import Claim, Volume
 from berth_model.snapshot import BinderMemory, Snapshot
+from berth_model.state import PASSING_EVENTS
 from berth_runtime.config import is_shadow_forced
 from berth_runtime.term import ROUTINE_MS, Term
-
-_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
 
 logger = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class Binder:
 
     def evolve(self, record: Record) -> None:
         nodes = self._agenda.evolve(record)
-        if self._news is not None and (nodes or type(record.event) not in _NO_NEWS):
+        if self._news is not None and (nodes or type(record.event) not in PASSING_EVENTS):
             self._news.append((record.event, nodes))
 
     def memory(self) -> BinderMemory:

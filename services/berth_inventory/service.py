@@ -17,11 +17,9 @@ from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.sharing.plans import Docket
 from berth_model.snapshot import InventoryMemory, Snapshot
-from berth_model.state import State, pod_of
+from berth_model.state import PASSING_EVENTS, State, pod_of
 
 MAX_CORRECTIONS = 2000
-
-_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
 
 
 class Inventory:
@@ -38,7 +36,7 @@ class Inventory:
     def evolve(self, record: Record) -> None:
         state, event = self.state, record.event
         state.evolve(record)
-        if type(event) in _NO_NEWS:
+        if type(event) in PASSING_EVENTS:
             return
         pod = pod_of(event)
         self._holds.evolve(event, pod)

@@ -11,7 +11,7 @@ from berth_model.imaging import restore_state
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.shares import Shares
 from berth_model.snapshot import ParkedLine, QueueMemory, Snapshot
-from berth_model.state import State, nodes_with_new_room
+from berth_model.state import PASSING_EVENTS, State, nodes_with_new_room
 from berth_queue_manager.admission import Admission
 from berth_queue_manager.lines import Line, Lines, Parking, Request
 from berth_queue_manager.order import Order
@@ -23,9 +23,6 @@ from berth_queue_manager.waking import Awake, Waking
 MAX_REASONS = 1000
 # A pod that joins a parked line is given the line's reason, unless that is older than this.
 FRESH_REASON_MS = 10_000
-
-# These move nothing between lines. The end of a batch still matters, since the roster catches up there.
-_NO_NEWS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
 
 
 class QueueManager:
@@ -45,7 +42,8 @@ class QueueManager:
         self._nodes_changed_at = 0
 
     def evolve(self, record: Record) -> None:
-        if type(record.event) in _NO_NEWS and record.position < record.header.last:
+        # The end of a batch always matters, since the roster catches up there.
+        if type(record.event) in PASSING_EVENTS and record.position < record.header.last:
             self.state.evolve(record)
             return
         self._waking.evolve(record, nodes_with_new_room(self.state, record.event))
