@@ -1,5 +1,6 @@
 """Every answer is the same from the whole log, from snapshots, and from what retention leaves."""
 
+import asyncio
 import gzip
 import json
 from datetime import timedelta
@@ -11,16 +12,17 @@ from berth_devices import FAMILIES
 from berth_log.codec import Unreadable
 from berth_log.database import open_database
 from berth_log.snapshots import read_checkpoint, read_snapshot
-from berth_model.batch import Header
+from berth_model.batch import WATCHER, Header
 from berth_model.errors import BadInput
 from berth_model.state import State
 from berth_query.past import read_into
 from berth_runtime.health import read_health
-from berth_runtime.upkeep import MAX_SNAPSHOT_AGE_MS, is_snapshot_due
+from berth_runtime.upkeep import MAX_SNAPSHOT_AGE_MS, Upkeep, is_snapshot_due
 from berth_sandbox.fleet import card_uuid
 from tests.audit.conftest import Installation
 from tests.audit.test_export import replay
-from tests.keeping.images import Comparison
+from tests.e2e.harness import eventually
+from tests.keeping.images import Comparison, Watching
 from tests.keeping.story import cut_at, day, live_five_days, store_snapshots
 from tests.world import World
 
@@ -137,6 +139,26 @@ def test_the_log_is_cut_only_at_a_whole_and_sound_snapshot(kept):
     assert kept.do(read_checkpoint) is None
     kept.do(cut_at, day(5))
     assert kept.do(read_checkpoint).position == first
+
+
+def test_the_watcher_trims_by_itself(kept):
+    """The story ended more than 30 days ago."""
+    *_, last = kept.do(store_snapshots)
+
+    async def trim(database):
+        async def is_trimmed():
+            oldest = "SELECT (SELECT min(position) FROM events), (SELECT min(position) FROM snapshots)"
+            return await database.run(text(oldest)) == [(last, last)]
+
+        watcher = Watching()
+        upkeep = Upkeep(database, WATCHER, watcher, watcher.state)
+        assert (await upkeep.restore()).last == last
+        trimming = asyncio.create_task(upkeep.trim())
+        await eventually(is_trimmed)
+        trimming.cancel()
+
+    kept.do(trim)
+    assert kept.json("replay")["ok"]
 
 
 def test_status_knows_a_pause_and_a_sync_whose_events_are_trimmed(run_aside, database_url):
