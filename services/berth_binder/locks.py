@@ -37,8 +37,10 @@ async def take(
     if live is None:
         return Busy("the node is gone")
     found = live.metadata.annotations.get(key)
-    if found is not None and (verdict := await _respect(cluster, state, lock, allocation, found, now_ms)):
-        return verdict
+    if found is not None and (
+        busy := await _respect(cluster, state, lock, node, found, now_ms, allocation.key)
+    ):
+        return busy
     if await cluster.swap_node_annotation(node, key, found, wanted):
         return Held(wanted)
     return Busy("its lock keeps changing, or cannot be written")
@@ -48,16 +50,30 @@ async def free(cluster: Cluster, lock: NodeLock, node: str, held: Held) -> None:
     await cluster.swap_node_annotation(node, lock.annotation, held.value, None)
 
 
+async def free_if_stray(
+    cluster: Cluster, state: State, lock: NodeLock, node: str, now_ms: int
+) -> Busy | None:
+    live = await cluster.read_node(node)
+    found = live.metadata.annotations.get(lock.annotation) if live else None
+    if found is None:
+        return None
+    if busy := await _respect(cluster, state, lock, node, found, now_ms):
+        return busy
+    await free(cluster, lock, node, Held(found))
+    return None
+
+
 async def _respect(
-    cluster: Cluster, state: State, lock: NodeLock, allocation: Allocation, value: str, now_ms: int
-) -> Held | Busy | None:
+    cluster: Cluster, state: State, lock: NodeLock, node: str, value: str, now_ms: int, wanted_for: str = ""
+) -> Busy | None:
     """None if the lock protects nothing and may be replaced."""
     try:
         holder = lock.decode(value)
     except BadInput:
         return None  # It fails every allocation on the node for as long as it stays.
-    if (holder.namespace, holder.name) == (allocation.namespace, allocation.name):
-        return Held(value)
+    name = f"{holder.namespace}/{holder.name}"
+    if name == wanted_for:
+        return None  # It is written anew, since a request to free the old value may be under way.
     recent = (
         Busy(f"another scheduler holds its lock, {quoted(value)}")
         if abs(now_ms - holder.since_ms) < FOREIGN_BIND_MS
@@ -68,14 +84,13 @@ async def _respect(
     pod = await cluster.read_pod(PodRef(holder.namespace, holder.name, ""))
     if pod is None or pod.status.phase != "Pending":
         return None
-    name = f"{holder.namespace}/{holder.name}"
     if pod.spec.node_name:
-        awaits = pod.spec.node_name == allocation.node and any(
+        awaits = pod.spec.node_name == node and any(
             each.awaits_devices(pod.metadata.annotations) for each in state.families.values()
         )
         return Busy(f"pod {name} has not been given its devices") if awaits else None
     committed = state.ledger.allocations.get(pod.metadata.uid)
-    if committed and committed.node == allocation.node and pod.voided <= committed.attempt:
+    if committed and committed.node == node and pod.voided <= committed.attempt:
         return Busy(f"pod {name} is being bound", first=committed.pod)
     known = state.pods.get(pod.metadata.uid)
     return None if known and not known.other_scheduler else recent

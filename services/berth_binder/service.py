@@ -13,6 +13,7 @@ from berth_binder.posting import WRITERS, Posting
 from berth_binder.rank_tables import RankTables
 from berth_binder.restarts import Restarts
 from berth_binder.statuses import Statuses
+from berth_binder.stray_locks import StrayLocks
 from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
 from berth_kube.client import Api
 from berth_model import events as e
@@ -107,6 +108,8 @@ class _Dispatcher:
         tasks.create_task(self._statuses.write())
         self._restarts = Restarts(desk, tasks)
         tasks.create_task(RankTables(desk).run())
+        self._stray_locks = StrayLocks(desk, self._nodes)
+        tasks.create_task(self._stray_locks.run())
         for allocation in desk.agenda.to_bind.values():
             self._begin(allocation)
         for node in sorted(desk.agenda.busy_nodes()):
@@ -172,6 +175,7 @@ class _Dispatcher:
     async def _serve(self, node: str) -> None:
         await self._nodes[node].run()
         del self._nodes[node]
+        self._stray_locks.look_later(node)
 
     def _tell_assumption(self, allocation: Allocation) -> None:
         if allocation.assumed and allocation.pod not in self._assumptions_told:
