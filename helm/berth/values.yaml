@@ -32,7 +32,7 @@ services:
   watcher: &service
     replicas: 2
     resources:
-      requests: {cpu: 100m, memory: 256Mi}
+      requests: {cpu: 250m, memory: 512Mi}
       limits: {memory: 2Gi}
   queueManager: *service
   placement: *service
