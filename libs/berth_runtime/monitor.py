@@ -15,7 +15,9 @@ from berth_runtime.telemetry import Telemetry, Vitals
 logger = logging.getLogger(__name__)
 
 
-class _Reading(Collector):
+class Reading(Collector):
+    """The figures of one moment, which another thread may write out."""
+
     def __init__(self, registry: CollectorRegistry) -> None:
         self._metrics = list(registry.collect())
 
@@ -36,7 +38,7 @@ async def monitored(
 ) -> AsyncIterator[None]:
     async def metrics(_: web.Request) -> web.Response:
         # Writing the text takes far longer than reading the state, and need not hold up decisions.
-        text = await asyncio.to_thread(generate_latest, _Reading(registry))
+        text = await asyncio.to_thread(generate_latest, Reading(registry))
         return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def alive(_: web.Request) -> web.Response:

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -103,3 +104,15 @@ def test_the_dashboards_queries_are_valid(promtool, tmp_path):
     rules = [{"record": f"query_{index}", "expr": query} for index, query in enumerate(queries)]
     (tmp_path / "rules.yaml").write_text(yaml.safe_dump({"groups": [{"name": "dashboard", "rules": rules}]}))
     assert f"{len(queries)} rules found" in promtool("check", "rules", tmp_path / "rules.yaml")
+
+
+def test_what_runs_in_the_image_needs_nothing_that_the_dockerfile_removes():
+    assert "uninstall --yes py-rattler" in (CHECKOUT / "Dockerfile").read_text()
+    script = """
+import sys
+sys.modules["rattler"] = None
+from berth_cli import admission, installation, main, services
+import berth_binder.service, berth_console.server, berth_simulator.deciders, berth_watcher.service, berth_webhook.server
+"""
+    result = subprocess.run([sys.executable, "-c", script], env={}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

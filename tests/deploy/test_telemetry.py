@@ -15,6 +15,7 @@ from berth_model.state import State
 from berth_model.traces import trace_id, trace_key
 from berth_runtime.logs import JsonFormat, TextFormat
 from berth_runtime.metrics.devices import handover_metrics
+from berth_runtime.metrics.hami import hami_metrics
 from berth_runtime.metrics.registry import attach_metrics
 from berth_runtime.otel_settings import wants_traces
 from berth_runtime.telemetry import Telemetry, Vitals
@@ -157,6 +158,23 @@ def test_a_quoted_refusal_loses_its_credentials_in_spans(collector):
     export(world)
     (span,) = collector.named("bind.voided")
     assert span.attributes["berth.why"] == "webhook failed: https://***@policy/check"
+
+
+def test_hamis_gauges_show_the_moment_of_the_scrape_though_they_are_written_later():
+    world = World()
+    world.node("n", gpus=1)
+    world.pod("p", gpus=1, gpumem=1000)
+    world.settle()
+    families = list(hami_metrics(world.state, legacy=False))
+    world.delete("p")
+    world.settle()
+    values = {it.name: it.value for family in families for it in family.samples}
+    assert (
+        values["hami_gpu_memory_allocated_bytes"]
+        == values["hami_vgpu_memory_allocated_bytes"]
+        == 1000 * 2**20
+    )
+    assert values["hami_gpu_shared_count"] == 1
 
 
 def test_drift_counts_berths_pods_that_somebody_else_bound():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.samples import Sample
 
 MIB = 2**20
 
@@ -13,6 +14,14 @@ def gauge(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Row]) -
     family = GaugeMetricFamily(name, meaning, labels=labels)
     for values, number in rows:
         family.add_metric([str(value) for value in values], number)
+    return family
+
+
+def late_gauge(name: str, meaning: str, labels: Sequence[str], rows: Iterable[Row]) -> GaugeMetricFamily:
+    """The rows are read once, by the thread that writes the text, so they must refer to nothing that changes."""
+    family = GaugeMetricFamily(name, meaning, labels=labels)
+    samples = (Sample(name, dict(zip(labels, values, strict=True)), number) for values, number in rows)
+    family.samples = samples  # type: ignore[assignment]
     return family
 
 

@@ -1,6 +1,6 @@
 """The gauges of HAMi's scheduler, for dashboards that query them. They have a series for each device and pod."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from prometheus_client import Metric
 
@@ -8,7 +8,7 @@ from berth_model.devices import Device, Use
 from berth_model.objects import AllocationState
 from berth_model.state import State
 from berth_runtime.metrics.devices import device_uses
-from berth_runtime.metrics.gauges import MIB, Row, gauge
+from berth_runtime.metrics.gauges import MIB, Row, late_gauge
 
 _DEVICE = ("node", "device_uuid", "device_index", "device_type")
 _CONTAINER = ("namespace", "node", "pod", "container_index", "device_uuid")
@@ -27,9 +27,9 @@ _PER_DEVICE: tuple[tuple[str, str, int, Callable[[Device, Use], float]], ...] = 
 
 
 def hami_metrics(state: State, legacy: bool) -> Iterator[Metric]:
-    def named(new: str, old: str, labels: Sequence[str], rows: list[Row]) -> Metric:
-        zoned = [((*values[: len(labels)], "vGPU"), number) for values, number in rows]
-        return gauge(old if legacy else new, "As in HAMi.", (*labels, "zone"), zoned)
+    def named(new: str, old: str, labels: Sequence[str], rows: Iterable[Row]) -> Metric:
+        zoned = (((*values[: len(labels)], "vGPU"), number) for values, number in rows)
+        return late_gauge(old if legacy else new, "As in HAMi.", (*labels, "zone"), zoned)
 
     labels = (
         (*_OLD_DEVICE, "devicecores", "devicememorylimit")
@@ -40,13 +40,17 @@ def hami_metrics(state: State, legacy: bool) -> Iterator[Metric]:
         ((node, it.id, str(it.index), it.model, str(it.cores), str(it.memory_mib)), it, use)
         for node, it, use in device_uses(state)
     ]
+
+    def measured(measure: Callable[[Device, Use], float]) -> Iterator[Row]:
+        return ((values, measure(it, use)) for values, it, use in devices)
+
     for new, old, count, measure in _PER_DEVICE:
-        yield named(new, old, labels[:count], [(values, measure(it, use)) for values, it, use in devices])
+        yield named(new, old, labels[:count], measured(measure))
     yield named(
         "hami_node_gpu_memory_allocated_ratio",
         "nodeGPUMemoryPercentage",
         labels[: 3 if legacy else 4],
-        [(values, use.memory_mib / it.memory_mib) for values, it, use in devices if it.memory_mib],
+        ((values, use.memory_mib / it.memory_mib) for values, it, use in devices if it.memory_mib),
     )
 
     grants = {
@@ -56,7 +60,7 @@ def hami_metrics(state: State, legacy: bool) -> Iterator[Metric]:
         for grant in each.grants
     }
     of_container = _OLD_CONTAINER if legacy else _CONTAINER
-    memory: list[Row] = [(values, grant.memory_mib * MIB) for values, grant in grants.items()]
-    cores: list[Row] = [(values, grant.cores) for values, grant in grants.items()]
+    memory = ((values, grant.memory_mib * MIB) for values, grant in grants.items())
+    cores = ((values, grant.cores) for values, grant in grants.items())
     yield named("hami_vgpu_memory_allocated_bytes", "vGPUMemoryAllocated", of_container, memory)
     yield named("hami_vgpu_core_allocated_ratio", "vGPUCoreAllocated", of_container, cores)
