@@ -2,9 +2,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+# Most of the libraries' modules are never imported, and compiling them all would take most of the time.
+INSTALL := $(BIN)/python -m pip install --no-compile --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: help demo test test-browser bench lint chart
+.PHONY: help demo test test-browser bench lint docs
 
 help:
 	@echo "make demo          start a sandbox and show Berth at work"
@@ -12,7 +13,7 @@ help:
 	@echo "make test-browser  test the console's page in the chromium on PATH"
 	@echo "make bench         measure speed and memory beside kube-scheduler; options go in ARGS"
 	@echo "make lint          run only ruff, mypy and import-linter"
-	@echo "make chart         regenerate the Helm chart's schema and CRDs from the code"
+	@echo "make docs          regenerate the references, and the chart's schema and CRDs"
 
 demo: $(VENV)/.installed
 	@PATH="$(abspath $(BIN)):$$PATH" berth sandbox demo
@@ -34,8 +35,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chart: $(VENV)/.installed
-	$(BIN)/python helm/generate.py
+docs: $(VENV)/.installed
+	$(BIN)/python -m tools.generate
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing Berth into $(VENV)"

@@ -23,23 +23,49 @@ LEAST_WASTE: NodePolicy = "least-waste"
 
 class Config(Section, frozen=True):
     scheduler_names: Annotated[tuple[Name, ...], msgspec.Meta(min_length=1)] = ("berth",)
+    """The values of `spec.schedulerName` that Berth answers to. Add `volcano` or `hami-scheduler` to take their
+    pods."""
     node_scheduler_policy: NodePolicy = "binpack"
+    """How to [rank the nodes](packing.md) where a pod fits. A pod overrides it with the annotation
+    `hami.io/node-scheduler-policy`."""
     gpu_scheduler_policy: str = "spread"
+    """How to choose among a node's cards: a [card policy](hami.md#pod-annotations), or a comma list. A pod
+    overrides it with `hami.io/gpu-scheduler-policy`."""
     handover_timeout_seconds: Seconds = 60
+    """How long a device plugin may leave a bound pod unserved before its node counts as stalled."""
     hami_node_selector: dict[str, str] = msgspec.field(default_factory=lambda: {"gpu": "on"})
+    """The labels of nodes that run HAMi's plugin, as in its chart. Set `{}` if nodes with NVIDIA's own plugin
+    have them too."""
     device_config: DeviceConfig = DeviceConfig()
+    """HAMi's `device-config.yaml`: its content, or the path of the file or of its ConfigMap, from the folder of
+    Berth's file. Changes are followed. Keys that are not listed here belong to plugins or other vendors and are
+    passed over, unless one looks like a slip for one of these."""
     overcommit: OvercommitSettings = OvercommitSettings()
+    """Berth's own [ratios](hami.md#overcommit) for NVIDIA cards that HAMi shares in software. They come on top of
+    the plugin's."""
     volcano_vgpu: VolcanoVgpuSettings = VolcanoVgpuSettings()
+    """For [Volcano's vGPU plugin](hami.md#volcano-vgpu)."""
     webhook: WebhookSettings = WebhookSettings()
+    """For [the webhook](hami.md#the-webhook)."""
     gangs: GangSettings = GangSettings()
+    """The admission, binding and reservations of [groups](sharing.md)."""
     eviction: EvictionSettings = EvictionSettings()
+    """Limits on [preemption and reclaim](sharing.md#eviction)."""
     faults: FaultSettings = FaultSettings()
+    """Restarting jobs for [faults](faults.md)."""
     scaling: ScalingSettings = ScalingSettings()
+    """Which nodes to [fill first and empty last](rules.md#scaling-priority)."""
     topology: TopologySettings = TopologySettings()
+    """[Network domains](topology.md#domains) from node labels."""
     ascend: AscendSettings = AscendSettings()
+    """For [Huawei's device plugin](ascend.md). Upstream is Ascend-for-volcano."""
     log: LogSettings = LogSettings()
+    """[Snapshots and retention](operations.md#snapshots-and-retention)."""
     shadow: bool = False
+    """[Record what Berth would do](migrating.md#1-shadow), and write nothing to the cluster."""
     node_selector: dict[str, str] = {}
+    """The labels of Berth's node pool. It places nothing on other nodes, and queues share the pool alone. Empty
+    means all nodes."""
 
     def __post_init__(self) -> None:
         try:

@@ -32,24 +32,30 @@ class Selector(Section, frozen=True):
 
 class NodeGroup(Section, frozen=True):
     priority: Priority
+    """Higher is filled first and emptied last."""
     node_selector: Selector
+    """The nodes of the group."""
 
 
 class Workload(Section, frozen=True):
     kind: Name
+    """The kind of the pod's controller, or `Deployment`."""
     name: Name
+    """Its name."""
 
 
 class Target(Section, frozen=True):
-    """What is left out does not narrow it."""
-
     namespace_selector: Selector = Selector()
+    """The namespaces that it targets. Empty means all."""
     workloads: tuple[Workload, ...] = ()
+    """The workloads that it targets. Empty means all."""
 
 
 class ScalingPolicy(Target, frozen=True):
     groups: tuple[NodeGroup, ...] = ()
+    """Used in place of `scaling.groups`."""
     weight: Priority = 0
+    """Where policies and Balancers overlap, the heaviest wins."""
 
 
 class ScalingSettings(Section, frozen=True):
@@ -57,4 +63,7 @@ class ScalingSettings(Section, frozen=True):
         NodeGroup(100, Selector({"node.cce.io/billing-mode": "pre-paid"})),
         NodeGroup(10, Selector({"node.cce.io/billing-mode": "post-paid"})),
     )
+    """For pods that no policy targets. Built in are the nodes with `node.cce.io/billing-mode`: `pre-paid` at 100,
+    and `post-paid` at 10. `[]` turns it off."""
     policies: tuple[ScalingPolicy, ...] = ()
+    """Other groups for some namespaces or workloads."""

@@ -1,4 +1,7 @@
-"""What the sections of the configuration are made of."""
+"""What the sections of the configuration are made of.
+
+The string under each field is its meaning, which `make docs` puts into docs/configuration.md and the chart's schema.
+"""
 
 from typing import Annotated
 

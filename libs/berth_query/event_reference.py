@@ -1,10 +1,8 @@
-"""Writes docs/events.md and the events' JSON Schema from the code: `python -m berth_query.event_reference docs`."""
+"""Writes docs/events.md and the events' JSON Schema from the code."""
 
 import json
-import sys
 from functools import reduce
 from operator import or_
-from pathlib import Path
 
 import msgspec
 
@@ -14,8 +12,9 @@ from berth_model.events import EVENT_TYPES
 _PAGE = """\
 # Events
 
-This page and [events.schema.json](events.schema.json), the JSON Schema of every event, are written by
-`python -m berth_query.event_reference docs`.
+<!-- Written from the code by `make docs`. Do not edit. -->
+
+Every fact and decision is an event. [events.schema.json](events.schema.json) is the JSON Schema of them all.
 
 ## Reading them from NATS
 
@@ -69,8 +68,3 @@ def _schema() -> str:
         "}"
     )
     return opening + ',\n "$defs": {\n' + ",\n".join(lines) + "\n }\n}\n"
-
-
-if __name__ == "__main__":
-    for file_name, content in documents().items():
-        (Path(sys.argv[1]) / file_name).write_text(content, encoding="utf-8")

@@ -16,9 +16,14 @@ if TYPE_CHECKING:
 
 Files = Annotated[
     list[Path],
-    typer.Option("--filename", "-f", help="A YAML or JSON file, a folder of them, or - for standard input."),
+    typer.Option(
+        "--filename",
+        "-f",
+        metavar="PATH",
+        help="A YAML or JSON file, a folder of them, or - for standard input.",
+    ),
 ]
-Offline = Annotated[bool, typer.Option("--offline", help="Ask no installation. --config implies it.")]
+Offline = Annotated[bool, typer.Option("--offline", help="Ask no installation. `--config` implies it.")]
 
 
 def check(
@@ -30,14 +35,18 @@ def check(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Find the mistakes in pods and workloads and, with an installation, say whether they would start now.
+    """Find mistakes in manifests, and say whether they would start.
 
-    It changes nothing. Exit 1 if a pod could not run, or would have to wait.
+    Without an installation it only looks for mistakes. It changes nothing. Exit 1 if a pod could not run, or
+    would have to wait.
+
+    $ berth check -f job.yaml
+    $ berth check -f manifests/ --config berth.yaml
     """
     from berth_cli.installation import running_here
     from berth_cli.joint_findings import examine_all
     from berth_cli.manifests import read_objects
-    from berth_cli.printing import print_json
+    from berth_cli.printing import print_json, print_wrapped
     from berth_runtime.config import read_config
 
     settings, objects = read_config(config), list(read_objects(files))
@@ -54,7 +63,7 @@ def check(
         for result, forecast in zip(results, forecasts, strict=True):
             where = f"{result.file}: {result.object} {result.template}".rstrip()
             for line in list(_lines(result, forecast)) or ["ok"]:
-                print(printable(f"{where}: {line}", 4000))
+                print_wrapped(printable(f"{where}: {line}", 4000))
         counts = f"{plural(errors, 'error')}, {plural(warnings, 'warning')}"
         print(f"{plural(len(results), 'pod template')}: {counts}")
     if errors or any(each and len(each.seats) < each.pods for each in forecasts):

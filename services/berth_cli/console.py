@@ -12,20 +12,27 @@ from berth_model.errors import BadInput, Unreachable
 
 def console(
     listen: Annotated[
-        str, typer.Option(metavar="[HOST:]PORT", help="A port alone is on loopback. Port 0 takes a free one.")
+        str,
+        typer.Option(
+            metavar="[HOST:]PORT",
+            help="Where to serve. A port alone is on loopback. Port 0 takes a free one.",
+        ),
     ] = "8480",
     token_file: Annotated[
         Path | None,
-        typer.Option(help="What viewers must enter; needed beyond loopback. Or set BERTH_CONSOLE_TOKEN."),
+        typer.Option(
+            metavar="FILE",
+            help="The token that viewers must enter; needed beyond loopback. Or set `BERTH_CONSOLE_TOKEN`.",
+        ),
     ] = None,
     allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="A name that browsers may use. Repeatable.")
+        list[str] | None, typer.Option(metavar="NAME", help="A name that browsers may use.")
     ] = None,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
 ) -> None:
-    """Serve a read-only web page that shows the cluster, now or at a past moment."""
+    """Serve a read-only web page of the cluster, now or in the past."""
     import asyncio
     import contextlib
 

@@ -29,8 +29,8 @@ What to try next:
   berth sandbox down{flag}"""
 
 
-def demo(state_dir: options.StateDir = None) -> None:
-    """Start the sandbox, submit a small mixed workload, and show what Berth made of it."""
+def demo(state_dir: options.SandboxDir = None) -> None:
+    """Start the sandbox, and show Berth at work on a small workload."""
     import asyncio
     import subprocess
 

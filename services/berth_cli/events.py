@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth_cli import moments, options
+from berth_cli import completing, moments, options
 
 if TYPE_CHECKING:
     from berth_log.database import Database
@@ -18,9 +18,12 @@ _EVENTS_PER_QUERY = 100_000
 
 def events(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on printing new events.")] = False,
-    after: Annotated[int, typer.Option(min=0, max=2**62, help="Start after this position.")] = 0,
+    after: Annotated[
+        int, typer.Option(min=0, max=2**62, metavar="POSITION", help="Start after this position.")
+    ] = 0,
     types: Annotated[
-        list[str] | None, typer.Option("--type", help="Only this type. May be repeated.")
+        list[str] | None,
+        typer.Option("--type", metavar="TYPE", help="Only this type.", autocompletion=completing.event_types),
     ] = None,
     namespace: Annotated[
         str, typer.Option("--namespace", "-n", help="Only about the pods, groups and other objects in it.")
@@ -32,7 +35,13 @@ def events(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Print the log. As JSON it is an array, or with --follow one object on each line."""
+    """Print the log of facts and decisions.
+
+    As JSON it is one array, or with `--follow` one object on each line.
+
+    $ berth events --follow
+    $ berth events --type eviction.ordered --since 12h
+    """
     import asyncio
 
     from berth_cli.installation import ask

@@ -23,7 +23,12 @@ def export(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Write the log as a bundle that `berth replay --bundle` verifies with no server."""
+    """Write the log as a bundle that others can verify.
+
+    `berth replay --bundle` then needs no server.
+
+    $ berth export log.jsonl.gz --hash-names
+    """
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
     from berth_model.text import plural, printable

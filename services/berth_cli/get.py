@@ -18,16 +18,21 @@ class Kind(StrEnum):
 
 
 def get(
-    kind: Kind,
+    kind: Annotated[Kind, typer.Argument(metavar="KIND", help="What to list.")],
     at: Annotated[
-        str | None, typer.Option(help="A past moment: 2026-03-01T08:15:00Z, or 10m for ago.")
+        str | None,
+        typer.Option(metavar="TIME", help="A past moment: 2026-03-01T08:15:00Z, or 10m for that long ago."),
     ] = None,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """List what the ledger holds, now or at a past moment."""
+    """List nodes, devices, queues, groups or allocations.
+
+    $ berth get devices
+    $ berth get allocations --at 10m -o json
+    """
     from berth_cli.installation import ask
     from berth_cli.moments import parse_moment
     from berth_cli.printing import print_json, print_table

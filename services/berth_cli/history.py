@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from berth_cli import options
+from berth_cli import completing, options
 
 
 class Kind(StrEnum):
@@ -17,16 +17,30 @@ class Kind(StrEnum):
 
 def history(
     name: Annotated[
-        str, typer.Argument(help="NAMESPACE/NAME of a pod or group, a pod's uid, a node, or a device's id.")
+        str,
+        typer.Argument(
+            help="NAMESPACE/NAME of a pod or group, a pod's uid, a node, or a device's id.",
+            autocompletion=completing.pods,
+        ),
     ],
-    kind: Annotated[Kind | None, typer.Option(help="Default: the first kind that has the name.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=10**9, help="Show this many of the latest events.")] = 1000,
+    kind: Annotated[
+        Kind | None, typer.Option(metavar="KIND", help="What NAME is, if several things have it.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=1, max=10**9, metavar="N", help="Show this many of the latest events.")
+    ] = 1000,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Show what happened to one pod, group, node or device. Exit 1 if there is none."""
+    """Show what happened to one pod, group, node or device.
+
+    Exit 1 if the log has none of that name.
+
+    $ berth history demo/notebook
+    $ berth history gpu-a100 --limit 20
+    """
     import sys
 
     from berth_cli.installation import ask

@@ -1,29 +1,79 @@
-"""Exit 0 is success, 1 a negative answer, 2 a wrong call or bad input.
-
-Commands import what they need when they run, which keeps `berth --help` quick.
-"""
+"""The `berth` command. Commands import what they need when they run, which keeps `berth --help` quick."""
 
 import atexit
 import gc
 import io
 import sys
+from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
-from berth_cli import asking, pause, run, sandbox, simulate, up, whatif
+from berth_cli import (
+    check,
+    console,
+    events,
+    export,
+    get,
+    history,
+    pause,
+    replay,
+    run,
+    sandbox,
+    shadow,
+    simulate,
+    status,
+    up,
+    usage,
+    whatif,
+    why,
+)
+from berth_cli.helping import Command, Group
 from berth_model.errors import BerthError, first_error
 from berth_model.text import printable
 
+_SECTIONS: dict[str, tuple[Callable[..., None], ...]] = {
+    "Ask": (why.why, get.get, check.check, console.console, status.status),
+    "Audit": (history.history, events.events, usage.usage, replay.replay, export.export),
+    "Run": (up.up, run.run, run.migrate, pause.pause, pause.resume),
+    "Try out": (simulate.simulate, whatif.whatif, shadow.shadow),
+}
+
 app = typer.Typer(
-    help="A Kubernetes scheduler for AI accelerators.", no_args_is_help=True, pretty_exceptions_enable=False
+    cls=Group,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
 )
-for command in (up.up, run.run, run.migrate, pause.pause, pause.resume):
-    app.command(rich_help_panel="Run")(command)
-for question in asking.COMMANDS:
-    app.command(rich_help_panel="Ask")(question)
-for experiment in (simulate.simulate, whatif.whatif):
-    app.command(rich_help_panel="Try out")(experiment)
-app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Run")
+for section, commands in _SECTIONS.items():
+    for command in commands:
+        app.command(cls=Command, rich_help_panel=section)(command)
+app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try out")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"berth {version('berth-scheduler')}")
+        raise typer.Exit
+
+
+@app.callback()
+def berth(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A Kubernetes scheduler for AI accelerators.
+
+    `berth COMMAND --help` says more. Exit status 0 is success, 1 a negative answer, and 2 a wrong call or bad
+    input.
+
+    $ berth sandbox demo
+    $ berth why demo/big-model
+    """
 
 
 def main() -> None:

@@ -9,8 +9,11 @@ import typer
 from berth_model.errors import BadInput
 from berth_model.text import quoted
 
-Since = Annotated[str | None, typer.Option(help="From this time: 2026-03-01T08:15:00Z, or 7d for ago.")]
-Until = Annotated[str | None, typer.Option(help="Up to this time.")]
+Since = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="From this time: 2026-03-01T08:15:00Z, or 7d for that long ago."),
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Up to this time.")]
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _AMOUNT = re.compile(

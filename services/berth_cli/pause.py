@@ -15,12 +15,19 @@ MAX_REASON_CHARACTERS = 500
 
 def pause(
     what: Annotated[Literal["evictions", "binds"], typer.Argument(help="Binds include evictions.")],
-    why: Annotated[str, typer.Option(help="A reason, for `berth status`, `berth why` and the log.")] = "",
+    why: Annotated[
+        str, typer.Option(metavar="TEXT", help="A reason, for `berth status`, `berth why` and the log.")
+    ] = "",
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
 ) -> None:
-    """Stop evictions, or binds too, until `berth resume`. It replaces an earlier pause."""
+    """Stop evictions, or binds too, until `berth resume`.
+
+    It replaces an earlier pause.
+
+    $ berth pause evictions --why "checking the limits"
+    """
     from berth_model import events as e
     from berth_model.pauses import describe_pause
     from berth_model.text import printable

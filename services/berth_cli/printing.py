@@ -2,11 +2,13 @@
 
 import csv
 import re
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
 import msgspec
 
+from berth_cli.layout import lay_out, wrap
 from berth_model.text import printable
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
@@ -21,11 +23,19 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """As kubectl does it: one line for each row and nothing cut, so that grep and awk work."""
+    """Nothing is cut. In a pipe each row is one line, so that grep and awk work; in a terminal it may be several."""
     lines = [list(header), *([printable(str(cell), 10_000) or "-" for cell in row] for row in rows)]
-    widths = [max(len(line[column]) for line in lines) for column in range(len(header))]
-    for line in lines:
-        print("   ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())
+    for line in lay_out(lines, terminal_width()):
+        print(line)
+
+
+def print_wrapped(text: str, indent: str = "") -> None:
+    """A terminal would break a long line in the middle of a word."""
+    print(*wrap(text, terminal_width(), indent, indent + "  "), sep="\n")
+
+
+def terminal_width() -> int | None:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None
 
 
 def print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

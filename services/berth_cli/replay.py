@@ -19,14 +19,17 @@ def replay(
         bool, typer.Option("--verify", help="Exit 1 if any decision comes out differently.")
     ] = False,
     bundle: Annotated[
-        Path | None, typer.Option(help="From `berth export`, in place of an installation.")
+        Path | None, typer.Option(metavar="FILE", help="From `berth export`, in place of an installation.")
     ] = None,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Run every recorded decision again, and compare it with the log."""
+    """Run every recorded decision again, and compare it with the log.
+
+    $ berth replay --verify
+    """
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
 

@@ -27,19 +27,24 @@ class CompatibleMetrics(StrEnum):
 Kubeconfig = Annotated[
     Path | None,
     typer.Option(
-        envvar="BERTH_KUBECONFIG", help="For the watcher and the binder. Default: the pod's own account."
+        envvar="BERTH_KUBECONFIG",
+        metavar="FILE",
+        help="For the watcher and the binder. Default: the pod's own account.",
     ),
 ]
 Listen = Annotated[
     str,
     typer.Option(
-        envvar="BERTH_LISTEN", metavar="HOST:PORT", help="For the webhook. Port 0 takes a free one."
+        envvar="BERTH_LISTEN", metavar="HOST:PORT", help="Where the webhook listens. Port 0 takes a free one."
     ),
 ]
 TlsCert = Annotated[
-    Path | None, typer.Option(envvar="BERTH_TLS_CERT", help="The webhook's certificate (PEM).")
+    Path | None,
+    typer.Option(envvar="BERTH_TLS_CERT", metavar="FILE", help="The webhook's certificate (PEM)."),
 ]
-TlsKey = Annotated[Path | None, typer.Option(envvar="BERTH_TLS_KEY", help="The webhook's private key (PEM).")]
+TlsKey = Annotated[
+    Path | None, typer.Option(envvar="BERTH_TLS_KEY", metavar="FILE", help="The webhook's private key (PEM).")
+]
 LogFormat = Annotated[
     options.Format, typer.Option(envvar="BERTH_LOG_FORMAT", help="JSON also logs each bind and eviction.")
 ]
@@ -53,12 +58,16 @@ MetricsListen = Annotated[
 ]
 Compatible = Annotated[
     list[CompatibleMetrics] | None,
-    typer.Option(envvar="BERTH_COMPATIBLE_METRICS", help="Also export metrics under these names."),
+    typer.Option(
+        envvar="BERTH_COMPATIBLE_METRICS",
+        metavar="NAME",
+        help="Also export metrics under another scheduler's names.",
+    ),
 ]
 
 
 def run(
-    service: ServiceName,
+    service: Annotated[ServiceName, typer.Argument(metavar="SERVICE", help="What to run.")],
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
@@ -71,7 +80,10 @@ def run(
     metrics_listen: MetricsListen = None,
     compatible_metrics: Compatible = None,
 ) -> None:
-    """Run one service. A second copy stands by, and takes over when the first one stops."""
+    """Run one service, as Helm and Compose do.
+
+    A second copy stands by, and takes over when the first one stops.
+    """
     from berth_cli.installation import find_endpoints
     from berth_cli.observing import Observing
     from berth_cli.services import run_service, run_webhook
@@ -98,7 +110,10 @@ def migrate(
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
 ) -> None:
-    """Create or upgrade the database's tables and, with a NATS URL, the JetStream stream."""
+    """Create or upgrade the database's tables.
+
+    With a NATS URL it also creates the JetStream stream.
+    """
     import asyncio
 
     from berth_cli.connections import DATABASE_SETTING, NATS_SETTING, blaming

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from berth_cli import demo, options, sandbox_fault, sandbox_load
+from berth_cli.helping import Command, Group
 from berth_cli.up import start_berth
 from berth_model.errors import BadInput
 
@@ -17,25 +18,33 @@ if TYPE_CHECKING:
     from berth_servers.supervisor import Supervisor
 
 app = typer.Typer(
-    help="A real local control plane with simulated nodes, and Berth on it.", no_args_is_help=True
+    cls=Group, help="Run a real local control plane with simulated nodes, and Berth.", no_args_is_help=True
 )
 
 DEFAULT_NODES = 4
-Nodes = Annotated[int, typer.Option(min=0, help="How many simulated GPU nodes a new sandbox has.")]
+Nodes = Annotated[
+    int, typer.Option(min=0, metavar="N", help="How many simulated GPU nodes a new sandbox has.")
+]
 SuperPods = Annotated[
-    int, typer.Option(min=0, max=100, help="How many SuperPoDs of 48 Ascend nodes a new sandbox also has.")
+    int,
+    typer.Option(
+        min=0, max=100, metavar="N", help="How many SuperPoDs of 48 Ascend nodes a new sandbox also has."
+    ),
 ]
 
 
-@app.command()
 def up(
-    state_dir: options.StateDir = None,
+    state_dir: options.SandboxDir = None,
     config: options.ConfigFile = None,
     nodes: Nodes = DEFAULT_NODES,
     super_pods: SuperPods = 0,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Start the sandbox in the background, and return when it is ready."""
+    """Start the sandbox in the background.
+
+    It returns when all is ready, and leaves a running sandbox as it is. After a crash it starts the old one
+    again, with its nodes and pods.
+    """
     import asyncio
 
     from berth_runtime.config import read_config
@@ -68,9 +77,8 @@ def up(
     print(f"  Remove it:  berth sandbox down{flag}")
 
 
-@app.command(hidden=True)
 def run(
-    state_dir: options.StateDir = None,
+    state_dir: options.SandboxDir = None,
     config: options.ConfigFile = None,
     nodes: Nodes = DEFAULT_NODES,
     super_pods: SuperPods = 0,
@@ -87,9 +95,13 @@ def run(
     supervise(_state(state_dir), OWNER, start)
 
 
-@app.command()
-def env(state_dir: options.StateDir = None, output: options.Output = options.Format.TEXT) -> None:
-    """Print exports for `eval` that point kubectl, psql and berth at the sandbox."""
+def env(state_dir: options.SandboxDir = None, output: options.Output = options.Format.TEXT) -> None:
+    """Print exports that point kubectl, psql and berth at it.
+
+    They set `KUBECONFIG`, `KUBECACHEDIR`, `BERTH_STATE_DIR`, `BERTH_DATABASE_URL`, `BERTH_NATS_URL` and `PATH`.
+
+    $ eval "$(berth sandbox env)"
+    """
     from berth_sandbox import lifecycle
 
     state = _state(state_dir)
@@ -111,9 +123,11 @@ def env(state_dir: options.StateDir = None, output: options.Output = options.For
     print(f'export PATH={shlex.quote(sandbox["tools_dir"])}:"$PATH"')
 
 
-@app.command()
-def down(state_dir: options.StateDir = None) -> None:
-    """Stop the sandbox and remove all that it made. Downloaded programs stay in the cache."""
+def down(state_dir: options.SandboxDir = None) -> None:
+    """Stop the sandbox and remove all that it made.
+
+    Files that you added stay, and so do the downloaded programs. It refuses the folder of a `berth up`.
+    """
     from berth_sandbox import lifecycle
 
     state = _state(state_dir)
@@ -121,10 +135,9 @@ def down(state_dir: options.StateDir = None) -> None:
     print(f"Removed the sandbox in {state.path}" if removed else f"There is no sandbox in {state.path}")
 
 
-app.command()(sandbox_load.load)
-app.command()(sandbox_load.audit)
-app.command()(sandbox_fault.fault)
-app.command()(demo.demo)
+for command in (demo.demo, up, env, down, sandbox_load.load, sandbox_load.audit, sandbox_fault.fault):
+    app.command(cls=Command, rich_help_panel="Commands")(command)
+app.command(cls=Command, hidden=True)(run)
 
 
 def _state(state_dir: Path | None) -> "StateDir":

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from berth_cli import options
+from berth_cli import completing, options
 from berth_model.errors import BadInput
 from berth_model.text import advise, printable, quoted
 
@@ -14,17 +14,23 @@ def fault(
         str,
         typer.Argument(
             help="Of a node: device, device-network, device-sub-health, not-ready, node-gone, node or switch. "
-            "Of a pod: pod or crash."
+            "Of a pod: pod or crash.",
+            autocompletion=completing.fault_kinds,
         ),
     ],
     target: Annotated[str, typer.Argument(help="A node, or a pod's NAMESPACE/NAME.")],
     device: Annotated[
-        int | None, typer.Option(min=0, help="The card's or chip's index. Default: 0, or all with --heal.")
+        int | None,
+        typer.Option(min=0, metavar="INDEX", help="Which card or chip. Default: 0, or all with `--heal`."),
     ] = None,
     heal: Annotated[bool, typer.Option("--heal", help="Take the fault back.")] = False,
-    state_dir: options.StateDir = None,
+    state_dir: options.SandboxDir = None,
 ) -> None:
-    """Break a simulated device, node or pod, or heal it."""
+    """Break a simulated device, node or pod, or heal it.
+
+    $ berth sandbox fault device gpu-a100 --device 3
+    $ berth sandbox fault device gpu-a100 --heal
+    """
     import uvloop
 
     from berth_kube.client import connect

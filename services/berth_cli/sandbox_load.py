@@ -19,21 +19,32 @@ FINDINGS_SHOWN_PER_KIND = 10
 
 NodesCsv = Annotated[
     Path | None,
-    typer.Option("--nodes", metavar="CSV", help="Columns: sn, cpu_milli, memory_mib, gpu, model."),
+    typer.Option(
+        "--nodes",
+        metavar="CSV",
+        help="A trace's nodes, with the columns `sn`, `cpu_milli`, `memory_mib`, `gpu` and `model`.",
+    ),
 ]
 PodsCsv = Annotated[
     Path | None,
-    typer.Option("--pods", metavar="CSV", help="Columns: name, cpu_milli, memory_mib, num_gpu, gpu_milli."),
+    typer.Option(
+        "--pods",
+        metavar="CSV",
+        help="A trace's pods, with `name`, `cpu_milli`, `memory_mib`, `num_gpu` and `gpu_milli`.",
+    ),
 ]
 
 
 def load(
     nodes: NodesCsv = None,
     pods: PodsCsv = None,
-    state_dir: options.StateDir = None,
+    state_dir: options.SandboxDir = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Put a trace through the sandbox, wait until it is scheduled, and audit the result."""
+    """Put a trace through the sandbox, and audit the result.
+
+    It waits until each pod runs or has been found not to fit.
+    """
     import uvloop
 
     from berth_sandbox.fleet import NodeSpec
@@ -59,8 +70,11 @@ def load(
     _conclude(outcome.report, output, seconds=outcome.seconds)
 
 
-def audit(state_dir: options.StateDir = None, output: options.Output = options.Format.TEXT) -> None:
-    """Look for overbooked cards, swapped devices and pods that wait for no reason. Exits 1 on a finding."""
+def audit(state_dir: options.SandboxDir = None, output: options.Output = options.Format.TEXT) -> None:
+    """Look for overbooked cards and for pods that wait needlessly.
+
+    It also finds swapped devices and leftover locks. Exit 1 on a finding.
+    """
     import uvloop
 
     from berth_kube.client import connect

@@ -16,7 +16,10 @@ def shadow(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Compare the present scheduler with what Berth, in shadow mode, would have done."""
+    """Compare the present scheduler with what Berth would have done.
+
+    It needs an installation in shadow mode, such as `berth up --shadow`.
+    """
     from berth_cli.installation import ask
     from berth_cli.printing import print_json
     from berth_devices import FAMILIES

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth_cli import options
+from berth_cli import completing, options
 from berth_cli.sandbox_load import NodesCsv, PodsCsv
 from berth_model.errors import BadInput
 
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from berth_simulator.scorekeeper import Outcome
 
 Files = Annotated[
-    list[Path] | None, typer.Option("--filename", "-f", help="Manifests: a file, a folder or -. Repeatable.")
+    list[Path] | None,
+    typer.Option(
+        "--filename", "-f", metavar="PATH", help="Manifests: a file, a folder, or - for standard input."
+    ),
 ]
 Plot = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Draw the comparison, as .png, .svg or .pdf.")
@@ -28,7 +31,9 @@ def simulate(
     policy: Annotated[
         list[str] | None,
         typer.Option(
-            help="binpack, spread, best-fit or least-waste, for nodes and cards. Repeat to compare."
+            metavar="NAME",
+            help="A policy to compare, for nodes and cards: binpack, spread, best-fit or least-waste.",
+            autocompletion=completing.node_policies,
         ),
     ] = None,
     config_file: options.ConfigFile = None,
@@ -42,14 +47,22 @@ def simulate(
             metavar="PERCENT", min=1, help="Copy or drop random pods to ask for this much of the GPUs."
         ),
     ] = None,
-    runs: Annotated[int, typer.Option(min=1, max=1000, help="Repeat with the following seeds.")] = 1,
+    runs: Annotated[
+        int, typer.Option(min=1, max=1000, metavar="N", help="Run this often, with the following seeds.")
+    ] = 1,
     placements: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Write each pod's name, node and gpus.")
     ] = None,
     plot: Plot = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Run a trace or a folder of manifests through the real scheduler, in memory and in virtual time."""
+    """Run a trace or manifests through the scheduler, in memory.
+
+    It uses the real deciding code, in virtual time, and needs no installation.
+
+    $ berth simulate -f docs/examples/simulation
+    $ berth simulate --nodes nodes.csv --pods pods.csv
+    """
     from berth_cli import plots, scores
     from berth_cli.scenarios import Inputs
     from berth_devices import FAMILIES

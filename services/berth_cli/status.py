@@ -11,7 +11,11 @@ def status(
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Show who leads each service and whether the log is in step with the cluster. Exit 1 if not."""
+    """Show each service's leader, and whether all is well.
+
+    Exit 1 if a service has no leader, the ledger is not in step with the cluster, NATS does not answer, Berth
+    is paused, or a device plugin stalled within the retained log and has not resumed.
+    """
     import asyncio
 
     from berth_cli.installation import ask, find_endpoints

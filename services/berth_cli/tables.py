@@ -33,7 +33,7 @@ def _device_cells(device: views.DeviceRow) -> Sequence[object]:
     return (
         device.node,
         device.index,
-        device.model + ("" if device.healthy else " (unhealthy)"),
+        device.model.removeprefix("NVIDIA-") + ("" if device.healthy else " (unhealthy)"),
         f"{device.memory_used_mib}/{device.memory_mib}",
         f"{device.memory_used_mib}/{device.physical_memory_mib}",
         f"{device.cores_used}/{device.cores}",

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 
 def up(
-    kubeconfig: Annotated[Path, typer.Option(help="The cluster to schedule for.")],
-    state_dir: options.StateDir = None,
+    kubeconfig: Annotated[Path, typer.Option(metavar="FILE", help="The cluster to schedule for.")],
+    state_dir: options.OwnStateDir = None,
     config: options.ConfigFile = None,
     database_url: options.OwnDatabaseUrl = None,
     nats_url: options.OwnNatsUrl = None,
@@ -24,7 +24,12 @@ def up(
         bool, typer.Option("--shadow", help="Only record what Berth would do. Write nothing to the cluster.")
     ] = False,
 ) -> None:
-    """Run Berth against a cluster until Ctrl-C. Without URLs, also run Postgres and NATS."""
+    """Schedule for a cluster from this machine, until Ctrl-C.
+
+    It runs the five services, and Postgres and NATS unless their URLs are given.
+
+    $ berth up --kubeconfig ~/.kube/config --shadow
+    """
     from berth_kube.client import connect
     from berth_runtime.config import read_config
     from berth_servers.state import StateDir, default_up_dir

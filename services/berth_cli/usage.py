@@ -21,9 +21,14 @@ def usage(
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
-    output: Annotated[Format, typer.Option("--output", "-o", help="Output format.")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("--output", "-o", help="The format of the answer.")] = Format.TEXT,
 ) -> None:
-    """Add up device-hours for each queue and namespace. Half a card for an hour is 0.5."""
+    """Add up device-hours for each queue and namespace.
+
+    Half a card for an hour is 0.5.
+
+    $ berth usage --since 30d -o csv
+    """
     from msgspec.structs import astuple
 
     from berth_cli.installation import ask

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from berth_cli import moments, options
+from berth_cli import completing, moments, options
 from berth_cli.simulate import Files, Plot, with_policy
 from berth_model.errors import BadInput
 from berth_model.text import quoted
@@ -25,29 +25,46 @@ _IN_THE_FACTS = ("scheduler_names", "node_selector", "device_config", "overcommi
 def whatif(
     since: moments.Since = "7d",
     until: moments.Until = None,
-    config_file: Annotated[Path | None, typer.Option("--config", help="Another configuration file.")] = None,
-    policy: Annotated[str | None, typer.Option(help="Another policy, for nodes and cards.")] = None,
+    config_file: Annotated[
+        Path | None, typer.Option("--config", metavar="FILE", help="Another configuration file.")
+    ] = None,
+    policy: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="Another policy, for nodes and cards.",
+            autocompletion=completing.node_policies,
+        ),
+    ] = None,
     files: Files = None,
     add_nodes: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NODE=COUNT|FILE",
-            help="Copies of a node, or the nodes in a CSV or manifests. Repeatable.",
+            help="Copies of a node, or the nodes in a CSV or manifests.",
         ),
     ] = None,
-    remove_nodes: Annotated[list[str] | None, typer.Option(metavar="NODE", help="Repeatable.")] = None,
+    remove_nodes: Annotated[
+        list[str] | None, typer.Option(metavar="NODE", help="Take this node away.")
+    ] = None,
     plot: Plot = None,
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Run the recorded pods again under another policy, quota or cluster size, and compare by queue."""
+    """Run the past again with another policy, quota or cluster size.
+
+    It compares the outcomes by queue, and changes nothing.
+
+    $ berth whatif --policy least-waste
+    $ berth whatif -f queues.yaml --add-nodes gpu-a100=4
+    """
     from msgspec.structs import replace
 
     from berth_cli import plots, scores
     from berth_cli.installation import ask
-    from berth_cli.printing import print_json
+    from berth_cli.printing import print_json, print_wrapped
     from berth_devices import FAMILIES
     from berth_query.past import read_into
     from berth_runtime.config import read_config
@@ -91,10 +108,12 @@ def whatif(
         return
     print(f"From {period[0]} to {period[1]}.\n")
     scores.print_tables(outcomes, "RUN", timed=True)
-    print(
-        "\n`unchanged` simulates things as they were. Its distance from `recorded` is the error of assuming:"
+    print()
+    print_wrapped(
+        "`unchanged` simulates things as they were. Its distance from `recorded` is the error of assuming:"
     )
-    print(*(f"- {each}" for each in assumptions), sep="\n")
+    for each in assumptions:
+        print_wrapped(f"- {each}")
 
 
 def _vary(

@@ -4,20 +4,28 @@ from typing import Annotated
 
 import typer
 
-from berth_cli import options
+from berth_cli import completing, options
 
 
 def why(
-    name: Annotated[str, typer.Argument(metavar="NAMESPACE/NAME", help="A pod or a group.")],
+    name: Annotated[
+        str,
+        typer.Argument(metavar="NAMESPACE/NAME", help="A pod or a group.", autocompletion=completing.pods),
+    ],
     namespace: Annotated[str, typer.Option("--namespace", "-n", help="For a NAME without one.")] = "default",
     state_dir: options.StateDir = None,
     database_url: options.DatabaseUrl = None,
     nats_url: options.NatsUrl = None,
     output: options.Output = options.Format.TEXT,
 ) -> None:
-    """Say why a pod or group waits, where it went, or who evicted it. Exit 1 if there is none."""
+    """Say why a pod waits, where it went, or who evicted it.
+
+    It works for a group too, and for pods that are gone. Exit 1 if there is none of that name.
+
+    $ berth why demo/big-model
+    """
     from berth_cli.installation import ask
-    from berth_cli.printing import print_json
+    from berth_cli.printing import print_json, print_wrapped
     from berth_devices import FAMILIES
     from berth_model.text import printable
     from berth_query.past import read_into
@@ -37,6 +45,6 @@ def why(
             *(f"Warning: {it}" for it in answer.warnings),
             *([f"Trace id: {answer.trace_id}"] if answer.trace_id else []),
         ):
-            print(f"  {printable(line, 10_000)}")
+            print_wrapped(printable(line, 10_000), indent="  ")
     if answer.state == "unknown":
         raise typer.Exit(1)

@@ -1,18 +1,10 @@
 import json
-from pathlib import Path
 
 import nats
 
 from berth_log.bus import Bus
 from berth_log.codec import encode
 from berth_query.event_reference import documents
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def test_the_reference_is_what_the_code_generates():
-    stale = [name for name, content in documents().items() if (DOCS / name).read_text("utf-8") != content]
-    assert not stale, "run: python -m berth_query.event_reference docs"
 
 
 async def test_a_plain_client_reads_the_documented_subjects_and_fields(nats_url, day):

@@ -2,7 +2,6 @@
 
 import base64
 import re
-import runpy
 
 import pytest
 import typer
@@ -15,15 +14,10 @@ from berth_console.guard import Guard
 from berth_model.batch import SERVICES
 from berth_runtime.config import read_config
 from berth_watcher.sources import SOURCES
-from tests.deploy.chart import CHART, CHECKOUT, Release, component, wait_for
+from tests.deploy.chart import CHART, Release, component, wait_for
 
 QUEUES_CRD = "queues.scheduling.volcano.sh"
 READING = {"get", "list", "watch"}
-
-
-def test_the_generated_files_follow_the_code():
-    for path, content in runpy.run_path(CHECKOUT / "helm" / "generate.py")["generated_files"]().items():
-        assert path.read_text() == content, f"{path.name} is out of date: run `make chart`"
 
 
 def test_install_upgrade_and_uninstall(tools):

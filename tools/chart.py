@@ -1,4 +1,4 @@
-"""Writes the files of the chart that follow from Berth's code. Run it as `make chart`."""
+"""The files of the chart that follow from Berth's code."""
 
 import json
 from importlib.resources import files
@@ -11,8 +11,11 @@ import yaml
 from berth_cli.run import CompatibleMetrics
 from berth_model.card_policy import WORDS
 from berth_model.config import Config
+from berth_model.settings import Section
+from tools.markdown import without_links
+from tools.meanings import meanings
 
-CHART = Path(__file__).parent / "berth"
+CHART = Path(__file__).parents[1] / "helm" / "berth"
 
 Schema = dict[str, Any]
 
@@ -36,8 +39,13 @@ def one_of(*words: str) -> Schema:
     return {"enum": list(words)}
 
 
+def _descendants(base: type[Section]) -> list[type[Section]]:
+    return [base, *(each for child in base.__subclasses__() for each in _descendants(child))]
+
+
 def config_schema() -> Schema:
     generated = msgspec.json.schema(Config)
+    sections = {each.__name__: each for each in _descendants(Section)}
 
     def inlined(part: Any, closed: bool) -> Any:
         if isinstance(part, list):
@@ -51,6 +59,8 @@ def config_schema() -> Schema:
         if "properties" in part:
             kept["properties"] = {key: inlined(each, closed) for key, each in part["properties"].items()}
             kept["additionalProperties"] = not closed
+            for key, meaning in meanings(sections[part["title"]]).items():
+                kept["properties"][key]["description"] = without_links(meaning)
         if "pattern" in part:
             kept["pattern"] = part["pattern"].replace(r"\Z", "$")  # Helm's expressions are Go's.
         return {
@@ -141,8 +151,3 @@ def generated_files() -> dict[Path, str]:
         CHART / "values.schema.json": json.dumps(schema, indent=2) + "\n",
         CHART / "files" / "crds.yaml": files("berth_binder").joinpath("crds.yaml").read_text(),
     }
-
-
-if __name__ == "__main__":
-    for path, content in generated_files().items():
-        path.write_text(content)

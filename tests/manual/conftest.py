@@ -1,0 +1,3 @@
+from tests.audit.conftest import day, installation
+
+__all__ = ["day", "installation"]
