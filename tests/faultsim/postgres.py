@@ -1,0 +1,127 @@
+"""Postgres in memory. It answers `berth_log`'s own statements, so all the code around them is the real one."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, namedtuple
+from functools import partial
+from types import SimpleNamespace
+
+from msgspec.structs import astuple
+
+from berth_log import leases, snapshots, store
+from berth_log.codec import decode_events
+from berth_log.database import Fenced, Rewound
+from berth_model.batch import Batch, Header
+from tests.faultsim.network import POSTGRES
+
+_BatchRow = namedtuple("_BatchRow", (*Header.__struct_fields__, "bodies"))
+_Part = namedtuple("_Part", "part format body")
+
+
+class Postgres:
+    def __init__(self, clock, on_batch):
+        self._clock, self._on_batch = clock, on_batch
+        self.log = []
+        self.snapshots_read = 0
+        self._rows, self._leaders, self._parts = [], {}, {}
+        self.statements = {
+            store._APPEND: self._append,
+            store._HEAD: lambda: [self._head()],
+            store._READ: self._read,
+            store._LAST_HEADER: self._last_header,
+            leases._CLAIM: self._claim,
+            leases._RENEW: self._renew,
+            leases._LEADERS: self._list_leaders,
+            snapshots._WRITE: self._write_part,
+            snapshots._WHOLE: self._whole_snapshots,
+            snapshots._PARTS: self._read_parts,
+            snapshots._CHECKPOINT: list,
+        }
+
+    def _head(self):
+        return (self._rows[-1].last, self._rows[-1].id) if self._rows else (0, "")
+
+    def _from(self, position):
+        return self._rows[bisect_left(self._rows, position, key=lambda row: row.first) :]
+
+    def _last_header(self, position):
+        end = bisect_right(self._rows, position, key=lambda row: row.last)
+        return [self._rows[end - 1][:-1]] if end else []
+
+    def _holds(self, position, batch):
+        return [(row[0], row[3]) for row in self._last_header(position)] == [(batch, position)]
+
+    def _append(self, batch, writer, epoch, holder, seen, seen_id, now_ms, version, form, _, bodies, *rest):
+        for row in self._from(seen + 1):
+            if row.id == batch:
+                return row.first, row.previous
+        if seen and not self._holds(seen, seen_id):
+            raise Rewound(f"the batch that ends at position {seen} is no longer stored")
+        if not self._leader(writer, epoch, holder):
+            raise Fenced(f"epoch {epoch} of {writer} is over")
+        head, previous = self._head()
+        header = Header(
+            batch, previous, head + 1, head + len(bodies), writer, epoch, seen, now_ms, version, form
+        )
+        self._rows.append(row := _BatchRow(*astuple(header), ",".join(bodies)))
+        self.log.append(Batch(header, decode_events(header, f"[{row.bodies}]")))
+        self._on_batch(self.log[-1])
+        return header.first, previous
+
+    def _read(self, after, start, end):
+        return [
+            it if it.first > after else it._replace(bodies=None)
+            for it in self._from(start)
+            if it.first <= end
+        ]
+
+    def _leader(self, service, epoch, holder):
+        row = self._leaders.get(service)
+        return row if row and (row.epoch, row.holder) == (epoch, holder) else None
+
+    def _claim(self, service, holder, process, lease):
+        row = self._leaders.setdefault(service, SimpleNamespace(epoch=0, holder=holder, position=0, until=0))
+        if row.holder != holder and row.until > self._clock():
+            return []
+        row.epoch, row.holder, row.process = row.epoch + 1, holder, process
+        row.until = self._clock() + lease.total_seconds()
+        return [SimpleNamespace(epoch=row.epoch)]
+
+    def _renew(self, service, epoch, holder, position, lease):
+        if row := self._leader(service, epoch, holder):
+            row.position, row.until = position, self._clock() + lease.total_seconds()
+        return [(epoch,)] if row else []
+
+    def _list_leaders(self):
+        return [
+            leases.Leader(service, row.epoch, row.process, row.position, row.until > self._clock())
+            for service, row in self._leaders.items()
+        ]
+
+    def _write_part(self, position, batch, part, body, **row):
+        if self._holds(position, batch):
+            self._parts[position, part] = _Part(part, row["format"], body)
+        return []
+
+    def _whole_snapshots(self, first, last, parts):
+        counts = Counter(position for position, _ in self._parts if first <= position <= last)
+        return [SimpleNamespace(position=it) for it in sorted(counts, reverse=True) if counts[it] == parts]
+
+    def _read_parts(self, position):
+        self.snapshots_read += 1
+        return [row for (at, _), row in self._parts.items() if at == position]
+
+
+class Database:
+    """In place of `berth_log.database.Database`."""
+
+    def __init__(self, postgres, network):
+        self._statements, self._network = postgres.statements, network
+
+    async def call(self, statement, *arguments):
+        serve = partial(self._statements[statement], *arguments)
+        return await self._network.request(POSTGRES, "append", serve, writes=True)
+
+    async def run(self, statement, **parameters):
+        serve = partial(self._statements[statement], **parameters)
+        writes = statement is snapshots._WRITE
+        return await self._network.request(POSTGRES, "query", serve, writes)

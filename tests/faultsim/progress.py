@@ -1,0 +1,95 @@
+"""What must come true once the faults have stopped. Each function yields what is still amiss."""
+
+from berth_sandbox import hami
+from tests.faultsim.apiserver import NODES, is_finished, is_leaving
+from tests.faultsim.checks import grants_of, is_placed, standing
+from tests.faultsim.workload import CARDS, NODE_CPUS
+
+
+def amiss_at_rest(run):
+    """While long jobs still run, and some cards are still broken."""
+    yield from _leaks(run)
+    workload, nodes = run.workload, run.server.objects[NODES].values()
+    broken = {card.id for node in nodes for card in _cards(node) if not card.health}
+    for pod in filter(is_placed, workload.pods()):
+        if pod["status"]["phase"] != "Running" or is_leaving(pod):
+            yield "unsettled", f"{pod['metadata']['uid']} is still starting or stopping"
+        if workload.job_of(pod).opted_in and broken.intersection(grant[0] for grant in grants_of(pod)):
+            yield "not restarted", f"{pod['metadata']['uid']} is still on a broken card"
+    for job in workload.jobs.values():
+        pods = workload.pods(job)
+        lack, waiting = (
+            job.minimum - standing(workload, job),
+            sum("nodeName" not in it["spec"] for it in pods),
+        )
+        if lack > 0 and any(map(is_placed, pods)) and job.name not in run.checks.maimed:
+            yield "half bound", f"{job.name} is {lack} short of its minimum"
+        room = sum(_room(node, tenants, job.shape) for node, tenants in _open_nodes(run))
+        if min(room, waiting) >= max(lack, 1):
+            yield "waits needlessly", f"{job.name} lacks {max(lack, 1)}, and there is room for {room}"
+
+
+def amiss_when_drained(run):
+    """Every job that fits the empty cluster must get its turn, and leave nothing behind."""
+    yield from _leaks(run)
+    for job in run.workload.jobs.values():
+        pods = run.workload.pods(job)
+        room = sum(_room(node, [], job.shape) for node in run.server.objects[NODES].values())
+        # A user may have deleted a pod that had succeeded, which its gang then lacks for good.
+        if min(room, len(pods)) >= job.minimum and not all(map(is_finished, pods)):
+            yield "starved", f"{job.name} has not run to its end"
+    for offer in run.checks.holds:
+        yield "leaked hold", offer
+
+
+def _leaks(run):
+    checks = run.checks
+    placed = {
+        pod["metadata"]["uid"]: pod["spec"]["nodeName"] for pod in filter(is_placed, run.workload.pods())
+    }
+    charged = {uid: it.node for uid, it in checks.allocations.items() if uid not in checks.reserved}
+    for uid, node in sorted(placed.items() - charged.items()):
+        yield "uncharged", f"{uid} on {node}"
+    for uid, node in sorted(charged.items() - placed.items()):
+        yield "leaked allocation", f"{uid} on {node}"
+    for offer, is_reservation in checks.holds.items():
+        if not is_reservation:
+            yield "leaked hold", offer
+    for name in sorted(checks.stalled):
+        yield "still stalled", name
+    for (_, name), node in run.server.objects[NODES].items():
+        if lock := node["metadata"]["annotations"].get(hami.LOCK):
+            yield "leaked lock", f"{name} has {lock}"
+
+
+def _cards(node):
+    register = node["metadata"]["annotations"].get(hami.REGISTER)
+    return hami.decode_register(register) if register else []
+
+
+def _open_nodes(run):
+    """Those without a reservation, each with the shape and grants of its pods."""
+    placed = list(filter(is_placed, run.workload.pods()))
+    for (_, name), node in run.server.objects[NODES].items():
+        if name not in run.checks.reserved.values():
+            pods = (pod for pod in placed if pod["spec"]["nodeName"] == name)
+            yield node, [(run.workload.job_of(pod).shape, grants_of(pod)) for pod in pods]
+
+
+def _room(node, tenants, shape):
+    """For how many more pods of that shape."""
+    shapes = [shape for shape, _ in tenants]
+    by_cpu = (NODE_CPUS - sum(it.cpus for it in shapes)) // shape.cpus
+    if not shape.cards:
+        return by_cpu
+    if not (cards := _cards(node)):
+        return 0 if shape.memory_mib else min(by_cpu, (CARDS - sum(it.cards for it in shapes)) // shape.cards)
+    shares = 0
+    for card in (card for card in cards if card.health):
+        taken = [grant for _, grants in tenants for grant in grants if grant[0] == card.id]
+        shares += min(
+            card.count - len(taken),
+            (card.devmem - sum(it[1] for it in taken)) // (shape.memory_mib or card.devmem),
+            (card.devcore - sum(it[2] for it in taken)) // (shape.cores or card.devcore),
+        )
+    return min(by_cpu, shares // shape.cards)

@@ -1,0 +1,212 @@
+"""One run: a storm of faults, then calm, in which the cluster must come to rest, and then empty itself."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+import traceback
+import uuid
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
+
+import msgspec
+
+from berth_devices import FAMILIES
+from berth_model.config import Config
+from berth_sandbox.nodes import run_nodes
+from berth_simulator.replay import Replay
+from tests.faultsim.apiserver import Api, ApiServer
+from tests.faultsim.berth import Berth
+from tests.faultsim.checks import Checks
+from tests.faultsim.loop import PROCESS, VirtualLoop
+from tests.faultsim.mishaps import Mishaps
+from tests.faultsim.network import Network
+from tests.faultsim.postgres import Postgres
+from tests.faultsim.progress import amiss_at_rest, amiss_when_drained
+from tests.faultsim.workload import Workload
+
+EPOCH_SECONDS = 1_800_000_000
+STORM_SECONDS = 15
+PATIENCE_SECONDS = 150
+MAX_STEPS = 1_000_000
+
+# Short, so that a storm outlasts them.
+CONFIG = msgspec.convert(
+    {
+        "handoverTimeoutSeconds": 4,
+        "gangs": {"bindTimeoutSeconds": 12, "reserveAfterSeconds": 6, "reservationSeconds": 60},
+        "eviction": {"holdSeconds": 10},
+        "faults": {
+            "notReadySeconds": 2,
+            "graceSeconds": 3,
+            "holdSeconds": 6,
+            "blockAfterSeconds": 2,
+            "jobAfterSeconds": 4,
+        },
+        "log": {"snapshotEvents": 60},
+    },
+    Config,
+)
+
+
+class Failure(NamedTuple):
+    kind: str
+    detail: str
+
+
+class Outcome(NamedTuple):
+    number: int
+    failure: Failure | None
+    digest: str  # Of the whole log, and of when each step that is told took place.
+    tally: Counter  # Faults and events, by kind.
+
+
+def simulate(number, listener=None):
+    """`listener` is given each line of the run's story."""
+    return Run(number, listener).play()
+
+
+class Run:
+    def __init__(self, number, listener):
+        self.number, self.random, self._listener = number, Random(number), listener
+        self.failure, self.is_over, self._digest = None, False, hashlib.sha256()
+        self.loop = VirtualLoop(lambda it: self.fail("crash", it["message"], it.get("exception")))
+        self.network = Network(self.loop, self.random, self.tell)
+        self.postgres = Postgres(self.loop.time, self._on_batch)
+        self.server = ApiServer(self._clock)
+        self.server.observers.append(self._on_write)
+        self.api = Api(self.server, self.network)
+        self.workload = Workload(self.random, self.server, self.api)
+        self.checks = Checks(self)
+        self.berth = Berth(self, CONFIG)
+
+    def play(self):
+        with contextlib.ExitStack() as stack:
+            for seam in (*self._seams(), *self.berth.seams()):
+                stack.enter_context(seam)
+            script = self.loop.create_task(self._script())
+            try:
+                self.loop.run_until(lambda: self.failure or script.done() or self.loop.steps > MAX_STEPS)
+                if script.done():
+                    script.result()
+                else:
+                    self.fail("livelock", f"it has taken {MAX_STEPS} steps")
+                self._replay()
+            finally:
+                self.is_over = True
+                self.berth.cut_off_all()
+                self.loop.wind_down()
+        events = Counter(_kind(event) for batch in self.postgres.log for event in batch.events)
+        counts = {"start from a snapshot": self.postgres.snapshots_read, "second": round(self.loop.now)}
+        tally = self.network.struck + events + Counter(counts | {"step": self.loop.steps})
+        return Outcome(self.number, self.failure, self._digest.hexdigest()[:16], tally)
+
+    def tell(self, line):
+        if not self.is_over:
+            line = f"{self.loop.now:8.3f} {line}"
+            self._digest.update(line.encode())
+            if self._listener:
+                self._listener(line)
+
+    def fail(self, kind, detail, error=None):
+        if not (self.failure or self.is_over):
+            self.failure = Failure(
+                kind, detail + "".join(("\n", *traceback.format_exception(error)) if error else ())
+            )
+
+    async def _script(self):
+        random, mishaps = self.random, Mishaps(self)
+        await self.workload.set_up()
+        async with asyncio.TaskGroup() as tasks:
+            endless = [tasks.create_task(run_nodes(self.api))]
+            for job in self.workload.jobs.values():
+                self.tell(job)
+                endless.append(
+                    tasks.create_task(self.workload.control(job, random.random() * STORM_SECONDS / 2))
+                )
+            self.berth.start_all()
+            delays = [random.uniform(1, STORM_SECONDS) for _ in range(random.randrange(8))]
+            await asyncio.gather(asyncio.sleep(STORM_SECONDS), *map(mishaps.one, delays))
+            self.network.chances = {}
+            self.tell("the faults stop")
+            await self._until_nothing_is(amiss_at_rest)
+            self.tell("every pod is to finish")
+            await mishaps.mend_cards()
+            await self.workload.drain()
+            await self._until_nothing_is(amiss_when_drained)
+            for task in endless:
+                task.cancel()
+
+    async def _until_nothing_is(self, find_amiss):
+        """And the cluster has been still for a second, which rules out evicting in circles."""
+        for _ in range(PATIENCE_SECONDS):
+            version = self.server.version
+            await asyncio.sleep(1)
+            amiss = (
+                next(find_amiss(self), None)
+                if version == self.server.version
+                else ("restless", "it keeps changing")
+            )
+            if not amiss:
+                return
+        self.fail(*amiss)
+
+    def _replay(self):
+        replay = Replay(FAMILIES)
+        for batch in () if self.failure else self.postgres.log:
+            replay.add(batch)
+        if not replay.verdict.ok:
+            self.fail("replay differs", str(replay.verdict.differences[0]))
+
+    def _clock(self):
+        process = PROCESS.get()
+        return EPOCH_SECONDS + self.loop.now + (process.clock_skew if process else 0)
+
+    def _seams(self):
+        """Every source of time and chance."""
+        random = self.random
+        return (
+            patch("time.time", self._clock),
+            patch("time.time_ns", lambda: int(self._clock() * 1e9)),
+            patch("time.monotonic", self.loop.time),
+            patch("random.uniform", random.uniform),
+            patch("uuid.uuid4", lambda: uuid.UUID(int=random.getrandbits(128))),
+            patch.object(logging.Logger, "_log", self._on_log),
+        )
+
+    def _on_log(self, level, message, arguments, exc_info=None, **_):
+        process = PROCESS.get()
+        if exc_info:
+            self.fail("crash", f"{message % arguments}\n{traceback.format_exc()}")
+        if process and level >= logging.WARNING:
+            self.tell(f"{process.name} warns: {message % arguments}")
+
+    def _on_batch(self, batch):
+        header = batch.header
+        self._digest.update(msgspec.json.encode(batch))
+        for position, event, _ in batch.records() if self._listener else ():
+            body = msgspec.json.encode(event).decode()
+            self._listener(f"{self.loop.now:8.3f} #{position} {header.writer}, at #{header.seen}: {body}")
+        self.checks.on_batch(batch)
+
+    def _on_write(self, resource, before, after, cause):
+        if self._listener:
+            (sender, verb), metadata = cause, (after or before)["metadata"]
+            change = msgspec.json.encode(_difference(before, after)).decode() if before else "is new"
+            who = sender.name if sender else "cluster"
+            self._listener(
+                f"{self.loop.now:8.3f} v{self.server.version} {who} {verb} {metadata['uid']} {change}"
+            )
+
+
+def _kind(event):
+    return f"{event.type} {event.rule}" if hasattr(event, "rule") else event.type
+
+
+def _difference(before, after):
+    if not (isinstance(before, dict) and isinstance(after, dict)):
+        return after
+    changed = (key for key in sorted(before | after) if before.get(key) != after.get(key))
+    return {key: _difference(before.get(key), after.get(key)) for key in changed if key != "resourceVersion"}
