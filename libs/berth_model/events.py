@@ -319,6 +319,13 @@ class RestartOrdered(Event, frozen=True, tag="restart.ordered"):
     hold_until_ms: int = 0  # 0 if no room is held, and then only faulty pods go.
 
 
+class RestartCalledOff(Event, frozen=True, tag="restart.called-off"):
+    """No pod has gone yet, and none will. The restart does not count, and its retry is given back."""
+
+    group: str
+    why: str
+
+
 class AllocationConfirmed(Event, frozen=True, tag="allocation.confirmed"):
     """The cluster shows the pod bound as committed."""
 

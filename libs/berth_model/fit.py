@@ -103,17 +103,25 @@ def _check_node(state: State, pod: Pod, account: Account) -> Miss | None:
     return (
         check_rules(pod.shape.rules, account.node)
         or check_node_group(state.sharing, pod, account.node)
-        or _check_sub_health(state, pod, account.node)
+        or _check_fault_policy(state, pod, account.node)
         or _check_plugin(pod.shape.devices, account)
     )
 
 
-def _check_sub_health(state: State, pod: Pod, node: Node) -> Miss | None:
-    if not (node.health and (node.health.degraded or node.health.sub_healthy)):
+def _check_fault_policy(state: State, pod: Pod, node: Node) -> Miss | None:
+    """Whatever a pod tolerates, it is not put where it would be restarted."""
+    is_away = node.name in state.repairs.watch.not_ready_since_ms
+    is_sub_healthy = node.health and (node.health.degraded or node.health.sub_healthy)
+    if not (is_away or is_sub_healthy) or (group := state.sharing.group_of.get(pod.uid)) is None:
         return None
-    group = state.sharing.group_of.get(pod.uid)
-    shuns_it = group is not None and state.repairs.policy(group.key).shuns_sub_health
-    return Miss(Cause.NODE_FAULT, detail="it is sub-healthy") if shuns_it else None
+    policy = state.repairs.policy(group.key)
+    if is_away and policy.deletes:
+        return Miss(Cause.NODE_FAULT, detail="it is not ready")
+    return (
+        Miss(Cause.NODE_FAULT, detail="it is sub-healthy")
+        if is_sub_healthy and policy.shuns_sub_health
+        else None
+    )
 
 
 def _has_family(node: Node, family: str) -> bool:

@@ -73,6 +73,7 @@ class PodStatus(Value, frozen=True):
     init_done: bool = False  # Set only where that frees a device.
     post: Post | None = None
     crashed: bool = False  # A container was started again after an error. Only for Berth's own pods.
+    crashed_ms: int = 0  # The last such error, if the kubelet says when.
     rejected: str = ""  # The kubelet's reason for not admitting it.
 
     @property

@@ -21,6 +21,7 @@ _LOGGED = (
     e.FaultDetected,
     e.RestartOrdered,
     e.RestartDeferred,
+    e.RestartCalledOff,
 )
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 
 from berth_binder.cluster import Notice, PodRef
@@ -18,6 +19,14 @@ from berth_model.sharing.wording import describe_eviction
 POD_STATUS = "huawei.com/pod-status"
 MAX_DELETIONS_AT_ONCE = 16
 _POLL_SECONDS = 0.5
+
+
+@dataclass(slots=True)
+class _Errand:
+    """The orders of one restart."""
+
+    orders: list[e.EvictionOrdered]
+    has_begun: bool = False
 
 
 class Restarts:
@@ -46,28 +55,36 @@ class Restarts:
                     for uid in self._book.faults.get(key, ()):
                         self._tell(uid, "RestartDeferred", f"Its job is not restarted, because {why}.")
         for key, orders in plans.items():
-            self._tasks.create_task(self._carry_out(key, orders))
+            self._tasks.create_task(self._carry_out(key, _Errand(orders)))
         self._reports.stir()
 
-    async def _carry_out(self, key: str, orders: list[e.EvictionOrdered]) -> None:
+    async def _carry_out(self, key: str, errand: _Errand) -> None:
         await self._desk.synced.wait()
         await self._desk.may_evict.wait()
+        orders = [order for order in errand.orders if self._is_due(errand, order)]
         faults = filter(None, (self._book.fault_of(order.pod) for order in orders))
-        if orders[0].force_at_ms and any(fault.kind is FaultKind.SUB_HEALTH for fault in faults):
+        if errand.orders[0].force_at_ms and any(fault.kind is FaultKind.SUB_HEALTH for fault in faults):
             await self._reports.announce_graceful_exit(key)
-        await asyncio.gather(*map(self._remove, orders))
+        await asyncio.gather(*(self._remove(errand, order) for order in orders))
 
-    async def _remove(self, order: e.EvictionOrdered) -> None:
+    def _is_due(self, errand: _Errand, order: e.EvictionOrdered) -> bool:
+        """Calling a restart off can cross its first deletion. The rest must then go all the same."""
+        if errand.has_begun:
+            return order.pod in self._desk.state.pods
+        return self._book.deletion_of(order.pod) is order
+
+    async def _remove(self, errand: _Errand, order: e.EvictionOrdered) -> None:
         """Gently until its time is up, where a disruption budget allows that; then by force."""
         namespace, name = order.victim.split("/")
         desk, pod, failures, is_evicted = self._desk, PodRef(namespace, name, order.pod), 0, False
-        while self._book.deletion_of(order.pod) and desk.term.now_ms() < self._force_at_ms(order):
-            if not is_evicted and (is_evicted := await self._ask(order, partial(desk.cluster.evict, pod))):
+        ask = partial(self._ask, errand, order)
+        while self._is_due(errand, order) and desk.term.now_ms() < self._force_at_ms(order):
+            if not is_evicted and (is_evicted := await ask(partial(desk.cluster.evict, pod))):
                 self._report(order)
             await (asyncio.sleep(_POLL_SECONDS) if is_evicted else pause(failures))
             failures += 1
         force = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-        delete = partial(self._ask, order, partial(desk.cluster.api.delete, pod.path, force), patient=False)
+        delete = partial(ask, partial(desk.cluster.api.delete, pod.path, force), patient=False)
         if await persist(f"delete pod {order.victim}", delete) and not is_evicted:
             self._report(order)
 
@@ -78,12 +95,16 @@ class Restarts:
         return order.force_at_ms and max(order.force_at_ms, after_pause_ms)
 
     async def _ask(
-        self, order: e.EvictionOrdered, call: Callable[[], Awaitable[object]], patient: bool = True
+        self,
+        errand: _Errand,
+        order: e.EvictionOrdered,
+        call: Callable[[], Awaitable[object]],
+        patient: bool = True,
     ) -> bool:
         """Whether the API server agreed. A `patient` request swallows refusals and outages."""
         async with self._slots:
             await self._desk.may_evict.wait()
-            if not self._book.deletion_of(order.pod):
+            if not self._is_due(errand, order):
                 return False
             try:
                 await call()
@@ -91,6 +112,7 @@ class Restarts:
                 if patient or (isinstance(error, ApiError) and error.status in (404, 409)):
                     return False
                 raise
+        errand.has_begun = True
         return True
 
     def _report(self, order: e.EvictionOrdered) -> None:

@@ -42,6 +42,8 @@ class Detector:
                 pods += sorted(account.allocations) if account else ()
             case e.RestartOrdered(restart=restart):
                 pods += restart.faulty
+            case e.LedgerSynced():
+                pods += self.misjudged  # They were judged on a part of their jobs.
         for key in state.repairs.with_new_policy:
             pods += state.sharing.groups[key].members if key in state.sharing.groups else ()
         return pods
@@ -51,7 +53,7 @@ class Detector:
         state, book = self._state, self._state.repairs
         pod, group, recorded = state.pods.get(uid), state.sharing.group_of.get(uid), book.fault_of(uid)
         if uid in book.removed_ms:
-            return e.FaultCleared(uid, book.troubled[uid]), book.forgets_at_ms(book.removed_ms[uid])
+            return e.FaultCleared(uid, book.troubled[uid]), self._moot_at_ms(uid)
         if pod is None or group is None or book.deletion_of(uid):
             return None
         policy = book.policy(group.key)
@@ -63,3 +65,10 @@ class Detector:
         if recorded and recorded.kind is found.fault.kind:
             return None
         return e.FaultDetected(uid, group.key, found.fault), found.due_ms
+
+    def _moot_at_ms(self, uid: str) -> int:
+        """A pod that is gone is nothing to those that have started since."""
+        state, book = self._state, self._state.repairs
+        group, removed_ms = state.sharing.groups.get(book.troubled[uid]), book.removed_ms[uid]
+        charges = filter(None, map(state.ledger.allocations.get, group.standing if group else ()))
+        return book.forgets_at_ms(removed_ms) if any(it.since_ms <= removed_ms for it in charges) else 0

@@ -80,14 +80,12 @@ class HoldKeeper:
     def next_deadline_ms(self) -> int | None:
         holds, pauses = self._state.sharing.holds.by_offer.values(), self._state.pauses
         running = (hold for hold in holds if not hold.is_paused(pauses))
-        return min(map(self._state.repairs.hold_ends_ms, running), default=None)
+        return min((self._state.repairs.hold_ends_ms(hold, pauses) for hold in running), default=None)
 
     def _failure(self, hold: Hold, now_ms: int) -> str:
-        sharing = self._state.sharing
+        sharing, pauses = self._state.sharing, self._state.pauses
         if hold.is_repair:
-            is_over = now_ms >= self._state.repairs.hold_ends_ms(hold) and not hold.is_paused(
-                self._state.pauses
-            )
+            is_over = now_ms >= self._state.repairs.hold_ends_ms(hold, pauses) and not hold.is_paused(pauses)
             return "the replacements did not come in time" if is_over else ""
         if hold.refusal:
             return hold.refusal
@@ -95,7 +93,7 @@ class HoldKeeper:
             return self.doomed[hold.offer]
         if refusal := check_group(sharing, sharing.groups[hold.group]):
             return refusal.message
-        is_overdue = now_ms >= hold.terms.until_ms and not hold.is_paused(self._state.pauses)
+        is_overdue = now_ms >= hold.terms.until_ms and not hold.is_paused(pauses)
         return "its room did not come free in time" if is_overdue else ""
 
     def _review(self, hold: Hold, uid: str) -> None:

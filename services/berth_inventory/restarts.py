@@ -6,6 +6,8 @@ from berth_inventory.plans import end_hold
 from berth_model import events as e
 from berth_model.objects import Phase
 from berth_model.repair.cast import cast_of
+from berth_model.repair.diagnosis import diagnose
+from berth_model.repair.facts import REPAIR, FaultKind, Retreat
 from berth_model.repair.restarts import barrier, check_restart, enact_restart, grace_ms, own_holds
 from berth_model.repair.wording import cause_of, describe_fault, describe_restart
 from berth_model.sharing.groups import Group
@@ -35,6 +37,42 @@ def judge_restart(docket: Docket, offered: e.GroupOffered, plan: Plan) -> Iterat
         yield e.EvictionOrdered(
             uid, state.pods[uid].key, e.Rule.FAULT, why, group.title, group=group.key, force_at_ms=force_at_ms
         )
+
+
+def call_off(docket: Docket) -> Iterator[e.Event]:
+    """A pause, a disruption budget or a binder that is away can keep an order waiting until it is wrong."""
+    state, book = docket.state, docket.state.repairs
+    for key, orders in book.deletions.items():
+        retreat = book.open[key].retreat if key in book.open else None
+        if not (retreat and (why := _second_thought(docket, key, retreat))):
+            continue
+        yield e.RestartCalledOff(key, why)
+        if retreat.holds and (hold := book.hold(key)) and hold.offer not in docket.ended:
+            yield from end_hold(docket, hold, "its restart is called off", failed=False)
+        yield from map(e.EvictionCancelled, orders)
+        yield from (e.FaultCleared(uid, key) for uid in retreat.faulty if _has_passed(state, key, uid))
+
+
+def _second_thought(docket: Docket, key: str, retreat: Retreat) -> str:
+    state, book = docket.state, docket.state.repairs
+    if state.config.shadow:
+        return "shadow mode began"
+    if not book.policy(key).deletes:
+        return "the job no longer asks to be restarted"
+    if retreat.faulty and all(_has_passed(state, key, uid) for uid in retreat.faulty):
+        return "the fault has passed"
+    has_room = book.hold(key) and key + REPAIR not in docket.ended
+    takes_healthy = not has_room and not all(map(book.fault_of, book.deletions[key]))
+    return "the room for its new pods is no longer held" if takes_healthy else ""
+
+
+def _has_passed(state: State, key: str, uid: str) -> bool:
+    pod, fault = state.pods.get(uid), state.repairs.fault_of(uid)
+    if pod is None or fault is None or pod.status.deleting or pod.status.finished:
+        return False
+    if fault.kind is FaultKind.SUB_HEALTH and not state.pauses.evictions:
+        return False  # Its ranks may have been told to exit.
+    return diagnose(state, pod, state.repairs.policy(key)) is None
 
 
 def release_broken(docket: Docket) -> Iterator[e.Event]:

@@ -8,7 +8,7 @@ from berth_inventory.gangs import Launches
 from berth_inventory.holds import HoldKeeper
 from berth_inventory.plans import judge
 from berth_inventory.reconcile import correction
-from berth_inventory.restarts import judge_restart, next_release_ms, release_broken
+from berth_inventory.restarts import call_off, judge_restart, next_release_ms, release_broken
 from berth_inventory.shadow import end_all_holds, judge_in_shadow
 from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
@@ -88,6 +88,7 @@ class Inventory:
             or self._mischarged
             or wake_at_ms
             or state.sharing.holds.by_offer
+            or state.repairs.deletions
             or state.repairs.watch.broken_since_ms
         ):
             return Decision()
@@ -100,6 +101,8 @@ class Inventory:
                 return Decision(events)
             if not state.ledger_synced:
                 events.append(e.LedgerSynced())
+            if called_off := list(call_off(docket)):
+                return Decision(events + called_off)
             if state.config.shadow:
                 return Decision(events + [judge_in_shadow(docket, *each) for each in plans])
             # Undoing changes who counts as standing, so plans are judged in the next decision.

@@ -53,7 +53,7 @@ def make_request(
         offer if setback or spare or offer in state.sharing.holds.by_offer else "",
         setback and setback.number,
         is_repaired and (offer, state.repairs.hold(group.key) is None),
-        state.repairs.policy(group.key).shuns_sub_health,
+        state.repairs.policy(group.key).shuns,
         offer in state.sharing.holds.by_offer,
     )
     return Request(

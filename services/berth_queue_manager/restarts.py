@@ -65,7 +65,8 @@ class _Turn:
             costs_retry = _costs_retry(faults, repair)
             if not costs_retry or book.job(key).retries_used < policy.retries:
                 hits_rank_0 = any(fault.leads for fault in faults.values())
-                is_partial = policy.pods_only or (policy.pod_level and not hits_rank_0)
+                were_leaving = all(fault.was_leaving for fault in faults.values())
+                is_partial = policy.pods_only or were_leaving or (policy.pod_level and not hits_rank_0)
                 return Restart(Scope.POD if is_partial else Scope.JOB, tuple(faults), costs_retry), None
             objection = Deferral.NO_RETRIES
         if repair is None or policy.pods_only or self._awaits_room(group):
@@ -105,7 +106,7 @@ class _Turn:
         )
 
     def _ending(self, key: str, group: Group | None, repair: Repair) -> e.RepairEnded | None:
-        if self._book.hold(key):
+        if self._book.hold(key) or (repair.retreat and key in self._book.deletions):
             return None
         took_ms = self._now_ms - repair.since_ms
         bound = sum(bool(pod.status.node) for pod in group.standing.values()) if group else 0
@@ -127,5 +128,5 @@ class _Turn:
 
 def _costs_retry(faults: dict[str, Fault], repair: Repair | None) -> bool:
     """Ranks die when one of them does, and that is not held against the job a second time."""
-    is_aftermath = repair is not None and faults.keys() <= set(repair.witnesses)
+    is_aftermath = repair is not None and faults.keys() <= set(repair.excused)
     return not is_aftermath and all(fault.kind is FaultKind.POD for fault in faults.values())

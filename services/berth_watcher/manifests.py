@@ -181,6 +181,7 @@ class Condition(Manifest, frozen=True):
 
 class Termination(Manifest, frozen=True):
     exit_code: int = 0
+    finished_at: datetime | None = None
 
 
 class ContainerState(Manifest, frozen=True):

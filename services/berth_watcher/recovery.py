@@ -30,5 +30,8 @@ def read_recovery(metadata: Metadata) -> Marks:
 def with_failure(status: PodStatus, written: PodStatusManifest) -> PodStatus:
     if status.phase is Phase.FAILED and written.reason.startswith(_REJECTIONS):
         return replace(status, rejected=printable(written.reason, 100))
-    crashed = any(each.last_state.terminated.exit_code for each in written.container_statuses)
-    return replace(status, crashed=True) if crashed else status
+    crashes = [end for each in written.container_statuses if (end := each.last_state.terminated).exit_code]
+    if not crashes:
+        return status
+    times_ms = (int(each.finished_at.timestamp()) * 1000 for each in crashes if each.finished_at)
+    return replace(status, crashed=True, crashed_ms=max(times_ms, default=0))

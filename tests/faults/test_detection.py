@@ -210,3 +210,10 @@ def test_a_setting_without_effect_is_reported(labels, words):
 def test_how_a_pod_has_failed_is_read(status, crashed, rejected):
     fact = pod_fact(pod_manifest("p", nodeName="n") | {"status": status}).status
     assert (fact.crashed, fact.rejected) == (crashed, rejected)
+
+
+def test_the_time_of_the_last_crash_is_read():
+    ends = [(1, "1970-01-01T00:00:01Z"), (2, "1970-01-01T00:00:05Z"), (0, "1970-01-01T00:00:09Z"), (1, None)]
+    states = [{"lastState": {"terminated": {"exitCode": code, "finishedAt": at}}} for code, at in ends]
+    manifest = pod_manifest("p", nodeName="n") | {"status": {"containerStatuses": states}}
+    assert pod_fact(manifest).status.crashed_ms == 5000

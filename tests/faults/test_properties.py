@@ -67,6 +67,7 @@ class Run:
                 "crash",
                 "urgent",
                 "drain",
+                "pause",
                 "remove",
                 "remove",
                 "make",
@@ -90,6 +91,8 @@ class Run:
                 self.remove([random.choice(members)])
             case "remove":
                 self.remove([uid for uid in plant.doomed() if random.random() < 0.7])
+            case "pause":
+                plant.pause(random.random() < 0.3)
             case "make" if self.to_make:
                 plant.make_anew(self.to_make.pop(random.randrange(len(self.to_make))))
             case "time":
@@ -107,6 +110,7 @@ class Run:
     def mend_all(self):
         """Then there is a node for every pod."""
         self.plant.delete("urgent-0", "urgent-1")
+        self.plant.pause(False)
         for job, size in self.sizes.items():
             self.plant.group(job, size)
         for node in self.nodes:

@@ -65,7 +65,7 @@ class Policy(NamedTuple):
 def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: AscendSettings) -> Policy:
     """Raises BadInput."""
     pods = [pod for pod in group.members.values() if not pod.status.deleting]
-    marks = _merge(group, pods)
+    marks = _merge(group, [pod for pod in pods if not pod.status.finished] or pods)
     policy = Policy(
         (group.spec.reach if group.spec else None) or _reach(marks),
         any(each.reach for each in group.terms.minimum.subgroups),
@@ -75,7 +75,11 @@ def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: As
         return policy
     owners = {pod.member.workload for pod in npu_pods}
     declared = sum(workloads[key].replicas for key in owners if key in workloads)
-    size = max(declared, len(npu_pods)) if group.terms.explicit else declared or len(npu_pods)
+    size = (
+        max(declared, len(npu_pods), _least_size(group))
+        if group.terms.explicit
+        else declared or len(npu_pods)
+    )
     form = _form(marks, {pod.shape.devices.model for pod in npu_pods if pod.shape.devices}, size)
     counts = sorted({pod.npu_count for pod in npu_pods})
     blocks = _blocks(marks, form, counts, size, settings) if forms.is_super_pod(form) else None
@@ -93,6 +97,12 @@ def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: As
     if policy.takes_servers and policy.subgroups_have_reach:
         raise BadInput(f"a subgroup's networkTopology is unsupported beside {SP_BLOCK} or {TOR_AFFINITY}")
     return policy
+
+
+def _least_size(group: Group) -> int:
+    """An NPU pod that has failed or is leaving still counts, as long as the minimum needs its replacement."""
+    with_chips = sum(bool(pod.npu_count) for pod in group.members.values())
+    return min(with_chips, group.terms.minimum.members - (len(group.members) - with_chips))
 
 
 def _merge(group: Group, pods: Iterable[Pod]) -> dict[str, str]:

@@ -9,7 +9,8 @@ from berth_model.batch import Record
 from berth_model.fabric.facts import Marks
 from berth_model.fault_settings import FaultSettings
 from berth_model.ledger import Ledger
-from berth_model.objects import Phase, Pod, Seat
+from berth_model.objects import Phase, Pod, PodStatus, Seat
+from berth_model.pauses import Pauses
 from berth_model.repair.facts import (
     REPAIR,
     Attempt,
@@ -19,6 +20,7 @@ from berth_model.repair.facts import (
     Incident,
     Job,
     Repair,
+    Retreat,
     Scope,
     Start,
 )
@@ -81,7 +83,7 @@ class Repairs:
 
     def standing_of(self, group: str) -> object:
         """Changes when the group's waiting pods have to be offered anew."""
-        return group in self.open, self.hold(group) is None, self.policy(group).shuns_sub_health
+        return group in self.open, self.hold(group) is None, self.policy(group).shuns
 
     def fault_of(self, pod: str) -> Fault | None:
         return self.faults.get(self.troubled.get(pod, ""), {}).get(pod)
@@ -89,11 +91,11 @@ class Repairs:
     def deletion_of(self, pod: str) -> e.EvictionOrdered | None:
         return self.deletions.get(self.troubled.get(pod, ""), {}).get(pod)
 
-    def hold_ends_ms(self, hold: Hold) -> int:
+    def hold_ends_ms(self, hold: Hold, pauses: Pauses) -> int:
         repair = self.open.get(hold.group) if hold.is_repair else None
         if repair is None or repair.cleared_ms is None:
             return hold.terms.until_ms
-        return repair.cleared_ms + self._settings.hold_seconds * 1000
+        return max(repair.cleared_ms, pauses.resumed_ms) + self._settings.hold_seconds * 1000
 
     def forgets_at_ms(self, time_ms: int) -> int:
         """When a fault or a restart at that time no longer says anything about the job."""
@@ -156,6 +158,7 @@ class Repairs:
                 self._count_marks(pod.uid)
             case e.PodRemoved(uid) if uid in self._marked or uid in self.troubled:
                 self._count_marks(uid)
+                self._note_going(uid)
                 self._note_removal(uid, now_ms)
             case e.FactObserved(PodGroup(key=key)) | e.FactRemoved("PodGroup", key):
                 self._review_policy(key)
@@ -181,6 +184,10 @@ class Repairs:
                 self._note_attempt(offer.removesuffix(REPAIR), record)
             case e.RestartOrdered():
                 self._begin(event, now_ms)
+            case e.RestartCalledOff(key) if key in self.open and (retreat := self.open[key].retreat):
+                self._call_off(key, retreat, now_ms)
+            case e.PodEvicted(uid) | e.PodProgressed(uid, PodStatus(deleting=True)):
+                self._note_going(uid)
             case e.GangReleased():
                 self._restarts_ms = [*self.recent_restarts_ms(now_ms), now_ms]
             case e.EvictionOrdered(rule=e.Rule.FAULT):
@@ -237,6 +244,7 @@ class Repairs:
         key, restart, group = order.group, order.restart, self._sharing.groups.get(order.group)
         self._restarts_ms = [*self.recent_restarts_ms(now_ms), now_ms]
         job, former = self.job(key), self.open.get(key)
+        retreat = self._retreat_from(order)
         if faults := [fault for uid in restart.faulty if (fault := self.fault_of(uid))]:
             incidents = (Incident(now_ms, tuple(faults[:MAX_FAULTS_OF_INCIDENT])), *job.incidents)
             job = replace(job, restarts=job.restarts + 1, incidents=incidents[:MAX_INCIDENTS])
@@ -252,6 +260,8 @@ class Repairs:
             pod.uid for pod in members if pod.status.node and pod.status.phase is not Phase.SUCCEEDED
         )
         is_whole = restart.scope is Scope.JOB
+        # A sequel excuses nobody anew, or two ranks that crash in turn would restart for ever.
+        is_sequel = not restart.costs_retry and all(fault.kind is FaultKind.POD for fault in faults)
         self.open[key] = Repair(
             title=group.title if group else key,
             since_ms=former.since_ms if former else now_ms,
@@ -260,6 +270,8 @@ class Repairs:
             scope=Scope.JOB if former and former.scope is Scope.JOB else restart.scope,
             witnesses=former.witnesses if former and not restart.faulty else running,
             owed=not order.hold_until_ms if is_whole else bool(former and former.owed),
+            excused=former.excused if former and is_sequel else running,
+            retreat=retreat,
         )
         if order.hold_until_ms:
             self._sharing.holds.start(Hold(order.offer, key, e.HoldTerms(order.hold_until_ms), {}))
@@ -267,6 +279,33 @@ class Repairs:
             self._forget_pod(uid, now_ms)
         self._review_clearance(key, now_ms)
         self._sharing.touch(key)
+
+    def _retreat_from(self, order: e.RestartOrdered) -> Retreat | None:
+        """An order on top of another stands or falls with it."""
+        former = self.open.get(order.group)
+        retreat: Retreat | None = Retreat(self.job(order.group), former and replace(former, retreat=None))
+        if order.group in self.deletions:
+            retreat = former.retreat if former else None
+        if retreat is None:
+            return None
+        faulty, holds = retreat.faulty + order.restart.faulty, retreat.holds or order.hold_until_ms > 0
+        return replace(retreat, faulty=faulty, holds=holds)
+
+    def _note_going(self, uid: str) -> None:
+        if self.deletion_of(uid) and (repair := self.open.get(self.troubled[uid])) and repair.retreat:
+            self.open[self.troubled[uid]] = replace(repair, retreat=None)
+
+    def _call_off(self, key: str, retreat: Retreat, now_ms: int) -> None:
+        for uid in self.deletions.pop(key, ()):
+            if not self.fault_of(uid):
+                del self.troubled[uid]
+        self.jobs[key] = replace(retreat.job, attempt=None, deferred=None)
+        if retreat.repair:
+            self.open[key] = retreat.repair
+        else:
+            del self.open[key]
+        self._sharing.touch(key)
+        self._forget_if_over(key, now_ms)
 
     def _note_deletion(self, order: e.EvictionOrdered, now_ms: int) -> None:
         if order.pod not in self._ledger.allocations:
@@ -287,7 +326,8 @@ class Repairs:
         """The rest of the job may still have to restart for a pod that somebody else has removed."""
         key, fault = self.troubled.get(uid, ""), self.fault_of(uid)
         policy = self.policy(key)
-        counts = fault and (fault.kind is not FaultKind.POD or self.job(key).retries_used < policy.retries)
+        has_retries = self.job(key).retries_used < policy.retries
+        counts = fault and not fault.was_leaving and (fault.kind is not FaultKind.POD or has_retries)
         if counts and policy.deletes and not self.deletion_of(uid):
             self.removed_ms[uid] = now_ms
         else:

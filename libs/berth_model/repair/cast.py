@@ -23,8 +23,9 @@ class Cast(NamedTuple):
 def cast_of(state: State, group: Group, restart: Restart) -> Cast:
     book, repair = state.repairs, state.repairs.open.get(group.key)
     faulty = {uid: group.members[uid] for uid in restart.faulty if uid in group.members}
-    fallen = [pod for uid, pod in faulty.items() if uid not in group.standing]
-    sizes = [fault.job_size for uid in restart.faulty if (fault := book.fault_of(uid))]
+    lost = {uid: fault for uid in restart.faulty if (fault := book.fault_of(uid)) and not fault.was_leaving}
+    fallen = [pod for uid, pod in faulty.items() if uid in lost and uid not in group.standing]
+    sizes = [fault.job_size for fault in lost.values()]
     size = repair.size if repair else max([len(group.standing) + len(fallen), *sizes])
     size = max(size, group.terms.minimum.members)
     missing = [pod for uid, pod in faulty.items() if uid in group.standing]

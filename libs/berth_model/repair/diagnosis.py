@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from berth_model.fabric.facts import NPU, Health
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod
 from berth_model.repair.facts import Fault, FaultKind
 from berth_model.repair.policy import Policy
+from berth_model.sharing.gang import Tally
 from berth_model.state import State
 from berth_model.text import some_of
 
@@ -32,6 +35,8 @@ def diagnose(state: State, pod: Pod, policy: Policy) -> Diagnosis | None:
         standing = state.sharing.group_of[pod.uid].standing
         size = len(standing) + (pod.uid not in standing)
         fault = Fault(kind, why, pod.name, pod.status.node, size, rank_of(state, pod), leads(state, pod))
+        if _was_leaving(state, pod):
+            fault = replace(fault, job_size=len(standing), leads=False, was_leaving=True)
         return Diagnosis(fault, due_ms)
     return None
 
@@ -61,13 +66,41 @@ def _symptoms(state: State, pod: Pod, policy: Policy) -> Iterator[tuple[FaultKin
         return  # It is leaving anyway, and its containers were told to stop.
     if charge and account and (cards := _failed_cards(pod, charge, account.node)):
         yield FaultKind.CARD, f"its device {some_of(cards)} on node {status.node} is unhealthy", 0
-    if policy.retries and (status.phase is Phase.FAILED or status.crashed):
+    if policy.retries and _has_failed(state, pod, charge):
         failure = "it failed" if status.finished else "a container exited with an error"
         yield FaultKind.POD, f"the kubelet rejected it ({status.rejected})" if status.rejected else failure, 0
     if charge and pod.labels.get(_FAULT_TYPE) == "Separate":
         yield FaultKind.RELATION, "ClusterD has separated it", 0
     if charge and account and policy.leaves_sub_health and _is_sub_healthy(pod, charge, account.node):
         yield FaultKind.SUB_HEALTH, f"its hardware on node {status.node} is sub-healthy", 0
+
+
+def _has_failed(state: State, pod: Pod, charge: Allocation | None) -> bool:
+    """A job that Berth finds running may have got over a failure long ago."""
+    status = pod.status
+    if status.phase is Phase.FAILED:
+        return charge is not None or _is_missed(state, pod)
+    if not (status.crashed and charge):
+        return False
+    return not status.crashed_ms or state.repairs.forgets_at_ms(status.crashed_ms) > charge.since_ms
+
+
+def _was_leaving(state: State, pod: Pod) -> bool:
+    """As when a job is scaled down or rolled, and the emptied node is then switched off."""
+    if not pod.status.deleting:
+        return False
+    away_ms = state.repairs.watch.not_ready_since_ms.get(pod.status.node)
+    left_first = away_ms is None or state.sharing.deleting_since_ms.get(pod.uid, away_ms) < away_ms
+    return left_first and not _is_missed(state, pod)
+
+
+def _is_missed(state: State, pod: Pod) -> bool:
+    """By the pods alone, since those that Berth has just found have no charges yet."""
+    group = state.sharing.group_of[pod.uid]
+    bound = (it for it in group.members.values() if it.status.node and not it.status.deleting)
+    return bool(
+        Tally(group.terms.minimum, (it for it in bound if it.status.phase is not Phase.FAILED)).lack()
+    )
 
 
 def _of_node(state: State, pod: Pod, charge: Allocation) -> Iterator[tuple[str, int]]:

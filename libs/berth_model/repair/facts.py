@@ -27,6 +27,7 @@ class Fault(Value, frozen=True):
     job_size: int
     rank: int | None = None
     leads: bool = False
+    was_leaving: bool = False  # Before its node failed, so its job has not lost it to the fault.
 
 
 class Scope(StrEnum):
@@ -65,6 +66,8 @@ class Repair(Value, frozen=True):
     witnesses: tuple[str, ...]  # The pods that ran when the last fault struck.
     owed: bool = False  # The witnesses are to restart too, once the job fits.
     cleared_ms: int | None = None  # When the last pod that it deleted was gone.
+    excused: tuple[str, ...] = ()  # The pods whose failure would be a sequel of its fault.
+    retreat: "Retreat | None" = None  # Until the first of the ordered pods begins to go.
 
 
 class Attempt(Value, frozen=True):
@@ -98,3 +101,12 @@ class Job(Value, frozen=True):
     start: Start | None = None
     attempt: Attempt | None = None
     deferred: Deferral | None = None  # The last one recorded.
+
+
+class Retreat(Value, frozen=True):
+    """How a job stood before a restart that can still be called off."""
+
+    job: Job
+    repair: Repair | None
+    faulty: tuple[str, ...] = ()
+    holds: bool = False  # Whether the job's hold is this restart's.

@@ -42,6 +42,11 @@ class Policy(NamedTuple):
         return self.sub_health != "ignore"
 
     @property
+    def shuns(self) -> tuple[bool, bool]:
+        """Whether its pods keep off sub-healthy nodes, and off those that are not ready."""
+        return self.shuns_sub_health, self.deletes
+
+    @property
     def leaves_sub_health(self) -> bool:
         return self.sub_health in ("graceExit", "forceExit")
 
