@@ -44,6 +44,12 @@ def _sentence(event: e.Event) -> str:
             return _status(pod.status)
         case e.PodProgressed(status=status):
             return _status(status)
+        case e.FactObserved(fact):
+            return f"{fact.kind()} {fact.key} is new or has changed"
+        case e.FactRemoved(kind, key):
+            return f"{kind} {key} is gone, or no longer matters"
+        case e.ReasonPosted():
+            return "The pod's condition is up to date"
         case e.NodeObserved(node):
             unhealthy = [f"{device.id} is unhealthy" for device in node.devices if not device.healthy]
             notes = ["cordoned"] * node.cordoned + [f"taint {taint}" for taint in node.taints] + unhealthy

@@ -50,7 +50,7 @@ class Run(msgspec.Struct, frozen=True):
     """What the holder of the folder is doing now."""
 
     processes: dict[str, ProcessId] = {}
-    step: str = "Starting"
+    step: str = "Preparing the state folder"
     endpoints: Endpoints | None = None
     ready: bool = False
 

@@ -3,8 +3,9 @@
 import shlex
 import sys
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import typer
 
@@ -13,20 +14,27 @@ from berth_cli import options
 if TYPE_CHECKING:
     from berth_kube.client import Api
 
+T = TypeVar("T")
+
 _NEXT = """
-What to try next:
+# What to try next
+export PATH={programs}:"$PATH"
+eval "$(berth sandbox env{flag})"
 
-  export PATH={programs}:"$PATH"; eval "$(berth sandbox env{flag})"
+kubectl -n demo describe pod big-model   # the same reason, on the pod
+kubectl -n demo delete pod notebook      # make room, and big-model starts
+berth why demo/big-model                 # where it went, and why there
+berth get devices --at {now}   # back to this moment
+berth history demo/pretraining           # each step of the gang's start
+psql "$BERTH_DATABASE_URL" -c 'SELECT pod, node, memory_mib FROM audit.grants'
 
-  berth console                               # all of this on a web page, with a slider for time
-  kubectl -n demo describe pod big-model      # the same reason, as a condition and an Event
-  kubectl -n demo delete pod notebook         # big-model starts at once
-  berth get allocations --at 1m               # the ledger as it was a minute ago
-  berth events --follow                       # every fact and decision as it happens
-  psql "$BERTH_DATABASE_URL" -c 'SELECT pod, node, state, devices FROM allocations'
-  nats --server "$BERTH_NATS_URL" subscribe 'berth.events.>'    # or any other NATS client
+# Each of these runs until Ctrl-C
+berth console                            # a web page, with a slider for time
+berth events --follow                    # every decision as it happens
+nats -s "$BERTH_NATS_URL" sub 'berth.events.>'   # if you have NATS's client
 
-  berth sandbox down{flag}"""
+# To remove it all
+berth sandbox down{flag}"""
 
 
 def demo(state_dir: options.SandboxDir = None) -> None:
@@ -46,24 +54,21 @@ def demo(state_dir: options.SandboxDir = None) -> None:
         if status := subprocess.run([sys.executable, "-P", "-m", "berth_cli", *command, place]).returncode:
             raise typer.Exit(status)
 
-    def act(step: Callable[["Api"], Awaitable[None]]) -> None:
-        async def connected() -> None:
+    def act(step: Callable[["Api"], Awaitable[T]]) -> T:
+        async def connected() -> T:
             async with connect(read_endpoints(folder).kubeconfig) as api:
-                await step(api)
+                return await step(api)
 
-        asyncio.run(connected())
+        return asyncio.run(connected())
 
     show("A real control plane, simulated GPU nodes, and Berth's five services", "sandbox", "up")
     act(showcase.submit_mixed_workload)
     show("Eight pods run, and seven of them have cards or shares of cards", "get", "devices")
     show("One does not fit", "why", showcase.WAITING_POD)
-    act(showcase.submit_reclaim)
-    show(
-        "A Job borrowed two cards, until a gang came for its queue's share",
-        "events",
-        "--type=eviction.ordered",
-    )
-    show("Now the gang has them", "get", "queues")
+    if victim := act(showcase.submit_reclaim):
+        show("A Job borrowed two cards, until a gang came for its queue's share", "why", victim)
+    show("The gang in queue research has its two cards", "get", "queues")
     show("Every decision can be run again from the log", "replay", "--verify")
     flag = f" --state-dir {shlex.quote(str(folder))}" if state_dir else ""
-    print(_NEXT.format(programs=shlex.quote(str(Path(sys.executable).parent)), flag=flag))
+    programs, now = shlex.quote(str(Path(sys.executable).parent)), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    print(_NEXT.format(programs=programs, flag=flag, now=now))

@@ -1,5 +1,6 @@
 """`berth get`."""
 
+import sys
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Annotated
@@ -53,3 +54,5 @@ def get(
         print_json(rows)
     else:
         print_table(table.header.split(), map(table.cells, rows))
+        if not rows:
+            print(f"berth: the log has no {kind}" + " at that moment" * bool(moment), file=sys.stderr)

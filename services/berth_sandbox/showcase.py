@@ -32,8 +32,11 @@ async def submit_mixed_workload(api: Api) -> None:
     await until_settled(api, running=8, waiting=1)
 
 
-async def submit_reclaim(api: Api) -> None:
-    """On the node with two whole cards, a Job borrows what another team deserves. That team then brings a gang."""
+async def submit_reclaim(api: Api) -> str | None:
+    """On the node with two whole cards, a Job borrows what another team deserves. That team then brings a gang.
+
+    Returns the name of a pod that was evicted for it, or None if that happened in an earlier run.
+    """
     for name, cards in (("research", 2), ("batch", 0)):
         await create(api, f"/apis/{VOLCANO}/queues", queue_manifest(name, deserved={"nvidia.com/gpu": cards}))
     on_l4: dict[str, Any] = {
@@ -44,6 +47,8 @@ async def submit_reclaim(api: Api) -> None:
     borrower = pod_manifest("sweep", annotations={"scheduling.volcano.sh/queue-name": "batch"}, **on_l4)
     await create(api, *workload_manifest("Job", borrower, 2))
     await until_settled(api, running=10, waiting=1)
+    pods = await list_all(api, _PODS, dict[str, Any])
+    borrowers = [pod["metadata"]["name"] for pod in pods if _is_running_borrower(pod)]
     group = group_manifest("pretraining", NAMESPACE, queue="research", minMember=2)
     await create(api, f"/apis/{VOLCANO}/namespaces/{NAMESPACE}/podgroups", group)
     for rank in range(2):
@@ -52,6 +57,7 @@ async def submit_reclaim(api: Api) -> None:
         )
         await create(api, _PODS, member)
     await until_settled(api, running=10, waiting=1, among=("pretraining-0", "pretraining-1"))
+    return f"{NAMESPACE}/{borrowers[0]}" if borrowers else None
 
 
 async def create(api: Api, path: str, manifest: dict[str, Any]) -> None:
@@ -84,6 +90,10 @@ async def until_settled(api: Api, running: int, waiting: int, among: Sequence[st
 
 async def _create_pod(api: Api, name: str, **fields: Any) -> None:
     await create(api, _PODS, pod_manifest(name, namespace=NAMESPACE, **fields))
+
+
+def _is_running_borrower(pod: dict[str, Any]) -> bool:
+    return bool(pod["metadata"]["name"].startswith("sweep-") and pod["status"]["phase"] == "Running")
 
 
 def _is_unschedulable(status: dict[str, Any]) -> bool:
