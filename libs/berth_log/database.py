@@ -17,6 +17,8 @@ from berth_model.text import printable
 
 _CONNECT_SECONDS = 5
 _STATEMENT_SECONDS = 60
+# The last is what asyncpg raises once a server that shuts down has said so, and has not yet hung up.
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
 
 class Fenced(BerthError):
@@ -100,7 +102,7 @@ class Database:
             yield
         except DBAPIError as error:
             raise self._explain(error.orig or error) from None
-        except (OSError, PoolTimeout, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        except (OSError, PoolTimeout, *_DRIVER_ERRORS) as error:
             raise self._explain(error) from None
 
     def _explain(self, error: BaseException) -> BerthError:
