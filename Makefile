@@ -5,12 +5,16 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 # Most of the libraries' modules are never imported, and compiling them all would take most of the time.
 INSTALL := $(BIN)/python -m pip install --no-compile --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: help demo test test-browser bench lint docs
+# The tests start hundreds of processes, and each would compile Berth anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: help demo test test-browser chaos bench lint docs
 
 help:
 	@echo "make demo          start a sandbox and show Berth at work"
 	@echo "make test          run the linters and the tests, on real servers"
 	@echo "make test-browser  test the console's page in the chromium on PATH"
+	@echo "make chaos         kill and freeze Berth and its servers under load, for ten minutes; options go in ARGS"
 	@echo "make bench         measure speed and memory beside kube-scheduler; options go in ARGS"
 	@echo "make lint          run only ruff, mypy and import-linter"
 	@echo "make docs          regenerate the references, and the chart's schema and CRDs"
@@ -20,10 +24,13 @@ demo: $(VENV)/.installed
 
 test: lint
 	$(BIN)/python -m berth_servers
-	$(BIN)/pytest
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 test-browser: $(VENV)/.installed-browser
 	$(BIN)/pytest tests/browser
+
+chaos: $(VENV)/.installed
+	$(BIN)/python -m tests.chaos $(ARGS)
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m compileall -q libs services

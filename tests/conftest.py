@@ -6,6 +6,19 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+# Long files that start their own servers.
+FIRST = ("chaos/", "e2e/test_install", "e2e/test_lifecycle", "deploy/")
+
+
+def pytest_collection_modifyitems(items):
+    """Workers take files in this order, so they end together. The shared sandbox comes last, and never idles."""
+
+    def turn(item):
+        file = item.nodeid.removeprefix("tests/")
+        return 0 if file.startswith(FIRST) else 2 if file.startswith("e2e/") else 1
+
+    items.sort(key=turn)
+
 
 @pytest.fixture(scope="session")
 def run_aside():

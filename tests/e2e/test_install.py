@@ -18,7 +18,7 @@ def run(*command, cwd):
     environment = {
         name: value
         for name, value in os.environ.items()
-        if name == "BERTH_CACHE_DIR" or not name.startswith(("BERTH_", "GIT_DIR", "GIT_INDEX", "PYTHONPATH"))
+        if name == "BERTH_CACHE_DIR" or not name.startswith(("BERTH_", "GIT_DIR", "GIT_INDEX", "PYTHON"))
     }
     result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
@@ -58,7 +58,7 @@ def repository(tmp_path):
 
 
 @pytest.mark.timeout(600)
-def test_the_sandbox_starts_when_installed_from_a_wheel_or_from_git(repository, tmp_path):
+def test_the_demo_works_when_installed_from_a_wheel_or_from_git(repository, tmp_path):
     venv, state = tmp_path / "venv", tmp_path / "state"
     pip = (sys.executable, "-m", "pip", "--python", venv / "bin" / "python")
     run(sys.executable, "-m", "venv", "--without-pip", venv, cwd=tmp_path)
@@ -70,13 +70,21 @@ def test_the_sandbox_starts_when_installed_from_a_wheel_or_from_git(repository, 
     # Both ways give the same files, so one set of dependencies and one sandbox speak for both.
     run(*pip, "uninstall", "--yes", "berth-scheduler", cwd=tmp_path)
     assert files_of_berth(venv) == {}
-    run(*pip, "install", "--no-compile", "-c", CONSTRAINTS, f"git+{repository.as_uri()}", cwd=tmp_path)
+    run(*pip, "install", "--no-compile", "--no-deps", f"git+{repository.as_uri()}", cwd=tmp_path)
     assert files_of_berth(venv) == from_wheel
 
     berth = venv / "bin" / "berth"
     try:
-        assert run(berth, "sandbox", "up", "--state-dir", state, cwd=tmp_path).startswith("ready")
+        demo = run(berth, "sandbox", "demo", "--state-dir", state, cwd=tmp_path)
     finally:
         run(berth, "sandbox", "down", "--state-dir", state, cwd=tmp_path)
+    for words in (
+        "\nready",
+        "demo/notebook",
+        "wanted 60000 MiB, free 40960 MiB",
+        "takes back its share",
+        "Verified: ",
+    ):
+        assert words in demo
     assert processes_using(state) == {}
     assert not state.exists()
