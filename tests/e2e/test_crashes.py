@@ -6,23 +6,20 @@ import signal
 import sys
 from collections import Counter
 
-import pytest
-
 from berth_model import events as e
 from berth_model.batch import INVENTORY, SERVICES, WATCHER
 from berth_sandbox.fleet import NodeSpec
-from berth_servers.state import read_pids
 from tests.e2e.harness import eventually
 
 QUARTER = {"gpus": 1, "gpumem_percentage": 25, "gpucores": 25}
 
 
-@pytest.mark.parametrize("service", SERVICES)
-async def test_killing_a_service_in_a_burst_loses_no_pod_and_books_nothing_twice(cluster, service):
+async def test_killing_every_service_in_a_burst_loses_no_pod_and_books_nothing_twice(cluster):
     await cluster.nodes(*(NodeSpec(f"n-{index}", gpus=4) for index in range(5)))
     first = asyncio.create_task(cluster.pods("early", 50, **QUARTER))
     await eventually(lambda: cluster.recorded(e.PodBound))
-    cluster.signal(service)
+    for service in SERVICES:
+        cluster.signal(service)
     await asyncio.gather(first, cluster.pods("late", 40, **QUARTER))
 
     await cluster.running(count=80)
@@ -78,17 +75,3 @@ async def test_a_standby_takes_over_from_a_frozen_leader_which_then_books_nothin
     await cluster.delete("first-0")
     await cluster.running("next-0", "next-1")
     await cluster.assert_clean_audit()
-
-
-@pytest.mark.parametrize("server", ["postgres", "nats"])
-async def test_the_services_outlast_a_server_that_dies_in_a_burst(cluster, server):
-    await cluster.node("n", gpus=4)
-    services = {name: read_pids(cluster.sandbox.state_dir)[name] for name in SERVICES}
-    burst = asyncio.create_task(cluster.pods("p", 16, **QUARTER))
-    await eventually(lambda: cluster.recorded(e.PodObserved))
-    # For Postgres this is an immediate shutdown, with recovery at the next start.
-    cluster.signal(server, signal.SIGQUIT if server == "postgres" else signal.SIGKILL)
-    await cluster.running(*await burst)
-    await cluster.database.close()
-    await cluster.assert_clean_audit()
-    assert services.items() <= read_pids(cluster.sandbox.state_dir).items()

@@ -1,0 +1,86 @@
+"""The short form of `make chaos`, and the proof that each of its checks can fail."""
+
+import asyncio
+import json
+import os
+import signal
+from collections import Counter
+
+import pytest
+from sqlalchemy import text
+
+from berth_model.batch import BINDER, INVENTORY, SERVICES
+from berth_sandbox import hami
+from berth_sandbox.fleet import card_uuid
+from berth_sandbox.pod_status import RECEIVED
+from berth_sandbox.workload import pod_manifest
+from tests.chaos.load import PODS
+from tests.chaos.plan import ACTIONS, full_plan, short_plan
+from tests.chaos.rig import SERVERS
+from tests.chaos.run import chaos
+
+SEED = 1
+
+
+def dealt(waves):
+    return Counter((each.action, each.target) for wave in waves for each in wave)
+
+
+def test_a_seed_gives_one_plan_in_which_each_action_meets_each_target():
+    assert full_plan(7, 120) == full_plan(7, 120) != full_plan(8, 120)
+    assert dealt(full_plan(7, 120)) == {(action, it): 5 for action in ACTIONS for it in SERVICES + SERVERS}
+
+
+def test_the_short_plan_has_every_kind_of_disturbance():
+    kinds = {(action, "a service" if it in SERVICES else it) for action, it in dealt(short_plan(SEED))}
+    assert kinds == {(action, it) for action in ACTIONS for it in ("a service", *SERVERS)}
+
+
+@pytest.mark.timeout(600)
+async def test_berth_outlasts_chaos_and_the_checks_find_what_is_planted(tmp_path):
+    async with chaos(tmp_path, SEED) as run:
+        await run.disturb(short_plan(SEED))
+        findings = await run.findings()
+        assert not findings, "\n".join(map(": ".join, findings))
+        tally = await run.tally()
+        for what in ("shared pods", "gangs", "eviction.ordered", "restart.ordered", "changes of leader"):
+            assert tally.get(what), what
+
+        planted = await plant_faults(run)
+        assert planted - {finding.kind for finding in await run.findings()} == set()
+
+
+async def plant_faults(run):
+    """Returns the kinds of finding that they must cause."""
+    rig, api, witness = run.rig, run.api, run.witness
+    menders = rig.copies[INVENTORY] + rig.copies[BINDER]
+    run.background += [asyncio.create_task(rig.kill(each, seconds=600)) for each in menders]
+    await witness.until(lambda: not any(each.pid for each in menders))
+    os.kill(rig.copies["nats"][0].pid, signal.SIGKILL)  # Behind the rig's back.
+    await witness.until(lambda: rig.deaths)
+
+    # Gone again by the end, so only the audit during the run can see them.
+    wrong = json.dumps({"main": [{"uuid": card_uuid("n-0", 1), "memory_mib": 81920, "cores": 0}]})
+    annotations = {hami.ALLOCATED: f"{card_uuid('n-0', 0)},NVIDIA,81920,0:;", RECEIVED: wrong}
+    for name in ("twin-0", "twin-1"):
+        await api.post(PODS, pod_manifest(name, gpus=1, nodeName="n-0", annotations=annotations))
+    await witness.until(lambda: "twin-1" in witness.seen)
+    for name in ("twin-0", "twin-1"):
+        await api.delete(f"{PODS}/{name}", {"gracePeriodSeconds": 0})
+
+    await api.post(PODS, pod_manifest("overlooked"))
+    await api.post(PODS, pod_manifest("uncharged", nodeName="n-0"))
+    await api.delete(f"{PODS}/pretrain-1", {"gracePeriodSeconds": 0})
+    lock = {hami.LOCK: "2026-03-01T08:15:00Z,default,nobody"}
+    await api.patch("/api/v1/nodes/n-5", {"metadata": {"annotations": lock}})
+    await run.database.run(
+        text("""
+            UPDATE events SET body = replace(body::text, '"node":"n-', '"node":"other-')::json
+            WHERE position = (SELECT max(position) FROM events WHERE type = 'plan.proposed')
+        """)
+    )
+    (rig.logs / "planted.log").write_text("Traceback (most recent call last):\n")
+    return {
+        *("died", "card-overbooked", "swapped", "lost-pod", "would-fit", "uncharged-pod"),
+        *("half-bound-gang", "leaked-allocation", "leftover-lock", "replay", "traceback"),
+    }
