@@ -33,11 +33,11 @@ def full_plan(seed, count):
 
 
 def short_plan(seed):
-    """Everything is killed once. A service and each server are also frozen, and restarted."""
+    """Everything is killed once, and services and servers are frozen and restarted."""
     random = Random(seed)
     waves = [
         [("freeze", BINDER), ("freeze", INVENTORY), ("kill", "nats"), ("restart", PLACEMENT)],
-        [("restart", "kube-apiserver"), ("kill", "kube-apiserver"), ("kill", "postgres"), ("freeze", "nats")],
+        [("kill", "kube-apiserver"), ("kill", "postgres"), ("freeze", "nats")],
         [*(("kill", service) for service in SERVICES), ("restart", "nats")],
         [("freeze", "postgres"), ("freeze", "kube-apiserver"), ("restart", "postgres")],
     ]

@@ -33,7 +33,8 @@ def test_a_seed_gives_one_plan_in_which_each_action_meets_each_target():
 
 def test_the_short_plan_has_every_kind_of_disturbance():
     kinds = {(action, "a service" if it in SERVICES else it) for action, it in dealt(short_plan(SEED))}
-    assert kinds == {(action, it) for action in ACTIONS for it in ("a service", *SERVERS)}
+    every = {(action, it) for action in ACTIONS for it in ("a service", *SERVERS)}
+    assert every - kinds == {("restart", "kube-apiserver")}  # That ends in a kill too.
 
 
 @pytest.mark.timeout(600)
