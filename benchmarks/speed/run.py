@@ -1,7 +1,6 @@
 """Prints each figure beside its target. Exits with 1 if one is missed."""
 
 import argparse
-import gc
 import os
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import uvloop
 from benchmarks.speed import backlog, deciding, latency, restart, shared
 from benchmarks.speed.figures import Figure
 from benchmarks.speed.rig import Clusters
-from berth_cli.services import ALLOCATIONS_PER_COLLECTION
+from berth_cli.main import collect_seldom
 
 Part = Callable[[argparse.Namespace], Iterator[Figure] | AsyncIterator[Figure]]
 
@@ -33,7 +32,7 @@ PARTS: dict[str, Part] = {
 
 
 def run_part(name: str, options: argparse.Namespace) -> list[Figure]:
-    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    collect_seldom()
     figures = PARTS[name](options)
     return list(figures) if isinstance(figures, Iterator) else uvloop.run(_collect(figures))
 

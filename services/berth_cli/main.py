@@ -76,10 +76,14 @@ def berth(
     """
 
 
-def main() -> None:
-    # Otherwise a quarter of a short command's time goes into collecting garbage, at import and at exit.
+def collect_seldom() -> None:
+    """Modules and a service's state are long-lived, so frequent collections would walk them again and again."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+
+
+def main() -> None:
+    collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale: names and JSON are UTF-8.
     try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
@@ -21,9 +20,6 @@ from berth_runtime.config import read_config
 from berth_runtime.logs import start_logging
 from berth_runtime.service import Deciding, Service, serve
 
-# The state is long-lived and has no cycles, so frequent collections would only walk it again and again.
-ALLOCATIONS_PER_COLLECTION = 50_000
-
 
 def run_service(
     name: str,
@@ -39,7 +35,6 @@ def run_service(
             await serve(new_service, database_url, nats_url, telemetry)
 
     read_config(config)
-    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     uvloop.run(until_signal(run()))
 
 
