@@ -46,7 +46,7 @@ docs: $(VENV)/.installed
 	$(BIN)/python -m tools.generate
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing Berth into $(VENV)"
+	@echo "Installing Berth into $(VENV), which may take a minute or two"
 	@$(INSTALL) .
 	@touch $@
 

@@ -1,6 +1,7 @@
 """`berth sandbox`: a real local control plane with simulated nodes, and Berth on it."""
 
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -133,6 +134,10 @@ def down(state_dir: options.SandboxDir = None) -> None:
     state = _state(state_dir)
     removed = lifecycle.down(state)
     print(f"Removed the sandbox in {state.path}" if removed else f"There is no sandbox in {state.path}")
+    if os.environ.get("BERTH_STATE_DIR") == str(state.path):
+        print(
+            "This shell still points to it: unset KUBECONFIG BERTH_STATE_DIR BERTH_DATABASE_URL BERTH_NATS_URL"
+        )
 
 
 for command in (demo.demo, up, env, down, sandbox_load.load, sandbox_load.audit, sandbox_fault.fault):
