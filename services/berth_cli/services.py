@@ -18,6 +18,7 @@ from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER, WATCH
 from berth_model.errors import Unreachable
 from berth_runtime.config import read_config
 from berth_runtime.logs import start_logging
+from berth_runtime.loop_errors import report_loop_error
 from berth_runtime.service import Deciding, Service, serve
 
 
@@ -66,8 +67,10 @@ async def _check_urls(database_url: str, nats_url: str) -> None:
 async def until_signal(work: Awaitable[None]) -> None:
     task = asyncio.current_task()
     assert task
+    loop = asyncio.get_running_loop()
+    loop.set_exception_handler(report_loop_error)
     for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        loop.add_signal_handler(number, task.cancel)
     with contextlib.suppress(asyncio.CancelledError):
         await work
 
