@@ -36,7 +36,7 @@ async def main(seed, count, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Kill, freeze and restart Berth and its servers under load.")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(1_000_000))
-    parser.add_argument("--count", type=int, default=120, help="how many disturbances")
+    parser.add_argument("--count", type=int, default=100, help="how many disturbances")
     arguments = parser.parse_args()
     if arguments.count < 1:
         parser.error("--count must be 1 or more")

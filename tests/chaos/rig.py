@@ -97,8 +97,7 @@ class Rig:
             for pid in reversed(await _stop_with_children(process)):
                 os.kill(pid, signal.SIGKILL)
             await process.wait()
-            await asyncio.sleep(seconds)
-            await process.start()
+            await self._start_again(process, seconds)
 
     async def freeze(self, process, seconds):
         async with self._in_hand[process]:
@@ -115,8 +114,14 @@ class Rig:
                 os.kill(pid, signal.SIGTERM)  # It would drain for a minute, so `stop` then kills it.
                 await asyncio.sleep(API_SERVER_GRACE_SECONDS)
             await process.stop()
-            await asyncio.sleep(seconds)
-            await process.start()
+            await self._start_again(process, seconds)
+
+    async def _start_again(self, process, after_seconds):
+        await asyncio.sleep(after_seconds)
+        await process.start()
+        if process.name == "kube-apiserver":
+            # Else the controllers back off for up to a minute, in which no gang comes or goes.
+            await self.kill(*self.copies["kube-controller-manager"], seconds=0)
 
 
 def _gave_up_at_start(process):
