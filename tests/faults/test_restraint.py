@@ -201,3 +201,19 @@ def test_a_pod_that_has_ended_has_no_say_in_the_layout(make_plant):
     names = plant.members("j", 2, containers=[npus(16)], annotations={"sp-block": "32"})
     plant.settle()
     assert plant.placed(names) == names
+
+
+def test_a_pod_keeps_its_rank_while_the_order_to_go_can_be_called_off(make_plant):
+    plant = make_plant()
+    for index in range(4):
+        plant.server(f"a-{index}")
+    names = plant.workload("Job", "j", 2, labels=POD_LEVEL)
+    plant.settle()
+    node, _ = plant.break_card_of("j-1")
+    assert all(map(plant.step, ("inventory", "queue-manager", "placement", "inventory")))
+    plant.pause()
+    names += plant.workload("Job", "j", 3, labels=POD_LEVEL, only=[2])
+    plant.settle()
+    plant.report(node, {})
+    plant.settle()
+    assert (plant.doomed(), plant.ranks(names)) == ([], [0, 1, 2])

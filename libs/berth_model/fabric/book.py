@@ -82,6 +82,15 @@ class Fabric:
             if uid in group.members and not self._sharing.is_leaving(uid)
         ]
 
+    def ranks(self, group: Group) -> set[int]:
+        """An order to evict can be called off, so a pod keeps its rank until it is really going."""
+        charged, going = self._sharing.charged.get(group.key, {}), self._sharing.deleting_since_ms
+        return {
+            it.post.rank
+            for uid, it in charged.items()
+            if it.post and uid in group.members and uid not in going
+        }
+
     def evolve(self, event: e.Event) -> None:
         for group in self._sharing.changed if self._policies else ():
             self._policies.pop(group.key, None)

@@ -59,12 +59,12 @@ def _check_reach(state: State, group: Group, policy: Policy, seats: Sequence[Sea
 def _check_posts(state: State, group: Group, policy: Policy, seats: Sequence[Seat]) -> str:
     if any(bool(seat.post) != bool(state.pods[seat.pod].npu_count) for seat in seats):
         return "NPU pods, and only they, must have a rank"
-    held, new = posts_held(state, group), [(seat.node, seat.post) for seat in seats if seat.post]
+    new = [(seat.node, seat.post) for seat in seats if seat.post]
     if not new:
         return ""
-    if len({post.rank for _, post in new} - {post.rank for _, post in held}) < len(new):
+    if len({post.rank for _, post in new} - state.fabric.ranks(group)) < len(new):
         return "two pods would have the same rank"
-    nodes = [node for node, _ in new]
+    nodes, held = [node for node, _ in new], posts_held(state, group) if policy.has_layout else []
     if policy.takes_servers and len(set(nodes) - {node for node, _ in held}) < len(new):
         return "two of its pods would share a node"
     if policy.blocks and (why := _check_blocks(state, group, policy.blocks, seats)):

@@ -21,7 +21,7 @@ def posts_held(state: State, group: Group) -> list[tuple[str, Post]]:
 
 def ranks_for(state: State, group: Group, pods: Iterable[Pod]) -> dict[str, int]:
     """A pod gets the rank that it names, else the lowest that no pod of its job has or names."""
-    wishes, taken = _wishes(group), {post.rank for _, post in posts_held(state, group)}
+    wishes, taken = _wishes(group), state.fabric.ranks(group)
     in_order = sorted((pod for pod in pods if pod.npu_count), key=pod_order)
     ranks = {}
     for pod in in_order:
@@ -35,7 +35,10 @@ def ranks_for(state: State, group: Group, pods: Iterable[Pod]) -> dict[str, int]
 
 def _wishes(group: Group) -> dict[str, int]:
     """Each task of a vcjob counts from 0, so the tasks follow each other in order of name."""
-    members = [pod for pod in group.members.values() if pod.npu_count]
+    numbered = (
+        it for it in group.members.values() if it.member.rank is not None or it.member.task_index is not None
+    )
+    members = [pod for pod in numbered if pod.npu_count]
     declared = group.spec.min_roles if group.spec else {}
     sizes: dict[str, int] = {}
     for pod in members:
@@ -54,7 +57,8 @@ def _wishes(group: Group) -> dict[str, int]:
 
 def with_posts(state: State, group: Group, seats: Sequence[Seat]) -> list[Seat]:
     """The ledger must be as the seats will find it."""
-    policy, held = state.fabric.policy(group), posts_held(state, group)
+    policy = state.fabric.policy(group)
+    held = posts_held(state, group) if policy.has_layout else []
     ranks = ranks_for(state, group, (state.pods[seat.pod] for seat in seats))
     nodes = dict(sorted((ranks[seat.pod], seat.node) for seat in seats if seat.pod in ranks))
     posts = {rank: Post(rank, policy.chips.distributed) for rank in nodes}
