@@ -8,7 +8,7 @@ INSTALL := $(BIN)/python -m pip install --no-compile --quiet --disable-pip-versi
 # The tests start hundreds of processes, and each would compile Berth anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo test test-browser chaos bench lint docs
+.PHONY: help demo test test-browser faultsim chaos bench lint docs
 
 help:
 	@echo "make demo          start a sandbox and show Berth at work"
@@ -16,6 +16,7 @@ help:
 	@echo "make test-browser  test the console's page in the chromium on PATH"
 	@echo "make chaos         kill and freeze Berth and its servers under load, for ten minutes; options go in ARGS"
 	@echo "make bench         measure speed and memory beside kube-scheduler; options go in ARGS"
+	@echo "make faultsim      simulate faults: NUMBERS='0 1999' runs a range, NUMBERS=7 tells one story"
 	@echo "make lint          run only ruff, mypy and import-linter"
 	@echo "make docs          regenerate the references, and the chart's schema and CRDs"
 
@@ -35,6 +36,9 @@ chaos: $(VENV)/.installed
 bench: $(VENV)/.installed
 	$(BIN)/python -m compileall -q libs services
 	$(BIN)/python -m benchmarks.speed.run $(ARGS)
+
+faultsim: $(VENV)/.installed
+	$(BIN)/python -m tests.faultsim $(or $(NUMBERS),0 199)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from berth_binder.cluster import Cluster, PodRef
 from berth_model.errors import BadInput
 from berth_model.family import LockHolder, NodeLock
-from berth_model.objects import Allocation
+from berth_model.objects import Allocation, AllocationState
 from berth_model.state import State
 from berth_model.text import quoted
 
@@ -89,7 +89,9 @@ async def _respect(
             each.awaits_devices(pod.metadata.annotations) for each in state.families.values()
         )
         return Busy(f"pod {name} has not been given its devices") if awaits else None
-    committed = state.ledger.allocations.get(pod.metadata.uid)
+    charged = state.ledger.allocations.get(pod.metadata.uid)
+    # A pod that only holds room here will not be bound soon. The lock is that of an earlier pod of its name.
+    committed = charged if charged and charged.state is not AllocationState.HELD else None
     if committed and committed.node == node and pod.voided <= committed.attempt:
         return Busy(f"pod {name} is being bound", first=committed.pod)
     known = state.pods.get(pod.metadata.uid)

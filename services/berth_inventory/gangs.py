@@ -7,6 +7,7 @@ from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.decider import earliest
 from berth_model.objects import AllocationState, Phase
+from berth_model.sharing.gang import Tally
 from berth_model.snapshot import LaunchImage
 from berth_model.state import State, pod_of
 
@@ -36,6 +37,9 @@ class Launches:
                 launch.pods[allocation.pod] = None
                 launch.unbound.add(allocation.pod)
                 self._group_of[allocation.pod] = offer
+            case e.AllocationCommitted(allocation=allocation) if allocation.group in self._by_group:
+                # An elastic pod. If the gang is undone, it would be left to run alone.
+                self._by_group[allocation.group].pods[allocation.pod] = None
             case e.BindVoided(pod, why=why, refused=True) if pod in self._group_of:
                 self._by_group[self._group_of[pod]].refusal = why
             case e.AllocationConfirmed(pod) if pod in self._group_of:
@@ -78,7 +82,7 @@ class Launches:
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state
         for key, launch in self._by_group.items():
-            deadline_ms = self._deadline_ms(launch) if key in state.sharing.groups else None
+            deadline_ms = self._deadline_ms(key, now_ms)
             if deadline_ms is None or not (launch.refusal or now_ms >= deadline_ms):
                 continue
             timeout = f"not all its pods were bound within {state.config.gangs.bind_timeout_seconds} s"
@@ -95,12 +99,20 @@ class Launches:
                         uid, allocation.key, e.Rule.UNDO, why, state.sharing.groups[key].title
                     )
 
-    def next_deadline_ms(self) -> int | None:
-        groups = self._state.sharing.groups
-        return earliest(*(self._deadline_ms(it) for key, it in self._by_group.items() if key in groups))
+    def next_deadline_ms(self, now_ms: int) -> int | None:
+        return earliest(*(self._deadline_ms(key, now_ms) for key in self._by_group))
 
-    def _deadline_ms(self, launch: _Launch) -> int | None:
-        return self._state.pauses.deadline_ms(launch.since_ms, self._state.config.gangs.bind_timeout_seconds)
+    def _deadline_ms(self, key: str, now_ms: int) -> int | None:
+        state, launch, group = self._state, self._by_group[key], self._state.sharing.groups.get(key)
+        deadline_ms = state.pauses.deadline_ms(launch.since_ms, state.config.gangs.bind_timeout_seconds)
+        if group is None or deadline_ms is None:
+            return None
+        if launch.refusal or now_ms >= deadline_ms:
+            # Elastic pods may have made up the minimum, or the last bindings are only now being confirmed.
+            bound = (pod for pod in group.standing.values() if pod.status.node)
+            if not Tally(group.terms.minimum, bound).lack():
+                return None
+        return deadline_ms
 
     def _settle(self, pod: str, lost: bool) -> None:
         key = self._group_of.pop(pod)

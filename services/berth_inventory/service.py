@@ -78,7 +78,7 @@ class Inventory:
         findings = list(islice(self._detector.findings(now_ms), MAX_CORRECTIONS))
         wake_at_ms = earliest(
             self._holds.next_deadline_ms(),
-            self._launches.next_deadline_ms(),
+            self._launches.next_deadline_ms(now_ms),
             self._detector.next_deadline_ms(now_ms),
             next_release_ms(state, now_ms),
         )

@@ -2,8 +2,9 @@ import pytest
 
 from berth_log.codec import MAX_MESSAGE_BYTES, encode
 from berth_model import events as e
-from berth_model.batch import BINDER
-from berth_model.objects import Phase
+from berth_model.batch import BINDER, INVENTORY
+from berth_model.decider import Decision
+from berth_model.objects import Phase, PodStatus
 from berth_model.sharing.phases import progress_of
 from tests.sharing.team import LINK, QUEUE, gpus
 
@@ -249,6 +250,42 @@ def test_a_gang_does_not_inherit_the_deadline_of_a_former_one_of_its_name(world)
     world.now_ms += 2000
     commit(world)
     assert world.events(e.GangUndone) == []
+
+
+def bind_only(world, *names):
+    world.observe(*(e.PodProgressed(name, PodStatus("n", Phase.RUNNING)) for name in names))
+
+
+def test_a_gang_whose_elastic_pod_makes_up_its_minimum_is_not_undone(world):
+    world.node("n")
+    world.gang("gang", 3, minimum=2)
+    commit(world)
+    commit(world)
+    bind_only(world, "gang-0", "gang-2")
+    world.step(INVENTORY)
+    world.now_ms += 601_000
+    assert world.deciders[INVENTORY].decide(world.now_ms) == Decision()
+
+
+def test_a_gang_that_is_undone_takes_its_elastic_pods_along(world):
+    world.node("n")
+    names = world.gang("gang", 3, minimum=2)
+    commit(world)
+    commit(world)
+    bind_only(world, "gang-2")
+    world.now_ms += 601_000
+    commit(world)
+    assert [order.pod for order in world.events(e.EvictionOrdered)] == names
+
+
+def test_a_gang_that_was_bound_while_the_inventory_was_away_is_not_undone(world):
+    world.node("n")
+    names = world.gang("gang", 2)
+    commit(world)
+    bind_only(world, *names)
+    world.now_ms += 601_000
+    world.settle()
+    assert world.events(e.EvictionOrdered) == []
 
 
 def test_mending_a_gang_goes_before_new_work(world):
