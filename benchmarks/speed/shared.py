@@ -15,7 +15,7 @@ from berth_sandbox import hami
 from berth_sandbox.fleet import NodeSpec, card_uuid, create_nodes, for_each
 from berth_sandbox.workload import pod_manifest
 
-NODES, CARDS, PODS_PER_CARD, BACKLOG = 1000, 8, 2, 4000
+NODES, CARDS, PODS_PER_CARD, BACKLOG = 1000, 8, 2, 2048
 SHARE_MIB = 40960
 
 
