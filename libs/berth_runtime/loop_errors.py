@@ -6,7 +6,6 @@ from typing import Any
 
 def report_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop ends a TLS handshake even if its request was just cancelled, and then writes to the closed socket."""
-    transport = context.get("transport")
-    given_up = transport and transport.is_closing() and isinstance(context.get("exception"), RuntimeError)
+    given_up = str(context.get("exception")).endswith("the handler is closed")
     if not (given_up and context["message"] == "Fatal error on SSL protocol"):
         loop.default_exception_handler(context)
