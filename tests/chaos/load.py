@@ -72,12 +72,12 @@ class Load:
             if fate == "is withdrawn":
                 await asyncio.sleep(random.uniform(0, 0.3))  # It waits, or is just being bound.
             else:
-                await self._use(name, number, to_its_end=fate == "finishes")
+                await self.use(name, number, to_its_end=fate == "finishes")
             await self._patient.delete(f"{PODS}/{name}", None)
             self.done["shared pods"] += 1
             await asyncio.sleep(random.uniform(0, 4))
 
-    async def _use(self, name, number, to_its_end):
+    async def use(self, name, number, to_its_end):
         witness = self._witness
 
         def is_over():
@@ -87,7 +87,7 @@ class Load:
         self._newest_served = max(self._newest_served, number)
         await (witness.until(is_over) if to_its_end else asyncio.sleep(2))
         if name not in witness.pods or witness.pods[name].metadata.deletion_timestamp:
-            witness.note(Finding("lost-pod", name, "it was deleted, though its queue was within its share"))
+            witness.note(Finding("evicted", name, "it was deleted, though its queue was within its share"))
 
     async def _bring_gangs(self, random):
         for number in itertools.count():

@@ -54,7 +54,7 @@ class Run:
 
     async def disturb(self, waves):
         """Returns at rest, or as soon as Berth has kept somebody waiting for too long."""
-        if not await self._in_time(self.load.fill(), "the first pods do not run"):
+        if not await self.in_time(self.load.fill(), "the first pods do not run"):
             return
         async with asyncio.TaskGroup() as tasks:
             load = tasks.create_task(self.load.run())
@@ -62,12 +62,12 @@ class Run:
                 print(f"{time.strftime('%X')} {number}/{len(waves)}: {', '.join(map(str, wave))}", flush=True)
                 await self._strike(wave)
                 ended = time.monotonic()
-                if not await self._in_time(self.load.new_pod_runs(), f"no new pod runs after wave {number}"):
+                if not await self.in_time(self.load.new_pod_runs(), f"no new pod runs after wave {number}"):
                     load.cancel()
                     return
                 self.recovery_seconds.append(time.monotonic() - ended)
             self.load.ending.set()
-            await self._in_time(load, "a pod, a gang or a job with a fault was never served")
+            await self.in_time(load, "a pod, a gang or a job with a fault was never served")
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(PATIENCE_SECONDS):
                 while await self._ask(checks.at_rest, self.api, self.database):  # noqa: ASYNC110
@@ -97,12 +97,12 @@ class Run:
         await asyncio.sleep(disturbance.after_seconds)
         await getattr(self.rig, disturbance.action)(process, disturbance.seconds)
 
-    async def _in_time(self, work, complaint):
+    async def in_time(self, work, complaint, seconds=PATIENCE_SECONDS):
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(seconds):
                 await work
         except TimeoutError:
-            self.witness.note(Finding("stuck", "Berth", f"{complaint} within {PATIENCE_SECONDS} s"))
+            self.witness.note(Finding("stuck", "Berth", f"{complaint} within {seconds} s"))
             return False
         return True
 

@@ -68,6 +68,9 @@ async def plant_faults(run):
     await witness.until(lambda: "twin-1" in witness.seen)
     for name in ("twin-0", "twin-1"):
         await api.delete(f"{PODS}/{name}", {"gracePeriodSeconds": 0})
+    await witness.until(lambda: "twin-1" not in witness.pods)
+    await run.load.use("twin-1", number=0, to_its_end=True)  # As its user, who did not delete it.
+    await run.in_time(run.load.new_pod_runs(), "no new pod runs", seconds=0.2)
 
     await api.post(PODS, pod_manifest("overlooked"))
     await api.post(PODS, pod_manifest("uncharged", nodeName="n-0"))
@@ -83,5 +86,5 @@ async def plant_faults(run):
     (rig.logs / "planted.log").write_text("Traceback (most recent call last):\n")
     return {
         *("died", "card-overbooked", "swapped", "lost-pod", "would-fit", "uncharged-pod"),
-        *("half-bound-gang", "leaked-allocation", "leftover-lock", "replay", "traceback"),
+        *("half-bound-gang", "leaked-allocation", "leftover-lock", "evicted", "stuck", "replay", "traceback"),
     }
