@@ -75,6 +75,7 @@ class Bus:
                     password=self._password or None,
                     token=None if self._password else self._user or None,
                     allow_reconnect=False,
+                    no_echo=True,  # A writer has its own batches.
                     # The first connect obeys these too, and would take two minutes to give up.
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,

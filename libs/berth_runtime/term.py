@@ -74,8 +74,9 @@ class Term:
                     break
                 except Unreachable:
                     await asyncio.sleep(_RETRY_SECONDS)
-            self._feed.add(batch)
+            # In this order the next service gets to work while this one folds.
             await self._bus.publish(batch, append.bodies, self._traceparent)
+            self._feed.add(batch)
             while self._feed.position < batch.header.last:
                 self._folded.clear()
                 await self._folded.wait()
