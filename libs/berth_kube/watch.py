@@ -5,7 +5,7 @@ import json
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -18,6 +18,7 @@ from berth_model.errors import BadInput, Unreachable
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Decode = Callable[[msgspec.Raw], T]
 
 PAGE_SIZE = 500
 MAX_LIST_RESTARTS = 3
@@ -84,7 +85,7 @@ class _Event(msgspec.Struct):
 
 async def list_all(api: Api, path: str, item_type: type[T], **selectors: str) -> list[T]:
     """One consistent list. An object that does not decode is an error here, since it cannot be left out."""
-    listing, _ = await _list(api, path, msgspec.json.Decoder(item_type), selectors)
+    listing, _ = await _list(api, path, msgspec.json.Decoder(item_type).decode, selectors)
     items = []
     for item in listing.items:
         if isinstance(item, Undecodable):
@@ -101,7 +102,15 @@ async def follow(
 
     Selectors are the API's own: `labelSelector` and `fieldSelector`.
     """
-    decoder = msgspec.json.Decoder(item_type)
+    async with aclosing(follow_with(api, path, msgspec.json.Decoder(item_type).decode, selectors)) as updates:
+        async for update in updates:
+            yield update
+
+
+async def follow_with(
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str]
+) -> AsyncGenerator[Listing[T] | Changes[T], None]:
+    """As `follow`. A decoder that keeps little of each object keeps a long list small."""
     version: str | None = None
     absent = False
     backoff = 0.0
@@ -112,6 +121,7 @@ async def follow(
                 listing, version = await _list(api, path, decoder, selectors)
                 absent = False
                 yield listing
+                del listing  # It may be large, and this frame lives for ever.
             async with aclosing(_watch(api, path, decoder, selectors, version)) as batches:
                 async for changes, reached in batches:
                     version, backoff = reached, 0.0
@@ -141,7 +151,7 @@ async def follow(
 
 
 async def _list(
-    api: Api, path: str, decoder: msgspec.json.Decoder[T], selectors: Mapping[str, str]
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str]
 ) -> tuple[Listing[T], str]:
     items: list[T | Undecodable] = []
     cursor: dict[str, str] = {}
@@ -164,7 +174,7 @@ async def _list(
 
 
 async def _watch(
-    api: Api, path: str, decoder: msgspec.json.Decoder[T], selectors: Mapping[str, str], version: str
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], version: str
 ) -> AsyncGenerator[tuple[Changes[T], str], None]:
     """One connection's changes, each batch with the version that it reaches."""
     query: dict[str, str | int] = {
@@ -193,9 +203,9 @@ async def _watch(
                 raise ApiError.from_body(bytes(failure.object))
 
 
-def _item(api: Api, raw: msgspec.Raw, decoder: msgspec.json.Decoder[T]) -> T | Undecodable:
+def _item(api: Api, raw: msgspec.Raw, decoder: Decode[T]) -> T | Undecodable:
     try:
-        return decoder.decode(raw)
+        return decoder(raw)
     except _DECODE_ERRORS as error:
         found = _envelope(api, bytes(raw), _Object).metadata
         cause = str(error) if isinstance(error, msgspec.ValidationError) else "its text is not valid Unicode"

@@ -7,8 +7,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from berth_kube.client import Api
-from berth_kube.watch import Change, Listing, Undecodable, follow
+from berth_kube.watch import Change, Listing, Undecodable, follow_with
 from berth_model import events as e
 from berth_model.batch import WATCHER, Record
 from berth_model.config import Config
@@ -22,6 +24,7 @@ from berth_runtime.config import read_config
 from berth_runtime.term import ROUTINE_MS, Term
 from berth_watcher.alike import PodReader
 from berth_watcher.circumstances import Circumstances
+from berth_watcher.manifests import PodManifest
 from berth_watcher.owners import Owners
 from berth_watcher.sources import PODS, SOURCES, Source
 
@@ -33,6 +36,7 @@ CONFIG_POLL_SECONDS = 1
 MAX_UNRECORDED = 100_000
 _BACKLOG_SECONDS = 0.1
 
+_decode_pod_manifest = msgspec.json.Decoder(PodManifest).decode
 logger = logging.getLogger(__name__)
 
 
@@ -114,7 +118,8 @@ class Watcher:
         facts = self._unrecorded[source]
         if source is PODS:
             await self._others_listed.wait()
-        async for update in follow(self._api, source.path, source.manifest):
+        decode = self._decode_pod if source is PODS else msgspec.json.Decoder(source.manifest).decode
+        async for update in follow_with(self._api, source.path, decode, {}):
             changes = (
                 [Change(it, deleted=False) for it in update.items]
                 if isinstance(update, Listing)
@@ -131,6 +136,7 @@ class Watcher:
                 self._is_urgent = True
             for change in changes:
                 self._note(source, change, config)
+            del update, changes
             self._unlisted.discard(source)
             if self._unlisted <= {PODS}:
                 self._others_listed.set()
@@ -138,9 +144,14 @@ class Watcher:
             while len(facts) > MAX_UNRECORDED and not self._unlisted:  # noqa: ASYNC110
                 await asyncio.sleep(_BACKLOG_SECONDS)
 
+    def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
+        """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
+        manifest = _decode_pod_manifest(raw)
+        return self._pods.read(manifest) if manifest.spec.node_name else manifest
+
     def _note(self, source: Source[Any, Any], change: Change[Any], config: Config) -> None:
         facts, item = self._unrecorded[source], change.item
-        key = source.key(item if isinstance(item, Undecodable) else item.metadata)
+        key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
         self._owners.note(key, change)
         if change.deleted:
             facts[key] = None
@@ -151,7 +162,7 @@ class Watcher:
             if facts.get(key) is None:
                 facts.pop(key, None)
         elif source is PODS:
-            facts[key] = self._pods.read(item)
+            facts[key] = item if isinstance(item, Pod) else self._pods.read(item)
         else:
             facts[key] = source.read(item, config, self.state.families)
         self._is_urgent = self._is_urgent or not self._is_routine(facts.get(key))

@@ -43,7 +43,7 @@ async def test_a_watch_waits_while_too_much_is_unrecorded(monkeypatch):
             assert len(read) < 100, "it never waits"
             yield Changes([Change(read[-1], deleted=True)])
 
-    monkeypatch.setattr(service, "follow", endless_churn)
+    monkeypatch.setattr(service, "follow_with", endless_churn)
     monkeypatch.setattr(service, "MAX_UNRECORDED", 10)
     watcher, unrecorded = service.Watcher(FAMILIES, None, None), {}
     watcher._unrecorded, watcher._owners, watcher._others_listed = (
