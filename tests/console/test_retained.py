@@ -27,10 +27,10 @@ async def views(console):
     ]
 
 
-async def test_what_is_retained_looks_the_same_and_the_rest_is_refused(start_console, installation, story):
+async def test_what_is_retained_looks_the_same_and_the_rest_is_refused(start_console, installation):
     async with start_console() as running, open_database(installation.url) as database:
         whole = await views(running)
-        await store_snapshots(database, story)
+        await store_snapshots(database)
         await cut_at(database, day(1.5))
         await running.readings.refresh()
         async with start_console() as restarted:
