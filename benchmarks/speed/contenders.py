@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -24,11 +25,8 @@ from berth_servers.process import Command, Process, Program
 from berth_servers.programs import fetch_nats, fetch_postgres
 from berth_servers.server import ENVIRONMENT
 
-# Postgres counts the rows that were read, once the connections that read them have closed.
-_LOG_STATISTICS = text("""
-    SELECT n_tup_ins, idx_tup_fetch + seq_tup_read, (SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables)
-    FROM pg_stat_user_tables WHERE relname = 'events'
-""")
+_DATABASE_BYTES = text("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
+_LAST_WORDS = re.compile(r"read (\d+) events from NATS and (\d+) from Postgres")
 
 
 class Contender:
@@ -105,10 +103,11 @@ class Berth(Contender):
     async def log_statistics(self) -> tuple[float, int]:
         """Stops the services. The share of events that reached them over NATS, and the database's bytes."""
         await self.stop()
-        await asyncio.sleep(0.5)
+        counts = [map(int, _LAST_WORDS.findall(service.output())[-1]) for service in self.services]
+        from_nats, from_postgres = map(sum, zip(*counts, strict=True))
         async with open_database(self._database_url) as database:
-            [(written, read, size)] = await database.run(_LOG_STATISTICS)
-        return 1 - read / (written * (len(SERVICES) - 1)), int(size)
+            [(size,)] = await database.run(_DATABASE_BYTES)
+        return from_nats / (from_nats + from_postgres), int(size)
 
     async def verify(self) -> None:
         await self.stop()

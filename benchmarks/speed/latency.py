@@ -13,17 +13,19 @@ from benchmarks.speed.rig import Binds, Clusters, watching
 from berth_kube.client import Api
 from berth_sandbox.workload import pod_manifest
 
-NODES, PODS_PER_SECOND, PODS = 1000, 25, 300
+NODES, PODS_PER_SECOND, PODS = 1000, 25, 250
 FLOOD_FACTOR = 4
 
 
 async def measure(clusters: Clusters, runs: int) -> AsyncIterator[Figure]:
     results = [[await _run(clusters, kind) for kind in (Berth, KubeScheduler)] for _ in range(runs)]
     ours, theirs = (medians(each) for each in zip(*results, strict=True))
-    names = [f"{each}{flood}" for flood in ("", " in a flood") for each in ("median", "p99")]
-    for name, mine, other in zip(names, ours, theirs, strict=True):
+    names = [f"{each}{flood}" for flood in ("", " as a flood arrives") for each in ("median", "p99")]
+    for name, mine, other in zip(names, ours, theirs, strict=False):
         title = f"Creation to bind against kube-scheduler, {name}"
         yield Figure(title, mine / other, "x", None, 2.5, f"Berth {mine:.1f} ms, kube-scheduler {other:.1f}")
+    alone, _, _, _, behind, _ = ours
+    yield Figure("Creation to bind behind a flood against none, median", behind / alone, "x", None, 1.5)
 
 
 async def _run(clusters: Clusters, kind: type[Contender]) -> list[float]:
@@ -38,9 +40,11 @@ async def _run(clusters: Clusters, kind: type[Contender]) -> list[float]:
         alone = await _timed(rig.api, binds, "alone", PODS)
         flood = _paced(PODS * FLOOD_FACTOR, PODS_PER_SECOND * FLOOD_FACTOR, partial(_unplaceable, rig.api))
         flooded, _ = await asyncio.gather(_timed(rig.api, binds, "flooded", PODS), flood)
-        if isinstance(contender, Berth):
-            await contender.verify()
-        return [*alone, *flooded]
+        if not isinstance(contender, Berth):
+            return [*alone, *flooded]
+        behind = await _timed(rig.api, binds, "behind", PODS)
+        await contender.verify()
+        return [*alone, *flooded, *behind]
 
 
 async def _timed(api: Api, binds: Binds, prefix: str, count: int) -> list[float]:

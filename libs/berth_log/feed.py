@@ -112,7 +112,10 @@ class Feed:
         except TimeoutError:
             wanted = await self._look_at_head()
         self._behind.clear()
-        if wanted > self.position and self._bus.connected:
+        # A service that is busy folding has its messages still to read. Only a standstill shows a real gap.
+        before = -1
+        while before < self.position < wanted and self._bus.connected:
+            before = self.position
             await asyncio.sleep(_GAP_SECONDS)
         if wanted > self.position:
             await self.catch_up()

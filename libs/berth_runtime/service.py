@@ -94,6 +94,17 @@ class _Replica:
         telemetry.vitals = self._vitals
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            feed = self._feed
+            logger.info(
+                "read %d events from NATS and %d from Postgres",
+                feed.events_from_bus,
+                feed.events_from_postgres,
+            )
+
+    async def _run(self) -> None:
         if marker := await self._upkeep.restore():
             logger.info("starting from the snapshot at position %d", marker.last)
             self._feed.start_after(marker)

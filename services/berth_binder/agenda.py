@@ -8,6 +8,7 @@ from berth_model.batch import Record
 from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.objects import Allocation
+from berth_model.sharing.book import OFFER_EVENTS
 from berth_model.snapshot import BinderMemory, Snapshot
 from berth_model.state import State, pod_of
 
@@ -40,6 +41,8 @@ class Agenda:
     def evolve(self, record: Record) -> set[str]:
         """Returns the nodes whose handover the event concerns."""
         self.state.evolve(record)
+        if type(record.event) in OFFER_EVENTS:
+            return set()
         self.second_look.evolve(record)
         event, nodes = record.event, set()
         match event:

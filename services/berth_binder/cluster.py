@@ -198,8 +198,7 @@ class Cluster:
             "message": notice.message,
             "source": {"component": "berth"},
             "reportingComponent": "berth",
-            "firstTimestamp": timestamp(now_ms),
-            "lastTimestamp": timestamp(now_ms),
+            **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(now_ms)),
             "count": 1,
         }
         await self.api.post(f"/api/v1/namespaces/{namespace}/events", event)

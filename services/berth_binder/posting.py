@@ -15,9 +15,9 @@ from berth_model.objects import Pod
 from berth_model.reasons import Cause, Reason, Refusal
 from berth_model.wording import describe
 
-WRITERS = 8
+WRITERS = 32
 # Each writer yields this long to binds before every write, so that endless binds cannot starve it.
-YIELD_SECONDS = 0.5
+YIELD_SECONDS = 2
 
 # Autoscalers add nodes for `Unschedulable` alone.
 _CONDITION_REASONS = {
@@ -60,9 +60,10 @@ class Posting:
     async def write(self) -> None:
         desk = self._desk
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(YIELD_SECONDS):
-                    await desk.no_binds.wait()
+            if not desk.no_binds.is_set():
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(YIELD_SECONDS):
+                        await desk.no_binds.wait()
             # Two writes for one pod could land in the wrong order.
             if uid := next((each for each in self._queued if each not in self._writing), None):
                 del self._queued[uid]

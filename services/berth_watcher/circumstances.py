@@ -18,7 +18,7 @@ from berth_model.rules.indexes import SelectorIndex, anchors, count
 from berth_model.rules.volumes import check_claims
 from berth_model.rules.wants import PodSet
 from berth_model.snapshot import Snapshot
-from berth_model.state import State, pod_of
+from berth_model.state import PASSING_EVENTS, State, pod_of
 from berth_model.value import fingerprint
 from berth_watcher.ascend import with_health
 
@@ -38,9 +38,13 @@ class Circumstances:
     def evolve(self, record: Record) -> None:
         """Evolves the state too."""
         state, event = self._state, record.event
+        if type(event) in PASSING_EVENTS:
+            state.evolve(record)
+            return
         uid = pod_of(event) or ""
         before = state.rules.residents.facts.get(uid)
-        self._doubtful_nodes.update(dict.fromkeys(self._reported_by(event)))
+        if not uid:
+            self._doubtful_nodes.update(dict.fromkeys(self._reported_by(event)))
         state.evolve(record)
         after = state.rules.residents.facts.get(uid)
         if isinstance(event, e.FactObserved | e.FactRemoved):

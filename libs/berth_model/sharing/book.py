@@ -15,7 +15,7 @@ from berth_model.sharing.tree import Tree
 from berth_model.sharing.usage import Capacity, Usage
 from berth_model.snapshot import GroupImage, SharingImage
 
-_OFFER_EVENTS = frozenset((e.GroupOffered, e.PlanProposed))
+OFFER_EVENTS = frozenset((e.GroupOffered, e.PlanProposed))
 _PROGRESS_EVENTS = frozenset((e.PodProgressed, e.AllocationConfirmed))
 
 
@@ -71,7 +71,7 @@ class Sharing:
         """`pod` is the one whose facts or charge the event changed."""
         self.changed, self.with_new_terms = [], []
         kind = type(record.event)
-        if kind in _OFFER_EVENTS:
+        if kind in OFFER_EVENTS:
             return
         if kind is e.EvictionOrdered or not self.holds.is_empty:
             self.holds.evolve(record)
