@@ -1,22 +1,30 @@
 """Requests to the Kubernetes API on raw bytes. Callers decode just the fields that they need."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, closing
 from enum import StrEnum
 from http.client import responses as status_phrases
 from pathlib import Path
+from typing import TypeVar
 
 import aiohttp
 import msgspec
 
 from berth_kube.credentials import Access, Credentials
+from berth_kube.express import Express, Reply
 from berth_model.errors import BerthError, Unreachable
 
 MAX_RETRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60
 CONNECT_TIMEOUT_SECONDS = 10
-REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=CONNECT_TIMEOUT_SECONDS)
+REQUEST_TIMEOUT_SECONDS = 60
+REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_SECONDS, sock_connect=CONNECT_TIMEOUT_SECONDS)
+
+# Compressing a list costs the API server more time than sending it plain.
+_HEADERS = {"User-Agent": "berth", "Accept": "application/json", "Accept-Encoding": "identity"}
+
+T = TypeVar("T")
 
 
 class Patch(StrEnum):
@@ -68,8 +76,10 @@ class ApiError(BerthError):
 class Api:
     """Every call raises `ApiError` for a refusal and `Unreachable` for no answer."""
 
-    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, server: str) -> None:
-        self._session = session
+    def __init__(
+        self, session: aiohttp.ClientSession, express: Express, credentials: Credentials, server: str
+    ) -> None:
+        self._session, self._express = session, express
         self._credentials = credentials
         self.server = server
 
@@ -93,8 +103,12 @@ class Api:
     ) -> AsyncGenerator[bytes, None]:
         """The body of a long GET, in pieces of whatever has arrived."""
         limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=max_silence_seconds)
+
+        async def attempt(access: Access) -> aiohttp.ClientResponse | Reply:
+            return await self._open(access, "GET", path, query, None, _headers(access, None), limits)
+
         try:
-            async with await self._open("GET", path, query, None, None, limits) as response:
+            async with await self._insist(attempt) as response:
                 while chunk := await response.content.readany():
                     yield chunk
         except (aiohttp.ClientError, OSError) as error:
@@ -110,53 +124,72 @@ class Api:
         content_type: str = "application/json",
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-        try:
-            async with await self._open(method, path, query, data, content_type, REQUEST_TIMEOUT) as response:
+
+        async def attempt(access: Access) -> bytes | Reply:
+            headers = _headers(access, content_type if data else None)
+            if data and not query and self._express.can_send(access, path):
+                reply = await self._express.send(access, method, path, headers, data)
+                return reply.body if 200 <= reply.status < 300 else reply
+            response = await self._open(access, method, path, query, data, headers, REQUEST_TIMEOUT)
+            if isinstance(response, Reply):
+                return response
+            async with response:
                 return await response.read()
+
+        try:
+            return await self._insist(attempt)
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
+    async def _insist(self, attempt: Callable[[Access], Awaitable[T | Reply]]) -> T:
+        """An attempt returns a `Reply` for a refusal."""
+        retries, renewed = 0, False
+        while True:
+            access = await self._credentials.current()
+            if not isinstance(answer := await attempt(access), Reply):
+                return answer
+            error = ApiError.from_body(answer.body, answer.status)
+            if error.status == 401 and not renewed:
+                renewed = True
+                await self._credentials.renew(access)
+            elif retries < MAX_RETRIES and answer.retry_after.isdecimal() and _is_temporary(error):
+                retries += 1
+                await asyncio.sleep(min(int(answer.retry_after), MAX_RETRY_AFTER_SECONDS))
+            else:
+                raise error
+
     async def _open(
         self,
+        access: Access,
         method: str,
         path: str,
         query: Mapping[str, str | int] | None,
         data: bytes | None,
-        content_type: str | None,
+        headers: Mapping[str, str],
         limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse:
-        retries, renewed = 0, False
-        while True:
-            access = await self._credentials.current()
-            response = await self._session.request(
-                method,
-                self.server + path,
-                params=query,
-                data=data,
-                headers=_headers(access, content_type if data else None),
-                ssl=access.tls,
-                server_hostname=access.tls_server_name,
-                proxy=access.proxy,
-                timeout=limits,
-                allow_redirects=False,
-            )
-            if 200 <= response.status < 300:
-                return response
-            async with response:
-                error = ApiError.from_body(await response.read(), response.status)
-            retry_after = response.headers.get("Retry-After", "")
-            if error.status == 401 and not renewed:
-                renewed = True
-                await self._credentials.renew(access)
-            elif retries < MAX_RETRIES and retry_after.isdecimal() and _is_temporary(error):
-                retries += 1
-                await asyncio.sleep(min(int(retry_after), MAX_RETRY_AFTER_SECONDS))
-            else:
-                raise error
+    ) -> aiohttp.ClientResponse | Reply:
+        response = await self._session.request(
+            method,
+            self.server + path,
+            params=query,
+            data=data,
+            headers=headers,
+            ssl=access.tls,
+            server_hostname=access.tls_server_name,
+            proxy=access.proxy,
+            timeout=limits,
+            allow_redirects=False,
+        )
+        if 200 <= response.status < 300:
+            return response
+        async with response:
+            return Reply(response.status, await response.read(), response.headers.get("Retry-After", ""))
 
     def _unreachable(self, error: Exception) -> Unreachable:
         if isinstance(error, TimeoutError):
             cause = "it did not answer in time"
+        elif isinstance(error, ConnectionRefusedError):
+            cause = "connection refused"
         elif isinstance(error, aiohttp.ClientConnectorError):
             refused = isinstance(error.os_error, ConnectionRefusedError)
             cause = "connection refused" if refused else error.os_error.strerror or str(error.os_error)
@@ -187,10 +220,9 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     """Use the named kubeconfig, or with None the pod's service account. Never the user's default cluster."""
     credentials = Credentials(kubeconfig)
     access = await credentials.current()
-    async with aiohttp.ClientSession(
-        # Compressing a list costs the API server more time than sending it plain.
-        headers={"User-Agent": "berth", "Accept": "application/json", "Accept-Encoding": "identity"},
-        cookie_jar=aiohttp.DummyCookieJar(),
-        read_bufsize=1 << 20,
-    ) as session:
-        yield Api(session, credentials, str(access.server).rstrip("/"))
+    server = str(access.server).rstrip("/")
+    express = Express(server, _HEADERS, CONNECT_TIMEOUT_SECONDS, REQUEST_TIMEOUT_SECONDS)
+    jar = aiohttp.DummyCookieJar()
+    async with aiohttp.ClientSession(headers=_HEADERS, cookie_jar=jar, read_bufsize=1 << 20) as session:
+        with closing(express):
+            yield Api(session, express, credentials, server)
