@@ -10,8 +10,10 @@ async def deny(cluster, rule, allowed):
     """Returns the path of the policy's binding. `allowed` is a CEL expression."""
     validation = {"expression": allowed, "message": "not on my watch"}
     metadata = {"name": cluster.namespace}
+    # A deleted policy stays in force for a moment, into the next test.
+    own = {"matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}}
     policy = {
-        "matchConstraints": {"resourceRules": [rule | {"apiVersions": ["*"]}]},
+        "matchConstraints": {"namespaceSelector": own, "resourceRules": [rule | {"apiVersions": ["*"]}]},
         "validations": [validation],
     }
     await cluster.create(f"{_ADMISSION}/validatingadmissionpolicies", {"metadata": metadata, "spec": policy})
