@@ -28,9 +28,16 @@ def can_sample(state: State, pod: Pod) -> bool:
         or state.rules.numa.has_reports
         or state.rules.fences(pod)
         or node_groups_of(state.sharing, pod)
+        or _shuns_ailing_nodes(state, pod)
         or (request and (request.apart or any(rule.by == "id" for rule in request.filters)))
         or max(shape.resources.values()) > _MAX_WANTED
     )
+
+
+def _shuns_ailing_nodes(state: State, pod: Pod) -> bool:
+    group = state.sharing.group_of.get(pod.uid)
+    policy = state.repairs.policy(group.key) if group else None
+    return policy is not None and bool(policy.deletes or policy.shuns_sub_health)
 
 
 def census(state: State, columns: Columns, pod: Pod) -> Survey:

@@ -43,3 +43,14 @@ def test_a_census_equals_a_survey(number):
             assert census(world.state, columns, pod) == expected
             causes |= {each.cause for each in expected.counts}
     assert len(causes) >= 6
+
+
+def test_a_node_that_only_a_restartable_job_shuns_does_not_speak_for_the_others():
+    world = World()
+    for index in range(4):
+        world.node(f"node-{index}", gpus=1)
+    world.pod("p", gpus=1, memory="1Ti", labels={"fault-scheduling": "force"})
+    state = world.state
+    state.repairs.watch.not_ready_since_ms["node-0"] = 1
+    counts = census(state, Columns(state.ledger), state.pods["p"]).counts
+    assert {each.cause: each.nodes for each in counts} == {"resource": 3, "node-fault": 1}

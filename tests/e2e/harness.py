@@ -136,6 +136,20 @@ class Cluster:
         self._created.append(f"{path}/{created['metadata']['name']}")
         return created
 
+    async def priority_class(self, name, value):
+        """Admission learns of a class from a cache of its own, and until then refuses its pods."""
+        await self.create(
+            "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": value}
+        )
+
+        async def is_known():
+            with contextlib.suppress(ApiError):
+                return await self.api.post(
+                    f"{self.pods_path}?dryRun=All", self.manifest("probe", priorityClassName=name)
+                )
+
+        await eventually(is_known)
+
     def manifest(self, name, **fields):
         return pod_manifest(name, namespace=self.namespace, **fields)
 

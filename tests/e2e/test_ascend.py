@@ -84,9 +84,7 @@ async def test_equal_pods_on_one_node_get_their_own_healthy_chips(cluster):
     # Made before the node and placed by priority, so the kubelet would admit them against the order of binding.
     for priority in range(4):
         name = f"{cluster.namespace}-{priority}"
-        await cluster.create(
-            "/apis/scheduling.k8s.io/v1/priorityclasses", {"metadata": {"name": name}, "value": priority}
-        )
+        await cluster.priority_class(name, priority)
         await cluster.pod(f"p-{priority}", containers=[npus(2)], priorityClassName=name)
     await cluster.waiting("p-3")
     await cluster.node("atlas", gpus=8, model="Ascend910", plugin="huawei", annotations=annotations)

@@ -45,8 +45,7 @@ async def status_of(cluster, path, condition):
 
 
 async def add_class(cluster, value):
-    manifest = {"metadata": {"name": cluster.namespace}, "value": value}
-    await cluster.create("/apis/scheduling.k8s.io/v1/priorityclasses", manifest)
+    await cluster.priority_class(cluster.namespace, value)
     await cluster.until(lambda state: cluster.namespace in state.sharing.classes)
     return {"priorityClassName": cluster.namespace}
 
