@@ -1,11 +1,22 @@
 """Devices as columns: which nodes could serve a request, and how loaded their devices are."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from berth_model.devices import WHOLE, Ask, Device, DeviceRequest, Use
+from berth_model.devices import IDLE, WHOLE, Ask, Device, DeviceRequest, Use
 from berth_model.ledger import Account
 from berth_model.objects import Node
 from berth_placement.arrays import Column, Mask, share
+
+
+class _Row(NamedTuple):
+    """What a row was last filled from, so that a charge rewrites only the devices that it touched."""
+
+    node: Node
+    devices: list[Device]
+    capacity: Use
+    uses: list[Use | None]
 
 
 class DeviceColumns:
@@ -22,6 +33,7 @@ class DeviceColumns:
         self.registered = np.zeros(rows, np.bool_)
         self.load = np.zeros(rows, np.int64)
         self._idle = np.zeros((devices, rows), np.bool_)
+        self._room_mib = zeros() - 1  # The most that one more container can have.
         self._largest_share_mib, self._unit_mib = zeros(), zeros() + 1
         self._total_mib, self._total_cores = zeros() + 1, zeros()
         self._carved = np.zeros(rows, np.bool_)  # One device may give a container several instances.
@@ -29,29 +41,28 @@ class DeviceColumns:
         self._group, self._id, self.kind = zeros(), zeros(), zeros()
         self._ids: dict[str, int] = {}
         self.kinds: dict[Device, int] = {}
-        self._nodes: list[Node | None] = [None] * rows
+        self._rows: list[_Row | None] = [None] * rows
 
     def fill(self, row: int, family: str, account: Account) -> None:
-        devices = [device for device in account.node.devices if device.family == family]
-        if account.node is not self._nodes[row]:
-            self._nodes[row] = account.node
+        known = self._rows[row]
+        if known is None or known.node is not account.node:
+            devices = [device for device in account.node.devices if device.family == family]
+            known = self._rows[row] = _Row(account.node, devices, _capacity(devices), [None] * len(devices))
             self._describe(row, devices)
-        if not devices:
-            return
-        uses = [account.use(device.id) for device in devices]
-        count = len(devices)
-        self._idle[:count, row] = [not use.slots for use in uses]
-        self.free_cores[:count, row] = [
-            WHOLE if device.profiles else device.cores - use.cores
-            for device, use in zip(devices, uses, strict=True)
-        ]
-        self.free_memory_mib[:count, row] = list(map(_free_memory_mib, devices, uses))
+        _, devices, capacity, uses = known
+        slots = memory_mib = cores = 0
+        for position, device in enumerate(devices):
+            use = account.device_use.get(device.id, IDLE)
+            if use is not uses[position]:
+                uses[position] = use
+                self._note_use((position, row), device, use)
+            if use is not IDLE:
+                slots, memory_mib, cores = slots + use.slots, memory_mib + use.memory_mib, cores + use.cores
         # HAMi's node score.
-        slots, memory_mib, cores, _ = map(sum, zip(*uses, strict=True))
         self.load[row] = (
-            share(slots, sum(device.slots for device in devices))
-            + share(cores, sum(device.cores for device in devices))
-            + share(memory_mib, sum(device.memory_mib for device in devices))
+            share(slots, capacity.slots)
+            + share(cores, capacity.cores)
+            + share(memory_mib, capacity.memory_mib)
         )
 
     def could_serve(self, request: DeviceRequest, ask: Ask) -> Mask:
@@ -76,7 +87,7 @@ class DeviceColumns:
 
     def fitting(self, request: DeviceRequest, ask: Ask) -> Mask:
         if ask.memory_mib:
-            fitting = (self.free_memory_mib >= ask.memory_mib) & (self._largest_share_mib >= ask.memory_mib)
+            fitting = self._room_mib >= ask.memory_mib
         else:
             wanted = np.minimum(self.memory_mib * ask.memory_percent // 100, self._largest_share_mib)
             if request.unit_mib > 1:
@@ -94,13 +105,19 @@ class DeviceColumns:
                 fitting &= np.isin(self.kind, [kind for one, kind in self.kinds.items() if rule.allows(one)])
         return fitting
 
+    def _note_use(self, at: tuple[int, int], device: Device, use: Use) -> None:
+        self._idle[at] = not use.slots
+        self.free_cores[at] = WHOLE if device.profiles else device.cores - use.cores
+        self.free_memory_mib[at] = free_mib = _free_memory_mib(device, use)
+        self._room_mib[at] = min(free_mib, device.largest_share_mib)
+
     def _describe(self, row: int, devices: list[Device]) -> None:
         """What only a change to the node can change."""
         count, groups = len(devices), sorted({device.numa for device in devices})
-        self.registered[row], self.load[row] = count > 0, 0
+        self.registered[row] = count > 0
         self._carved[row] = any(device.profiles for device in devices)
         self.present[:count, row], self.present[count:, row] = True, False
-        self.free_memory_mib[count:, row] = -1
+        self.free_memory_mib[count:, row] = self._room_mib[count:, row] = -1
         self._total_mib[:count, row] = [max(1, device.memory_mib) for device in devices]
         self._total_cores[:count, row] = [0 if device.profiles else device.cores for device in devices]
         self.memory_mib[:count, row] = [device.registered_mib or device.memory_mib for device in devices]
@@ -128,6 +145,14 @@ def _kind_of(device: Device) -> Device:
     )
 
 
+def _capacity(devices: list[Device]) -> Use:
+    return Use(
+        sum(device.slots for device in devices),
+        sum(device.memory_mib for device in devices),
+        sum(device.cores for device in devices),
+    )
+
+
 def _free_memory_mib(device: Device, use: Use) -> int:
     usable = device.healthy and not device.cordoned and use.slots < device.slots and not use.exclusive
     return device.memory_mib - use.memory_mib if usable else -1
@@ -136,5 +161,7 @@ def _free_memory_mib(device: Device, use: Use) -> int:
 def could_serve(devices: DeviceColumns | None, request: DeviceRequest) -> Mask | bool:
     if devices is None:
         return request.count_only
-    mask: Mask = np.logical_and.reduce([devices.could_serve(request, ask) for ask in request.asks])
+    mask = devices.could_serve(request, request.asks[0])
+    for ask in request.asks[1:]:
+        mask &= devices.could_serve(request, ask)
     return mask | ~devices.registered if request.count_only else mask

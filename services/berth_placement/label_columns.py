@@ -27,12 +27,19 @@ class LabelColumns:
         self._of_nodes: dict[object, _Lazy] = {}
         self._of_accounts: dict[object, _Lazy] = {}
         self._numbers: dict[str, dict[str, int]] = {}  # By label key, a number from 1 for each value.
+        self.softly_tainted: set[int] = set()  # The rows of nodes with a PreferNoSchedule taint.
 
     def touch(self, row: int, node_changed: bool) -> None:
         for column in self._of_accounts.values():
             column.stale[row] = True
-        for column in self._of_nodes.values() if node_changed else ():
+        if not node_changed:
+            return
+        for column in self._of_nodes.values():
             column.stale[row] = True
+        if any(taint.effect == "PreferNoSchedule" for taint in self._accounts[row].node.taints):
+            self.softly_tainted.add(row)
+        else:
+            self.softly_tainted.discard(row)
 
     def of_nodes(self, name: object, value: Callable[[Node], int]) -> Column:
         """Equal names must mean equal functions."""

@@ -58,7 +58,10 @@ def _room(columns: Columns) -> Column:
 def _load(columns: Columns, shape: Shape, accelerator: str | None) -> Column:
     if accelerator is None:
         return columns.fullness(CPU) + columns.fullness(MEMORY)
+    request = shape.devices
+    devices = columns.devices.get(request.family) if request else None
+    if request and devices and not request.count_only:
+        return devices.load  # Nodes that register none cannot take the pod.
     # A whole device uses its slots, cores and memory alike: three times its share.
     whole = 3 * columns.fullness(accelerator)
-    devices = columns.devices.get(shape.devices.family) if shape.devices else None
     return np.where(devices.registered, devices.load, whole) if devices else whole

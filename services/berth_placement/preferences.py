@@ -60,13 +60,15 @@ def _keys(state: State, labels: LabelColumns, pod: Pod, candidates: Mask) -> Ite
     def node_affinity(node: Node) -> int:
         return sum(it.weight for it in rules.preferred if it.term.matches(node.name, node.labels))
 
-    yield labels.of_nodes(("taints", rules.tolerations), soft_taints)
+    if labels.softly_tainted:
+        yield labels.of_nodes(("taints", rules.tolerations), soft_taints)
     if of_queue := node_groups_of(state.sharing, pod):
         yield labels.of_nodes(("node groups", of_queue), lambda node: of_queue.liking(node.labels))
     if rules.preferred:
         yield labels.of_nodes(("affinity", rules.preferred), node_affinity)
-    yield from _points(labels, affinity_leanings(book.residents, book.topology, pod))
-    if spread := list(spread_leanings(book.residents, book.topology, pod)):
+    if pod.shape.peers or book.residents.preferring.items:
+        yield from _points(labels, affinity_leanings(book.residents, book.topology, pod))
+    if pod.shape.peers and (spread := list(spread_leanings(book.residents, book.topology, pod))):
         # A node without the label has no pods in its domain, and must not win for that.
         yield np.logical_and.reduce([labels.has(each.key) for each in spread]).astype(np.int64)
         yield from _points(labels, spread)

@@ -30,7 +30,7 @@ def seats_for(
     candidates = narrow(state, columns.labels, pod, columns.candidates(pod.shape))
     if within is not None:
         candidates = candidates & within
-    if not candidates.any():
+    if not np.count_nonzero(candidates):
         return
     preferences = [*preference_keys(state, columns.labels, pod, candidates), *last_preferences]
     waste = None
