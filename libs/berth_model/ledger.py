@@ -53,7 +53,7 @@ class Ledger:
     def __init__(self) -> None:
         self.nodes: dict[str, Account] = {}
         self.allocations: dict[str, Allocation] = {}
-        # Nodes whose accounts changed, for a derived index to catch up with and clear.
+        # Those of `nodes` whose accounts changed, for a derived index to catch up with and clear.
         self.touched: set[str] = set()
         # Accounts that follow the ledger, in trials too. Each is told of every charge (+1) and its end (-1).
         self.observers: list[Callable[[Allocation, int], None]] = []
@@ -74,7 +74,11 @@ class Ledger:
         if (account := self.nodes.pop(name, None)) and account.allocations:
             account.stall = ""  # A node that comes back has a new plugin.
             self.absent[name] = account
-        self.touched.add(name)
+        self.touched.discard(name)
+
+    def touch(self, name: str) -> None:
+        if name in self.nodes:
+            self.touched.add(name)
 
     def account(self, node: str) -> Account | None:
         """Also of an absent node, as long as it has charges."""
@@ -127,7 +131,7 @@ class Ledger:
         account.charge(allocation, sign)
         if not account.allocations:
             self.absent.pop(name, None)
-        self.touched.add(name)
+        self.touch(name)
         for observer in self.observers:
             observer(allocation, sign)
 

@@ -250,7 +250,7 @@ class State:
     def _set_stall(self, node: str, why: str) -> None:
         if account := self.ledger.nodes.get(node):
             account.stall = why
-            self.ledger.touched.add(node)
+            self.ledger.touch(node)
 
 
 def pod_of(event: e.Event) -> str | None:

@@ -144,8 +144,10 @@ class _Dispatcher:
                         )
                 case e.NodeObserved(node):
                     self._tell_problems(node)
-                case e.NodeRemoved(name) if name in self._nodes:
-                    self._nodes[name].forget_stall()
+                case e.NodeRemoved(name):
+                    self._problems_told.pop(name, None)
+                    if name in self._nodes:
+                        self._nodes[name].forget_stall()
             for name in sorted(nodes):
                 self._stir(name)
 

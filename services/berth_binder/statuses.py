@@ -41,7 +41,9 @@ class Statuses:
 
     def follow(self, events: Iterable[e.Event]) -> None:
         sharing = self._sharing
-        for event in events if sharing.queues or sharing.pod_groups or self._written else ():
+        for event in (
+            events if sharing.queues or sharing.pod_groups or self._written or self._group_of else ()
+        ):
             self._news.set()
             match event:
                 case (
@@ -53,6 +55,7 @@ class Statuses:
                     self._stale_groups[key] = None
                 case e.FactRemoved("Queue", name):
                     self._written.pop(_queue_path(name), None)
+                    self._told.pop(name, None)
                 case _ if pod := event.pod if isinstance(event, e.PodWaiting) else pod_of(event):
                     if (group := sharing.group_of.get(pod)) and group.spec:
                         self._group_of[pod] = group.key
@@ -71,7 +74,8 @@ class Statuses:
                 await asyncio.gather(*map(self._write_group, stale[start : start + WRITES_AT_ONCE]))
             counts = Counter(self._phases.values())
             for queue in list(self._sharing.queues.values()):
-                await self._write_queue(queue, counts)
+                if queue.key in self._sharing.queues:  # It may have gone during an earlier write.
+                    await self._write_queue(queue, counts)
             await asyncio.sleep(PAUSE_SECONDS)
 
     async def _write_group(self, key: str) -> None:
@@ -129,11 +133,13 @@ class Statuses:
             self._written[_queue_path(name)] = status
             await self._send(_queue_path(name), status)
         problem = tree.faults.get(name) or tree.warnings.get(name, "")
-        if problem and problem != self._told.get(name):
+        if not problem:
+            self._told.pop(name, None)
+        elif problem != self._told.get(name):
+            self._told[name] = problem
             self._desk.notify(
                 Notice("Queue", "", name, "", "InvalidQueue", f"Queue {name}: {problem}.", True, VOLCANO)
             )
-        self._told[name] = problem
 
     def _allocated_before(self, name: str) -> Iterable[str]:
         before = self._written.get(_queue_path(name), {}).get("allocated")

@@ -28,11 +28,10 @@ class Columns:
     def refresh(self) -> None:
         """Catches up with the ledger. Rows are in order of name, so the first of equals wins every tie."""
         touched, accounts = self._ledger.touched, self._ledger.nodes
-        if any(not self._has_room_for(name) for name in touched):
+        if len(accounts) != len(self.rows) or any(not self._has_room_for(name) for name in touched):
             self._rebuild()
         for name in touched:
-            if name in accounts:
-                self._fill(self.rows[name], accounts[name])
+            self._fill(self.rows[name], accounts[name])
         touched.clear()
 
     def candidates(self, shape: Shape) -> Mask:
@@ -63,11 +62,9 @@ class Columns:
         return self._rule_masks[key][1]
 
     def _has_room_for(self, name: str) -> bool:
-        """Whether the node's row, or its absence, can be brought up to date in place."""
-        account, row = self._ledger.nodes.get(name), self.rows.get(name)
-        if account is None or row is None:
-            return account is None and row is None
-        if account is not self.accounts[row]:
+        """Whether the node's row can be brought up to date in place."""
+        account, row = self._ledger.nodes[name], self.rows.get(name)
+        if row is None or account is not self.accounts[row]:
             return False
         return account.node is self._nodes[row] or all(
             family in self.devices and count <= len(self.devices[family].memory_mib)

@@ -81,7 +81,7 @@ class Numa:
     def review(self, node: str) -> None:
         """Ends the deductions that the node's report has caught up with."""
         report, account = self.report(node), self._ledger.account(node)
-        self._ledger.touched.add(node)
+        self._ledger.touch(node)
         if report is None or account is None:
             self._shown.pop(node, None)
             return

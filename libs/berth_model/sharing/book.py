@@ -7,12 +7,12 @@ from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.ledger import Ledger
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod, Shape
-from berth_model.quantity import Resources, add_to
+from berth_model.quantity import Resources
 from berth_model.sharing.facts import Budget, PodGroup, PriorityClass, Queue, Quota, Workload
 from berth_model.sharing.groups import Group, group_key, resolve_terms
 from berth_model.sharing.holds import Holds
 from berth_model.sharing.tree import Tree
-from berth_model.sharing.usage import Capacity, Usage
+from berth_model.sharing.usage import Capacity, Usage, add_under
 from berth_model.snapshot import GroupImage, SharingImage
 
 OFFER_EVENTS = frozenset((e.GroupOffered, e.PlanProposed))
@@ -167,6 +167,8 @@ class Sharing:
             del self.by_priority[queue][priority][group.key]
             if not self.by_priority[queue][priority]:
                 del self.by_priority[queue][priority]
+            if not self.by_priority[queue]:
+                del self.by_priority[queue]
         if place:
             self.by_priority.setdefault(place[0], {}).setdefault(place[1], {})[group.key] = group
         group.filed_under = place
@@ -270,7 +272,7 @@ class Sharing:
 
     def _want(self, group: Group, amounts: Resources | None, sign: int) -> None:
         if amounts:
-            add_to(self.wanted.setdefault(group.terms.queue, {}), amounts, sign)
+            add_under(self.wanted, group.terms.queue, amounts, sign)
 
     def _group(self, key: str) -> Group:
         return self.groups.get(key) or self.groups.setdefault(key, Group(key))

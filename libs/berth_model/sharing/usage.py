@@ -170,15 +170,15 @@ class Usage:
 
     def _add(self, allocation: Allocation, sign: int) -> None:
         usage = usage_of(allocation)
-        _add_under(self._of_queue, allocation.queue, usage, sign)
-        _add_under(self._of_namespace, (allocation.queue, allocation.namespace), usage, sign)
+        add_under(self._of_queue, allocation.queue, usage, sign)
+        add_under(self._of_namespace, (allocation.queue, allocation.namespace), usage, sign)
         if allocation.group:
-            _add_under(self._of_group, allocation.group, usage, sign)
+            add_under(self._of_group, allocation.group, usage, sign)
         if allocation.state is AllocationState.HELD:
-            _add_under(self._held_by_queue, allocation.queue, usage, sign)
+            add_under(self._held_by_queue, allocation.queue, usage, sign)
 
 
-def _add_under(table: dict[K, Resources], key: K, usage: Resources, sign: int) -> None:
+def add_under(table: dict[K, Resources], key: K, usage: Resources, sign: int) -> None:
     total = table.setdefault(key, {})
     add_to(total, usage, sign)
     if not total:
