@@ -15,6 +15,7 @@ from prometheus_client import generate_latest
 from restore import adoption
 
 from berth_binder.agenda import Agenda
+from berth_cli.main import collect_seldom
 from berth_devices import FAMILIES
 from berth_log.snapshots import pack, unpack
 from berth_model.batch import FORMAT, INVENTORY, SERVICES, WATCHER, Batch, Header, fold
@@ -30,7 +31,7 @@ MARKER = Header("", "", 1, 1, WATCHER, 1, 0, 0, 0, FORMAT)
 
 
 def start(name: str, bodies: list[bytes], compatible: tuple[str, ...]) -> None:
-    gc.set_threshold(50_000)  # As in a service.
+    collect_seldom()
     services = (Watcher(FAMILIES, None, None), *new_deciders(FAMILIES), Agenda(FAMILIES))
     service = services[SERVICES.index(name)]
     vitals = Vitals(service.state, True, 0, True, True, True, 0, 0)

@@ -16,6 +16,7 @@ import msgspec
 from msgspec.structs import replace
 
 from berth_binder.agenda import Agenda
+from berth_cli.main import collect_seldom
 from berth_devices import FAMILIES
 from berth_log.codec import decode_events, encode
 from berth_log.snapshots import pack, unpack
@@ -64,7 +65,7 @@ def timed(label: str, work: Callable[[], T]) -> T:
 
 
 def main(nodes: int, pods: int) -> None:
-    gc.set_threshold(50_000)  # As in a service.
+    collect_seldom()
     state, header = State(FAMILIES), Header("", "", 1, 1, WATCHER, 1, 0, 0, 0, FORMAT)
     events = []
     for event in adoption(state, nodes, pods):
@@ -87,7 +88,7 @@ def main(nodes: int, pods: int) -> None:
 
 def restore(marker: Header, bodies: list[bytes]) -> None:
     """In a new process, as at a restart."""
-    gc.set_threshold(50_000)
+    collect_seldom()
     queue_manager = new_deciders(FAMILIES)[0]
     with no_collections():
         timed(

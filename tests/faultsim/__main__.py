@@ -6,6 +6,7 @@ import sys
 import time
 from collections import Counter
 
+from berth_cli.main import collect_seldom
 from tests.faultsim.run import simulate
 
 
@@ -18,7 +19,7 @@ def main():
     if last < first:
         parser.error(f"there is no number from {first} to {last}")
     gc.freeze()
-    gc.set_threshold(50_000)
+    collect_seldom()
     tally, failed, started = Counter(), 0, time.process_time()
     for number in range(first, last + 1):
         outcome = simulate(number, print if arguments.last is None else None)
