@@ -1,24 +1,20 @@
 """The cost of decisions, in memory and in CPU time."""
 
-import os
 import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.speed.figures import Figure, Invalid, medians
-from benchmarks.speed.meters import resident_mib
 from benchmarks.speed.model import Model
 from berth_cli.scenarios import Inputs
 from berth_devices import FAMILIES
 from berth_model.config import Config
-from berth_model.objects import Pod
 from berth_sandbox.workload import group_manifest, queue_manifest
 from berth_simulator.packing import pack
 
 LARGE, GANG, CLAIMANT, QUEUES = 5000, 1024, 64, 200
 DECISIONS, WAITING_SHAPES = 300, 50
-RESIDENTS, CHURN, WAVE = 50_000, 500_000, 1000
 
 _GROUP, _QUEUE = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/queue-name"
 
@@ -100,30 +96,6 @@ def reclaim(runs: int) -> Iterator[Figure]:
         model.settle()
     title = f"Reclaim for a {CLAIMANT}-pod gang; {LARGE:,} full nodes, {QUEUES} queues"
     yield Figure(title, medians(seconds)[0], " s", at_most=2)
-
-
-def churn() -> Iterator[Figure]:
-    """Each wave is ten Jobs with a PodGroup, and as many lone pods. Growth counts from the first turnover."""
-    model, waves, sizes = Model(LARGE), deque[tuple[list[str], list[Pod]]](), []
-    for wave in range((RESIDENTS + CHURN) // WAVE):
-        groups = [f"job-{wave}-{job}" for job in range(10)]
-        pods = model.pods(WAVE // 2, gpus=1, gpumem=10_000 + wave % 100)
-        for group in groups:
-            model.put(group_manifest(group, "default", minMember=WAVE // 20))
-            pods += model.pods(WAVE // 20, gpus=1, gpumem=20_000, annotations={_GROUP: group})
-        waves.append((groups, pods))
-        model.arrive(pods)
-        if len(waves) > RESIDENTS // WAVE:
-            groups, pods = waves.popleft()
-            model.leave(pods)
-            model.remove_groups(groups)
-        model.advance(60_000)
-        model.forget_log()
-        sizes.append(resident_mib(os.getpid()))
-    _expect("allocations", len(model.state.ledger.allocations), RESIDENTS)
-    before, after = sizes[2 * RESIDENTS // WAVE], sizes[-1]
-    sizes_seen = f"{before:.0f} to {after:.0f} MiB"
-    yield Figure(f"Memory over {CHURN:,} pods of churn", after / before, "x", None, 1.1, sizes_seen)
 
 
 def _expect(what: str, found: int, wanted: int) -> None:

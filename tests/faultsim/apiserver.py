@@ -8,7 +8,7 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import count
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -33,7 +33,7 @@ class Route(NamedTuple):
     query: dict[str, str]
 
 
-@cache
+@lru_cache(maxsize=1024)
 def _route(path):
     path, _, query = path.partition("?")
     api, namespace, plural, name, subresource = _PATH.fullmatch(path).groups("")
@@ -81,6 +81,11 @@ class ApiServer:
                 return self._store(resource, item, _json_patched(item, body))
             case _:
                 return self._merge(resource, item, body, content_type == Patch.STRATEGIC)
+
+    def forget_history(self):
+        """Only when every watch has had all of it."""
+        for changes in self.history.values():
+            changes.clear()
 
     def _list(self, resource, namespace, query):
         items = [it for _, it in sorted(self.objects[resource].items()) if selects(namespace, query, it)]
@@ -185,13 +190,16 @@ class Api(client.Api):
     async def stream(self, path, query, *, max_silence_seconds):
         resource, (namespace, _), _, written = _route(path)
         history, network, is_berth = self._server.history[resource], self._network, PROCESS.get() is not None
-        sent = bisect_right(history, int(query["resourceVersion"]), key=lambda change: change.version)
+        sent = int(query["resourceVersion"])
+
+        def unsent():
+            return history[bisect_right(history, sent, key=lambda change: change.version) :]
 
         def strikes(fault):
-            return is_berth and network.strikes(fault, f"{resource} at version {history[sent].version}")
+            return is_berth and network.strikes(fault, f"{resource} at version {unsent()[0].version}")
 
         while True:
-            if sent == len(history):
+            if not unsent():
                 self._server.watchers[resource].append(news := asyncio.get_running_loop().create_future())
                 await news
             await asyncio.sleep(
@@ -201,7 +209,7 @@ class Api(client.Api):
                 raise Unreachable("the watch broke")
             if strikes(Fault.WATCH_EXPIRED):
                 raise ApiError(410, "Expired", "too old resource version")
-            changes, sent = history[sent + strikes(Fault.WATCH_EVENT_MISSED) :], len(history)
+            changes, sent = unsent()[strikes(Fault.WATCH_EVENT_MISSED) :], history[-1].version
             chosen = (it for it in changes if selects(namespace, written | query, it.item))
             yield b"".join(encode({"type": it.kind, "object": it.item}) + b"\n" for it in chosen)
 

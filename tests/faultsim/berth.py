@@ -13,7 +13,6 @@ from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER, SERVI
 from berth_placement.service import Placement
 from berth_queue_manager.service import QueueManager
 from berth_runtime.service import Deciding, serve
-from berth_runtime.telemetry import Telemetry
 from berth_watcher.service import RELIST_MS, Watcher
 from tests.faultsim.loop import PROCESS, Process
 from tests.faultsim.network import Bus, Fault
@@ -26,7 +25,7 @@ _SOON_RELIST_MS = 15_000
 class Berth:
     def __init__(self, run, config):
         self._run, self._loop, self._random, self._config = run, run.loop, run.random, config
-        self._processes, self._numbers = [], count(1)
+        self.processes, self._numbers = [], count(1)
         self._new = {
             WATCHER: lambda: Watcher(FAMILIES, run.api, None),
             QUEUE_MANAGER: lambda: Deciding(QueueManager(FAMILIES)),
@@ -56,27 +55,28 @@ class Berth:
 
     async def roll(self, _):
         """As an upgrade does: a standby gets warm, and the leader is asked to stop."""
-        old = self._random.choice(self._processes)
+        old = self._random.choice(self.processes)
         self._start(old.service)
         await asyncio.sleep(1)
         self._stop(old)
 
     def cut_off_all(self):
-        for process in self._processes:
+        for process in self.processes:
             process.is_killed, process.fuse = True, None
             self._loop.thaw(process)
 
     def _start(self, service):
         process = Process(service, f"{service}-{next(self._numbers)}", self._random.uniform(-0.2, 0.2))
-        self._processes.append(process)
+        self.processes.append(process)
         context = contextvars.Context()
         context.run(PROCESS.set, process)
-        process.task = self._loop.create_task(serve(self._new[service], "", "", Telemetry()), context=context)
+        serving = serve(self._new[service], "", "", process.telemetry)
+        process.task = self._loop.create_task(serving, context=context)
         process.task.add_done_callback(lambda _: self._on_exit(process), context=contextvars.Context())
         self._run.tell(f"{process.name} starts")
 
     def _peers(self, process):
-        return [it for it in self._processes if it.service == process.service and it is not process]
+        return [it for it in self.processes if it.service == process.service and it is not process]
 
     def _on_exit(self, process):
         error = None if process.task.cancelled() else process.task.exception()
@@ -85,8 +85,8 @@ class Berth:
         self._retire(process)
 
     def _retire(self, process):
-        if process in self._processes and not self._run.is_over:
-            self._processes.remove(process)
+        if process in self.processes and not self._run.is_over:
+            self.processes.remove(process)
             if not self._peers(process):
                 self._start(process.service)
 

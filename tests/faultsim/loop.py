@@ -6,6 +6,8 @@ import heapq
 from collections import deque
 from itertools import count
 
+from berth_runtime.telemetry import Telemetry
+
 # Every callback belongs to the process in its context. None is the cluster and the people who use it.
 PROCESS = contextvars.ContextVar("process", default=None)
 
@@ -13,7 +15,7 @@ PROCESS = contextvars.ContextVar("process", default=None)
 class Process:
     def __init__(self, service, name, clock_skew):
         self.service, self.name, self.clock_skew = service, name, clock_skew
-        self.task = None
+        self.task, self.telemetry = None, Telemetry()
         self.is_killed = self.is_stopping = False
         self.missed = None  # While it is frozen, the steps that have come due.
         self.fuse = None  # How many more steps it takes, and what then happens to it.

@@ -109,6 +109,20 @@ class Network:
                 self._loop.call_later(delay, deliver, payload, context=context)
 
 
+class CalmNetwork(Network):
+    """Nothing goes wrong, and all takes equally long, so that what is sent together arrives together."""
+
+    def __init__(self, loop, random, tell):
+        super().__init__(loop, random, tell)
+        self.chances = {}
+
+    def latency(self):
+        return 0.005
+
+    def is_cut_off(self, server):
+        return False
+
+
 class Bus:
     """In place of `berth_log.bus.Bus`."""
 

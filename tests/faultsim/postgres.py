@@ -21,7 +21,7 @@ class Postgres:
     def __init__(self, clock, on_batch):
         self._clock, self._on_batch = clock, on_batch
         self.log = []
-        self.snapshots_read = 0
+        self.snapshots_read = self.parts_written = 0
         self._rows, self._leaders, self._parts = [], {}, {}
         self.statements = {
             store._APPEND: self._append,
@@ -36,6 +36,11 @@ class Postgres:
             snapshots._PARTS: self._read_parts,
             snapshots._CHECKPOINT: list,
         }
+
+    def forget_history(self):
+        """Only when every process has folded all of it, and none will start."""
+        del self.log[:-1], self._rows[:-1]
+        self._parts.clear()
 
     def _head(self):
         return (self._rows[-1].last, self._rows[-1].id) if self._rows else (0, "")
@@ -100,6 +105,7 @@ class Postgres:
     def _write_part(self, position, batch, part, body, **row):
         if self._holds(position, batch):
             self._parts[position, part] = _Part(part, row["format"], body)
+            self.parts_written += 1
         return []
 
     def _whole_snapshots(self, first, last, parts):

@@ -1,15 +1,10 @@
 """One run: a storm of faults, then calm, in which the cluster must come to rest, and then empty itself."""
 
 import asyncio
-import contextlib
 import hashlib
-import logging
-import traceback
-import uuid
 from collections import Counter
 from random import Random
 from typing import NamedTuple
-from unittest.mock import patch
 
 import msgspec
 
@@ -17,17 +12,12 @@ from berth_devices import FAMILIES
 from berth_model.config import Config
 from berth_sandbox.nodes import run_nodes
 from berth_simulator.replay import Replay
-from tests.faultsim.apiserver import Api, ApiServer
-from tests.faultsim.berth import Berth
 from tests.faultsim.checks import Checks
-from tests.faultsim.loop import PROCESS, VirtualLoop
 from tests.faultsim.mishaps import Mishaps
-from tests.faultsim.network import Network
-from tests.faultsim.postgres import Postgres
 from tests.faultsim.progress import amiss_at_rest, amiss_when_drained
+from tests.faultsim.stage import Failure, Stage
 from tests.faultsim.workload import Workload
 
-EPOCH_SECONDS = 1_800_000_000
 STORM_SECONDS = 15
 PATIENCE_SECONDS = 150
 MAX_STEPS = 1_000_000
@@ -51,11 +41,6 @@ CONFIG = msgspec.convert(
 )
 
 
-class Failure(NamedTuple):
-    kind: str
-    detail: str
-
-
 class Outcome(NamedTuple):
     number: int
     failure: Failure | None
@@ -68,36 +53,23 @@ def simulate(number, listener=None):
     return Run(number, listener).play()
 
 
-class Run:
+class Run(Stage):
     def __init__(self, number, listener):
-        self.number, self.random, self._listener = number, Random(number), listener
-        self.failure, self.is_over, self._digest = None, False, hashlib.sha256()
-        self.loop = VirtualLoop(lambda it: self.fail("crash", it["message"], it.get("exception")))
-        self.network = Network(self.loop, self.random, self.tell)
-        self.postgres = Postgres(self.loop.time, self._on_batch)
-        self.server = ApiServer(self._clock)
+        super().__init__(Random(number), CONFIG)
+        self.number, self._listener, self._digest = number, listener, hashlib.sha256()
         self.server.observers.append(self._on_write)
-        self.api = Api(self.server, self.network)
         self.workload = Workload(self.random, self.server, self.api)
         self.checks = Checks(self)
-        self.berth = Berth(self, CONFIG)
 
     def play(self):
-        with contextlib.ExitStack() as stack:
-            for seam in (*self._seams(), *self.berth.seams()):
-                stack.enter_context(seam)
+        with self.set():
             script = self.loop.create_task(self._script())
-            try:
-                self.loop.run_until(lambda: self.failure or script.done() or self.loop.steps > MAX_STEPS)
-                if script.done():
-                    script.result()
-                else:
-                    self.fail("livelock", f"it has taken {MAX_STEPS} steps")
-                self._replay()
-            finally:
-                self.is_over = True
-                self.berth.cut_off_all()
-                self.loop.wind_down()
+            self.loop.run_until(lambda: self.failure or script.done() or self.loop.steps > MAX_STEPS)
+            if script.done():
+                script.result()
+            else:
+                self.fail("livelock", f"it has taken {MAX_STEPS} steps")
+            self._replay()
         events = Counter(_kind(event) for batch in self.postgres.log for event in batch.events)
         counts = {"start from a snapshot": self.postgres.snapshots_read, "second": round(self.loop.now)}
         tally = self.network.struck + events + Counter(counts | {"step": self.loop.steps})
@@ -109,12 +81,6 @@ class Run:
             self._digest.update(line.encode())
             if self._listener:
                 self._listener(line)
-
-    def fail(self, kind, detail, error=None):
-        if not (self.failure or self.is_over):
-            self.failure = Failure(
-                kind, detail + "".join(("\n", *traceback.format_exception(error)) if error else ())
-            )
 
     async def _script(self):
         random, mishaps = self.random, Mishaps(self)
@@ -160,30 +126,7 @@ class Run:
         if not replay.verdict.ok:
             self.fail("replay differs", str(replay.verdict.differences[0]))
 
-    def _clock(self):
-        process = PROCESS.get()
-        return EPOCH_SECONDS + self.loop.now + (process.clock_skew if process else 0)
-
-    def _seams(self):
-        """Every source of time and chance."""
-        random = self.random
-        return (
-            patch("time.time", self._clock),
-            patch("time.time_ns", lambda: int(self._clock() * 1e9)),
-            patch("time.monotonic", self.loop.time),
-            patch("random.uniform", random.uniform),
-            patch("uuid.uuid4", lambda: uuid.UUID(int=random.getrandbits(128))),
-            patch.object(logging.Logger, "_log", self._on_log),
-        )
-
-    def _on_log(self, level, message, arguments, exc_info=None, **_):
-        process = PROCESS.get()
-        if exc_info:
-            self.fail("crash", f"{message % arguments}\n{traceback.format_exc()}")
-        if process and level >= logging.WARNING:
-            self.tell(f"{process.name} warns: {message % arguments}")
-
-    def _on_batch(self, batch):
+    def on_batch(self, batch):
         header = batch.header
         self._digest.update(msgspec.json.encode(batch))
         for position, event, _ in batch.records() if self._listener else ():
