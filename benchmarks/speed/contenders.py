@@ -13,11 +13,14 @@ from sqlalchemy import text
 
 from benchmarks.speed.figures import Invalid
 from benchmarks.speed.meters import cpu_seconds, resident_mib
-from benchmarks.speed.rig import Rig
+from benchmarks.speed.rig import PATIENCE_SECONDS, Rig
 from berth_log.bus import check_bus
 from berth_log.database import open_database
 from berth_log.schema import migrate
+from berth_log.store import read_last_header, read_log
 from berth_model.batch import SERVICES
+from berth_model.events import LedgerSynced, SyncRequested
+from berth_runtime.orders import give_order
 from berth_sandbox.audit import audit
 from berth_servers.nats import Nats
 from berth_servers.postgres import Postgres
@@ -38,10 +41,17 @@ class Contender:
     @classmethod
     @asynccontextmanager
     async def running(cls, rig: Rig) -> AsyncIterator[Self]:
+        async with cls.prepared(rig) as contender:
+            await contender.start()
+            yield contender
+
+    @classmethod
+    @asynccontextmanager
+    async def prepared(cls, rig: Rig) -> AsyncIterator[Self]:
+        """Its servers run, and its services are still to be started."""
         contender = cls(rig)
         try:
             await contender.prepare()
-            await contender.start()
             yield contender
         finally:
             await contender.stop()
@@ -91,7 +101,7 @@ class Berth(Contender):
             await server.start()
         await migrate(postgres.url)
         await check_bus(nats.url)
-        self._database_url = postgres.url
+        self._database_url, self._nats_url = postgres.url, nats.url
         self._environment = {key: value for key, value in os.environ.items() if not key.startswith("BERTH_")}
         self._environment |= {
             "BERTH_DATABASE_URL": postgres.url,
@@ -99,6 +109,17 @@ class Berth(Contender):
             "BERTH_KUBECONFIG": str(self.rig.kubeconfig),
         }
         self.services = [self._program(name, "run", name) for name in SERVICES]
+
+    async def sync(self) -> None:
+        """Has the watcher list the cluster anew, and returns once the ledger is in line with that."""
+        async with open_database(self._database_url) as database, asyncio.timeout(PATIENCE_SECONDS):
+            position = await give_order(database, self._nats_url, SyncRequested("a benchmark asked"))
+            order = await read_last_header(database, position)
+            while True:
+                await asyncio.sleep(1)
+                async for batch in read_log(database, after=order):
+                    if LedgerSynced() in batch.events:
+                        return
 
     async def log_statistics(self) -> tuple[float, int]:
         """Stops the services. The share of events that reached them over NATS, and the database's bytes."""

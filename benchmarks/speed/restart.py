@@ -6,12 +6,14 @@ from collections.abc import AsyncIterator
 
 from benchmarks.speed.contenders import Berth
 from benchmarks.speed.figures import Figure, medians
-from benchmarks.speed.rig import PODS, Clusters, watching
+from benchmarks.speed.rig import PODS, Binds, Clusters, watching
 from benchmarks.speed.shared import CARDS, handover, shared_pod
 from berth_kube.client import Api
+from berth_model.batch import SERVICES
 from berth_sandbox import hami
 from berth_sandbox.fleet import NodeSpec, create_nodes, for_each
 from berth_sandbox.workload import pod_manifest
+from berth_watcher.service import RELIST_MS
 
 NODES, RUNNING = 5000, 50_000
 IDLE_SECONDS = 20
@@ -32,27 +34,33 @@ async def measure(clusters: Clusters, runs: int) -> AsyncIterator[Figure]:
     async with (
         clusters.start("running", _fill) as rig,
         watching(rig.api, labels="probe") as binds,
-        Berth.running(rig) as berth,
+        Berth.prepared(rig) as berth,
     ):
-        seconds = []
-        for run in range(1 + runs):
-            await rig.api.post(PODS, pod_manifest(f"probe-{run}", labels={"probe": "yes"}))
-            started_at = time.monotonic()
-            if run:
-                await berth.start()
-            await binds.reach(1 + run)
-            seconds.append([binds.at[f"probe-{run}"] - started_at])
+        first_seconds = await _seconds_to_first_bind(berth, binds)
+        await _come_to_rest(berth)
+        first_mib = sum(berth.resident_mib().values())
+        readings = []
+        for _ in range(runs):
+            await berth.stop()
+            seconds = await _seconds_to_first_bind(berth, binds)
             await _come_to_rest(berth)
-            if run < runs:
-                await berth.stop()
-        size, [restart] = f"{NODES:,} nodes, {RUNNING:,} running pods", medians(seconds[1:])
-        first = f"with an empty database {seconds[0][0]:.1f} s"
-        yield Figure(f"Restart to first bind; {size}", restart, " s", at_most=20, detail=first)
-        memory = berth.resident_mib()
-        split = ", ".join(f"{name} {mib:.0f}" for name, mib in memory.items())
-        yield Figure("  Memory of the five services", sum(memory.values()), " MiB", None, 2048, split)
-        idle = await _busy_share(berth, IDLE_SECONDS)
-        yield Figure("  Idle CPU, Postgres and NATS included", 100 * idle, "%", at_most=5)
+            quiet = await _busy_share(berth, IDLE_SECONDS)
+            relists = await _relist_cpu_seconds(berth) / (RELIST_MS / 1000)
+            memory = berth.resident_mib()
+            readings.append(
+                [seconds, quiet + relists, quiet, relists, sum(memory.values()), *memory.values()]
+            )
+        seconds, idle, quiet, relists, mib, *mib_each = medians(readings)
+        size, first = f"{NODES:,} nodes, {RUNNING:,} running pods", "with an empty database"
+        yield Figure(
+            f"Restart to first bind; {size}", seconds, " s", None, 20, f"{first} {first_seconds:.1f} s"
+        )
+        split = ", ".join(f"{name} {each:.0f}" for name, each in zip(SERVICES, mib_each, strict=True))
+        yield Figure(
+            "  Memory of the five services", mib, " MiB", None, 2048, f"{split}; {first} {first_mib:,.0f}"
+        )
+        parts = f"quiet {quiet:.1%}, a full list every {RELIST_MS // 60_000} minutes {relists:.1%}"
+        yield Figure("  Idle CPU, Postgres and NATS included", 100 * idle, "%", None, 5, parts)
         await berth.verify()
 
 
@@ -66,6 +74,25 @@ async def _fill(api: Api) -> None:
 
     await create_nodes(api, (NodeSpec(f"node-{at}", gpus=CARDS) for at in range(NODES)))
     await for_each(range(RUNNING), create)
+
+
+async def _seconds_to_first_bind(berth: Berth, binds: Binds) -> float:
+    """From starting the services, which must be stopped, with one pod waiting."""
+    number = len(binds.at) + 1
+    name = f"probe-{number}"
+    await berth.rig.api.post(PODS, pod_manifest(name, labels={"probe": "yes"}))
+    started_at = time.monotonic()
+    await berth.start()
+    await binds.reach(number)
+    return binds.at[name] - started_at
+
+
+async def _relist_cpu_seconds(berth: Berth) -> float:
+    """A sync does all the work of the watcher's periodic list, and can be had without waiting."""
+    before = sum(berth.cpu_seconds().values())
+    await berth.sync()
+    await _come_to_rest(berth)
+    return sum(berth.cpu_seconds().values()) - before
 
 
 async def _busy_share(berth: Berth, seconds: float) -> float:
