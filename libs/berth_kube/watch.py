@@ -29,6 +29,7 @@ ABSENT_POLL_SECONDS = 3.0
 MIN_BACKOFF_SECONDS = 0.1
 MAX_BACKOFF_SECONDS = 5.0
 
+_ITEMS_PER_TURN = 50
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeError)
 
 
@@ -153,24 +154,37 @@ async def follow_with(
 async def _list(
     api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str]
 ) -> tuple[Listing[T], str]:
-    items: list[T | Undecodable] = []
-    cursor: dict[str, str] = {}
+    async def fetch(**query: str | int) -> _Page:
+        return _envelope(api, await api.get(path, **selectors, **query), _Page)
+
     restarts = 0
     while True:
         # A list too slow to page before its token expires can only finish in one piece.
         limit = PAGE_SIZE if restarts < MAX_LIST_RESTARTS else 0
+        page = await fetch(limit=limit)
+        items: list[T | Undecodable] = []
         try:
-            page = _envelope(api, await api.get(path, limit=limit, **selectors, **cursor), _Page)
+            while token := page.metadata.next_page:
+                # The server takes about as long to write a page as it takes to decode one.
+                following = fetch(limit=limit, **{"continue": token})
+                page, decoded = await asyncio.gather(following, _decode_page(api, page, decoder))
+                items += decoded
         except ApiError as error:
-            if error.status != 410 or not cursor:
+            if error.status != 410:
                 raise
             # The error offers a token to go on with, but its pages would come from another snapshot.
-            items, cursor, restarts = [], {}, restarts + 1
-            continue
-        items += [_item(api, raw, decoder) for raw in page.items or ()]
-        if not page.metadata.next_page:
-            return Listing(items), page.metadata.resource_version
-        cursor = {"continue": page.metadata.next_page}
+            restarts += 1
+        else:
+            return Listing(items + await _decode_page(api, page, decoder)), page.metadata.resource_version
+
+
+async def _decode_page(api: Api, page: _Page, decoder: Decode[T]) -> list[T | Undecodable]:
+    items: list[T | Undecodable] = []
+    for raw in page.items or ():
+        if len(items) % _ITEMS_PER_TURN == 0:
+            await asyncio.sleep(0)  # For the next page to be asked for, and taken off the socket.
+        items.append(_item(api, raw, decoder))
+    return items
 
 
 async def _watch(
