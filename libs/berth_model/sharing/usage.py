@@ -155,7 +155,7 @@ class Usage:
         if sign > 0:
             self._unsummed[allocation.pod] = allocation
         elif self._unsummed.pop(allocation.pod, None) is None:
-            self._add(allocation, -1)
+            self._add([allocation], -1)
 
     def on_new_state(self, allocation: Allocation) -> None:
         if allocation.pod in self._unsummed:
@@ -163,19 +163,30 @@ class Usage:
 
     def _summed(self, table: dict[K, Resources]) -> dict[K, Resources]:
         if self._unsummed:
-            for allocation in self._unsummed.values():
-                self._add(allocation, +1)
+            # After a restore these are all charges. Equal amounts are mostly one object, so they are cheap to find.
+            alike: dict[object, list[Allocation]] = {}
+            for it in self._unsummed.values():
+                kind = it.queue, it.namespace, it.state, id(it.resources), id(it.shares)
+                alike.setdefault(kind, []).append(it)
+            for allocations in alike.values():
+                self._add(allocations, +1)
             self._unsummed = {}
         return table
 
-    def _add(self, allocation: Allocation, sign: int) -> None:
-        usage = usage_of(allocation)
-        add_under(self._of_queue, allocation.queue, usage, sign)
-        add_under(self._of_namespace, (allocation.queue, allocation.namespace), usage, sign)
-        if allocation.group:
-            add_under(self._of_group, allocation.group, usage, sign)
-        if allocation.state is AllocationState.HELD:
-            add_under(self._held_by_queue, allocation.queue, usage, sign)
+    def _add(self, alike: list[Allocation], sign: int) -> None:
+        first, times = alike[0], sign * len(alike)
+        usage = {resource: amount for resource, amount in usage_of(first).items() if amount}
+        add_under(self._of_queue, first.queue, usage, times)
+        add_under(self._of_namespace, (first.queue, first.namespace), usage, times)
+        if first.state is AllocationState.HELD:
+            add_under(self._held_by_queue, first.queue, usage, times)
+        for allocation in alike if usage else ():
+            # Lone pods share one sum, so a group's is never changed in place.
+            if total := self._of_group.get(allocation.group):
+                self._of_group[allocation.group] = dict(total)
+                add_under(self._of_group, allocation.group, usage, sign)
+            elif allocation.group:
+                self._of_group[allocation.group] = usage
 
 
 def add_under(table: dict[K, Resources], key: K, usage: Resources, sign: int) -> None:
