@@ -4,20 +4,23 @@ import asyncio
 import gzip
 import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import astuple, replace
 from sqlalchemy import text
 
 from berth_log.codec import Unreadable, encode
 from berth_log.database import Database
 from berth_log.store import END, read_last_header
 from berth_model.batch import SERVICES, Header
-from berth_model.snapshot import SNAPSHOT_FORMAT, Part, Snapshot
+from berth_model.interning import Interner
+from berth_model.objects import Allocation, Node, Pod
+from berth_model.snapshot import SNAPSHOT_FORMAT, Image, Part, Snapshot
 
-_PART_TYPES = [field.type for field in msgspec.structs.fields(Snapshot)[1:]]
+_MEMORY_TYPES = [field.type for field in msgspec.structs.fields(Snapshot)[2:]]
 _DAMAGE = (OSError, EOFError, zlib.error, msgspec.DecodeError)
 
 # A writer can be late, so the marker may have gone with a restore from backup or with retention.
@@ -34,6 +37,7 @@ _WHOLE = text("""
 _PARTS = text("SELECT part, format, body FROM snapshots WHERE position = :position")
 _CHECKPOINT = text("SELECT position, recorded_at FROM checkpoint")
 
+T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
@@ -44,14 +48,40 @@ class Checkpoint(NamedTuple):
     time: datetime
 
 
+class _Outline(Image, frozen=True):
+    """An image whose long lists are still to be decoded."""
+
+    nodes: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
+    pods: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
+    allocations: tuple[msgspec.Raw, ...] = ()  # type: ignore[assignment]
+
+
 def pack(part: Part) -> bytes:
     return gzip.compress(encode(part), compresslevel=1, mtime=0)
 
 
 def unpack(marker: Header, bodies: Sequence[bytes]) -> Snapshot:
-    pairs = zip(bodies, _PART_TYPES, strict=True)
-    parts: list[Any] = [msgspec.json.decode(gzip.decompress(body), type=kind) for body, kind in pairs]
-    return Snapshot(marker, *parts)
+    image, *memories = map(gzip.decompress, bodies)
+    pairs = zip(memories, _MEMORY_TYPES, strict=True)
+    parts: list[Any] = [msgspec.json.decode(memory, type=kind) for memory, kind in pairs]
+    return Snapshot(marker, _decode_image(image), *parts)
+
+
+def _decode_image(document: bytes) -> Image:
+    """One object at a time: the heap would never shrink again from holding all their copies of equal parts."""
+    outline, interner = msgspec.json.decode(document, type=_Outline), Interner()
+    nodes = tuple(map(interner.node, _decode_each(outline.nodes, Node)))
+    pods = tuple(map(interner.pod, _decode_each(outline.pods, Pod)))
+    by_uid = {pod.uid: pod for pod in pods}
+    allocations = tuple(
+        interner.allocation(each, by_uid.get(each.pod))
+        for each in _decode_each(outline.allocations, Allocation)
+    )
+    return replace(Image(*astuple(outline)), nodes=nodes, pods=pods, allocations=allocations)
+
+
+def _decode_each(items: Iterable[msgspec.Raw], kind: type[T]) -> Iterator[T]:
+    return map(msgspec.json.Decoder(kind).decode, items)
 
 
 async def write_part(database: Database, marker: Header, service: str, body: bytes) -> None:

@@ -12,9 +12,10 @@ from berth_model.batch import Record
 from berth_model.config import Config
 from berth_model.fabric.book import Fabric
 from berth_model.family import Families
+from berth_model.interning import Interner
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
-from berth_model.objects import Pod, Seat, Shape
+from berth_model.objects import Allocation, Pod, Seat, Shape
 from berth_model.pauses import Pauses
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
@@ -23,7 +24,6 @@ from berth_model.rules.book import RuleBook
 from berth_model.rules.waking import RuleWaking
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.holds import Hold
-from berth_model.value import fingerprint
 
 
 @dataclass(slots=True)
@@ -56,7 +56,6 @@ class Waiting(NamedTuple):
 # Steps on a pod's way that change no fact and no charge. They are half of the log, and most folders skip them.
 PASSING_EVENTS = frozenset((e.GroupOffered, e.PlanProposed, e.PodBound, e.ReasonPosted))
 
-_MAX_SHAPES = 10_000
 _RULE_EVENTS = RuleBook.EVENTS | {e.PodRemoved, e.OfferRefused, e.PodWaiting}
 # A table, since every service asks it of every event.
 _POD_READERS: dict[type[e.Event], Callable[[e.Event], str]] = {
@@ -98,7 +97,7 @@ class State:
         self.ledger_synced = False
         self.pauses = Pauses()
         self.voided: dict[str, int] = {}
-        self._shapes: dict[bytes, Shape] = {}  # A cache.
+        self._interner = Interner()
 
     def attempt(self, pod: Pod) -> int:
         """The pod's void mark. The binder's report of it may be ahead of the watcher's."""
@@ -127,7 +126,7 @@ class State:
         # Cases are tried in turn, so those that every pod passes through come first.
         match event:
             case e.PodObserved():
-                self._put_pod(replace(event.pod, shape=self._shared(event.pod.shape)))
+                self._put_pod(self._interner.pod(event.pod))
             case e.GroupOffered():
                 self.offers[event.offer] = Offer(event, header.seen)
             case e.PlanProposed() if event.offer in self.offers:
@@ -137,12 +136,12 @@ class State:
                 self.offers.pop(event.offer, None)
                 self.waiting.pop(uid, None)
                 if uid in self.pods:
-                    self.chosen_under[uid] = self.config
-                self.ledger.put(event.allocation)
+                    self.chosen_under[self.pods[uid].uid] = self.config
+                self._put_allocation(event.allocation)
             case e.PodBound():
                 pass
             case e.PodProgressed() if event.pod in self.pods:
-                self._put_pod(replace(self.pods[event.pod], status=event.status))
+                self._put_pod(replace(self.pods[event.pod], status=self._interner.status(event.status)))
             case e.AllocationConfirmed():
                 self.ledger.confirm(event.pod)
             case e.PodRemoved(uid):
@@ -166,7 +165,7 @@ class State:
                 self.ledger.put(allocation)
             case e.AllocationAdopted(allocation):
                 former = self.ledger.allocations.get(allocation.pod)
-                self.apply_to_ledger(event)
+                self._put_allocation(allocation)
                 self._review_strays(allocation.node, (former or allocation).node)
             case e.AllocationReleased(uid) if former := self.ledger.allocations.get(uid):
                 self.apply_to_ledger(event)
@@ -177,7 +176,7 @@ class State:
             case e.BindVoided(uid, attempt) if uid in self.pods:
                 self.voided[uid] = max(attempt + 1, self.voided.get(uid, 0))
             case e.NodeObserved(node):
-                self.ledger.put_node(node)
+                self.ledger.put_node(self._interner.node(node))
             case e.NodeRemoved(name):
                 self.ledger.remove_node(name)
             case e.NodeStalled(name, why):
@@ -227,11 +226,8 @@ class State:
             case e.PodWaiting(uid):
                 self.rule_waking.note_refusal((uid,))
 
-    def _shared(self, shape: Shape) -> Shape:
-        """An equal one that other pods have already. A shape is most of a pod's memory."""
-        if len(self._shapes) >= _MAX_SHAPES:
-            self._shapes.clear()
-        return self._shapes.setdefault(fingerprint(shape), shape)
+    def _put_allocation(self, allocation: Allocation) -> None:
+        self.ledger.put(self._interner.allocation(allocation, self.pods.get(allocation.pod)))
 
     def _put_pod(self, pod: Pod) -> None:
         if pod.uid not in self.pods:

@@ -39,6 +39,9 @@ def no_collections() -> Iterator[None]:
     try:
         yield
     finally:
+        # This moves them to the oldest generation, where two collections would walk them on their way.
+        gc.freeze()
+        gc.unfreeze()
         gc.enable()
 
 

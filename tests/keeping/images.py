@@ -14,7 +14,7 @@ from berth_watcher.circumstances import Circumstances
 
 # What a restored service may lack, since it changes no decision. Anything else must be in the snapshot.
 CACHES = {
-    "State": {"families", "_shapes"},
+    "State": {"families", "_interner"},
     "Ledger": {"touched", "observers", "_undo"},
     "RuleBook": {"topology", "_last_fences"},
     "Residents": {"changes", "_tallies", "_labelled"},

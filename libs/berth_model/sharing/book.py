@@ -140,8 +140,9 @@ class Sharing:
         )
         group.set_terms(resolve_terms(spec, lead, self.workloads, self.classes))
         for uid in image.members:
-            group.add(self._pods[uid], pending.get(uid), self._is_standing(self._pods[uid]))
-            self.group_of[uid] = group
+            pod = self._pods[uid]
+            group.add(pod, pending.get(uid), self._is_standing(pod))
+            self.group_of[pod.uid] = group
         group.lead = lead
         self._want(group, group.wanted, +1)
         self._file_by_priority(group)
@@ -249,7 +250,7 @@ class Sharing:
             pending = pod.wants_node and not pod.obstacle and allocation is None
             group.add(pod, self._least_usage(pod.shape) if pending else None, self._is_standing(pod))
             self._want(group, group.pending.get(uid), +1)
-            self.group_of[uid] = group
+            self.group_of[pod.uid] = group
             same_lead = group is former and lead and group.lead and _settings(lead) == _settings(group.lead)
             if same_lead:
                 self.changed.append(group)

@@ -204,5 +204,7 @@ class Group:
         if uid in self.pending:
             self.pending_tally.add(pod, -1)
             add_to(self.wanted, self.pending.pop(uid), -1)
+            if not self.pending:  # An emptied dictionary keeps its room, and most groups never wait again.
+                self.pending, self.wanted = {}, {}
         elif self.standing.pop(uid, None):
             self.standing_tally.add(pod, -1)
