@@ -36,7 +36,7 @@ class PodReader:
             uid=metadata.uid,
             name=metadata.name,
             version=metadata.resource_version,
-            labels=metadata.labels,
+            labels=model.labels if model.labels == metadata.labels else metadata.labels,
             created_ms=metadata.created_ms,
             status=read_status(
                 manifest, self._config, [self._families[it.family] for it in requests], warnings

@@ -92,7 +92,7 @@ class Sharing:
                 if group := self.group_of.get(record.event.pod):
                     group.refused_on.pop(record.event.node, None)
             case e.NodeObserved(node):
-                self._count_node(node.name, node)
+                self._count_node(node.name, self._ledger.nodes[node.name].node)  # Not the event's copy.
             case e.NodeRemoved(name):
                 self._count_node(name, None)
             case e.FactObserved(fact) if fact.kind() in self.tables:
