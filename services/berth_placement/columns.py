@@ -16,6 +16,7 @@ from berth_model.value import fingerprint
 from berth_placement.arrays import Column, Mask, share
 from berth_placement.device_columns import DeviceColumns, could_serve
 from berth_placement.label_columns import LabelColumns
+from berth_placement.rule_columns import rule_causes
 
 _MAX_RULE_MASKS = 512
 
@@ -57,8 +58,7 @@ class Columns:
         if key not in self._rule_masks:
             if len(self._rule_masks) >= _MAX_RULE_MASKS:
                 del self._rule_masks[next(iter(self._rule_masks))]
-            allowed = [check_rules(rules, account.node) is None for account in self.accounts]
-            self._rule_masks[key] = (rules, np.array(allowed, np.bool_))
+            self._rule_masks[key] = (rules, rule_causes(self.labels, rules) == 0)
         return self._rule_masks[key][1]
 
     def _has_room_for(self, name: str) -> bool:

@@ -27,6 +27,8 @@ class LabelColumns:
         self._of_nodes: dict[object, _Lazy] = {}
         self._of_accounts: dict[object, _Lazy] = {}
         self._numbers: dict[str, dict[str, int]] = {}  # By label key, a number from 1 for each value.
+        self._keys: set[str] = set()  # Every label key that a node has or had.
+        self._standings: dict[object, int] = {}
         self.softly_tainted: set[int] = set()  # The rows of nodes with a PreferNoSchedule taint.
 
     def touch(self, row: int, node_changed: bool) -> None:
@@ -36,6 +38,7 @@ class LabelColumns:
             return
         for column in self._of_nodes.values():
             column.stale[row] = True
+        self._keys.update(self._accounts[row].node.labels)
         if any(taint.effect == "PreferNoSchedule" for taint in self._accounts[row].node.taints):
             self.softly_tainted.add(row)
         else:
@@ -51,21 +54,33 @@ class LabelColumns:
 
     def lookup(self, key: str, by_value: Mapping[str, int]) -> Column:
         """What the mapping has for each node's value of a label, or 0."""
-        numbers = self._numbers.setdefault(key, {})
-
-        def number(node: Node) -> int:
-            return numbers.setdefault(node.labels[key], len(numbers) + 1) if key in node.labels else 0
-
-        column = self.of_nodes(key, number)
+        column, numbers = self._numbered(key)
         table = np.zeros(len(numbers) + 2, np.int64)  # The last takes the values that no node has.
         table[[numbers.get(value, -1) for value in by_value]] = list(by_value.values())
         return table[column]
+
+    def values_of(self, key: str) -> Collection[str]:
+        """Those that a node has, and maybe more."""
+        return self._numbered(key)[1]
+
+    def by_standing(self, value: Callable[[Node], int]) -> Column:
+        """For what depends on nothing but a node's cordon, taints and fault. Nodes that are alike are asked once."""
+
+        def number(node: Node) -> int:
+            standing = node.cordoned, node.taints, bool(node.fault)
+            return self._standings.setdefault(standing, len(self._standings))
+
+        column = self.of_nodes(("standing",), number)
+        samples = np.full(len(self._standings), -1)
+        samples[column] = np.arange(len(column))
+        table = [value(self._accounts[row].node) if row >= 0 else 0 for row in samples.tolist()]
+        return np.array(table, np.int64)[column]
 
     def among(self, key: str, values: Collection[str]) -> Mask:
         return self.lookup(key, dict.fromkeys(values, 1)) > 0
 
     def has(self, key: str) -> Mask:
-        return self.of_nodes(("has", key), lambda node: key in node.labels) > 0
+        return self._numbered(key)[0] > 0
 
     def rows_of(self, nodes: frozenset[str]) -> Column:
         if nodes not in self._row_sets:
@@ -78,6 +93,16 @@ class LabelColumns:
         mask = np.zeros(len(self._accounts), np.bool_)
         mask[self.rows_of(nodes)] = True
         return mask
+
+    def _numbered(self, key: str) -> tuple[Column, Mapping[str, int]]:
+        if key not in self._keys:
+            return np.zeros(len(self._accounts), np.int64), {}
+        numbers = self._numbers.setdefault(key, {})
+
+        def number(node: Node) -> int:
+            return numbers.setdefault(node.labels[key], len(numbers) + 1) if key in node.labels else 0
+
+        return self.of_nodes(key, number), numbers
 
     def _column(
         self, columns: dict[object, _Lazy], name: object, value: Callable[[Account], int], rows: Mask | bool
