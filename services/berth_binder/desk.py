@@ -30,6 +30,7 @@ class Desk:
         self.may_bind, self.may_evict = asyncio.Event(), asyncio.Event()
         self.no_binds = asyncio.Event()
         self.no_binds.set()
+        self.last_bind_ms = 0
         self._tasks = tasks
         self._stuck: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0
@@ -69,7 +70,7 @@ class Desk:
         return outcome
 
     async def _bind_unless_paused(self, allocation: Allocation, handover: Handover | None) -> Outcome | None:
-        self._binds += 1
+        self._binds, self.last_bind_ms = self._binds + 1, self.term.now_ms()
         self.no_binds.clear()
         try:
             async with self._slots:

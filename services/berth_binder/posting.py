@@ -9,15 +9,19 @@ from functools import partial
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.patience import is_passing, persist
+from berth_binder.turns import Turns
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.objects import Pod
 from berth_model.reasons import Cause, Reason, Refusal
 from berth_model.wording import describe
 
-WRITERS = 32
-# Each writer yields this long to binds before every write, so that endless binds cannot starve it.
+MAX_WRITES_AT_ONCE = 32
+# Writes yield this long to binds and no longer, so that endless binds cannot starve them.
 YIELD_SECONDS = 2
+# For this long after a bind, reasons are paced.
+BUSY_MS = 1000
+_PACED_SECONDS = 0.2
 
 # Autoscalers add nodes for `Unschedulable` alone.
 _CONDITION_REASONS = {
@@ -50,31 +54,45 @@ def condition_reason(refusal: Refusal) -> str | None:
 class Posting:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._queued: dict[str, None] = dict.fromkeys(desk.agenda.to_explain)
-        self._writing: set[str] = set()
+        self._queued = Turns(desk.agenda.to_explain)
+        self._writes, self._is_turn_of_notices = 0, False
+        for uid in desk.agenda.to_explain:
+            self.explain(uid)
 
     def explain(self, uid: str) -> None:
-        self._queued[uid] = None
-        self._desk.to_post.set()
+        if pod := self._desk.state.pods.get(uid):
+            self._queued.add(pod.namespace, uid)
+            self._desk.to_post.set()
 
-    async def write(self) -> None:
+    async def run(self) -> None:
         desk = self._desk
-        while True:
-            if not desk.no_binds.is_set():
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(YIELD_SECONDS):
-                        await desk.no_binds.wait()
-            # Two writes for one pod could land in the wrong order.
-            if uid := next((each for each in self._queued if each not in self._writing), None):
-                del self._queued[uid]
-                self._writing.add(uid)
-                await self._post_reason(uid)
-                self._writing.remove(uid)
-            elif desk.notices:
-                await self._post_notice(desk.notices.popleft())
-            else:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await _wait(desk.to_post, _PACED_SECONDS if self._queued else None)
+                await _wait(desk.no_binds, YIELD_SECONDS)
                 desk.to_post.clear()
-                await desk.to_post.wait()
+                while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write()):
+                    self._writes += 1
+                    tasks.create_task(self._write(write))
+
+    def _next_write(self) -> Callable[[], Awaitable[None]] | None:
+        """Reasons and other Events take turns."""
+        desk, now_ms = self._desk, self._desk.term.now_ms()
+        is_paced = now_ms < desk.last_bind_ms + BUSY_MS
+        self._is_turn_of_notices = bool(desk.notices) and not self._is_turn_of_notices
+        if not self._is_turn_of_notices and (uid := self._queued.take(now_ms, is_paced)):
+            return partial(self._post_reason_in_turn, uid)
+        return partial(self._post_notice, desk.notices.popleft()) if desk.notices else None
+
+    async def _write(self, write: Callable[[], Awaitable[None]]) -> None:
+        await write()
+        self._writes -= 1
+        if self._queued or self._desk.notices:
+            self._desk.to_post.set()
+
+    async def _post_reason_in_turn(self, uid: str) -> None:
+        await self._post_reason(uid)
+        self._queued.finish(uid)
 
     async def _post_reason(self, uid: str) -> None:
         desk = self._desk
@@ -115,6 +133,13 @@ class Posting:
     async def _post_notice(self, notice: Notice) -> None:
         post = partial(self._desk.cluster.post_event, notice, self._desk.term.now_ms())
         await deliver(f"post an Event for {notice.name}", post)
+
+
+async def _wait(event: asyncio.Event, at_most_seconds: float | None) -> None:
+    if not event.is_set():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(at_most_seconds):
+                await event.wait()
 
 
 async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> bool:

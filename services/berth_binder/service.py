@@ -9,7 +9,7 @@ from berth_binder.costs import COST_WRITERS, DeletionCosts
 from berth_binder.desk import Desk
 from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
-from berth_binder.posting import WRITERS, Posting
+from berth_binder.posting import Posting
 from berth_binder.rank_tables import RankTables
 from berth_binder.restarts import Restarts
 from berth_binder.statuses import Statuses
@@ -99,8 +99,7 @@ class _Dispatcher:
         self._nodes: dict[str, NodeHandovers] = {}
         self._problems_told: dict[str, dict[str, str]] = {}
         self._assumptions_told: set[str] = set()
-        for _ in range(WRITERS):
-            tasks.create_task(self._posting.write())
+        tasks.create_task(self._posting.run())
         self._volumes, self._costs = VolumeBinding(desk), DeletionCosts(desk)
         for _ in range(COST_WRITERS):
             tasks.create_task(self._costs.write())
