@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from berth_kube.watch import Change, Listing, Undecodable, follow_with
 from berth_model import events as e
 from berth_model.batch import WATCHER, Record
 from berth_model.config import Config
+from berth_model.decider import earliest
 from berth_model.errors import BadInput
 from berth_model.family import Families
 from berth_model.imaging import take_image
@@ -24,6 +25,7 @@ from berth_runtime.config import read_config
 from berth_runtime.term import ROUTINE_MS, Term
 from berth_watcher.alike import PodReader
 from berth_watcher.circumstances import Circumstances
+from berth_watcher.deferral import Deferral
 from berth_watcher.manifests import PodManifest
 from berth_watcher.owners import Owners
 from berth_watcher.sources import PODS, SOURCES, Source
@@ -46,6 +48,7 @@ class Watcher:
     def __init__(self, families: Families, api: Api, config_file: Path | None) -> None:
         self.state = State(families)
         self._circumstances = Circumstances(self.state)
+        self._deferral = Deferral(self.state)
         self._api, self._config_file = api, config_file
         self._config = read_config(config_file)
         # The latest fact of each object that may differ from the log; None for a deleted one.
@@ -54,6 +57,7 @@ class Watcher:
 
     def evolve(self, record: Record) -> None:
         self._circumstances.evolve(record)
+        self._deferral.evolve(record)
 
     def memory(self) -> Image:
         return take_image(self.state)
@@ -76,11 +80,16 @@ class Watcher:
             await term.append([e.ConfigChanged(config), *doubt])
         started_at, relist_at_ms = state.position, term.now_ms() + RELIST_MS
         self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
+        self._deferral.release()
         self._others_listed, self._owners = asyncio.Event(), Owners(self._api)
         self._pods, self._is_urgent, routine_at_ms = PodReader(config, state.families), True, 0
         async with asyncio.TaskGroup() as tasks:
             followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
             while state.sync_requested_at <= started_at and config == self._config:
+                due_ms = self._deferral.due_ms
+                if due_ms and (due_ms <= term.now_ms() or not state.cluster_synced_at):
+                    self._unrecorded[PODS].update(self._deferral.release())
+                    self._is_urgent, due_ms = True, None
                 # Pods are recorded only after their nodes, and nothing before all has been listed once.
                 if self._unlisted:
                     await term.news()
@@ -95,7 +104,7 @@ class Watcher:
                 elif term.now_ms() >= relist_at_ms:
                     break
                 else:
-                    await term.news(relist_at_ms)
+                    await term.news(earliest(relist_at_ms, due_ms))
             for follower in followers:
                 follower.cancel()
 
@@ -131,28 +140,38 @@ class Watcher:
             if isinstance(update, Listing):
                 # What the log has and the list lacks was deleted while nobody watched.
                 await term.settled()
+                if source is PODS:
+                    self._deferral.release()
                 facts.clear()
                 facts.update(dict.fromkeys(source.known(self.state)))
                 self._is_urgent = True
             for change in changes:
-                self._note(source, change, config)
+                self._note(source, change, config, None if isinstance(update, Listing) else term.now_ms())
             del update, changes
             self._unlisted.discard(source)
             if self._unlisted <= {PODS}:
                 self._others_listed.set()
             term.wake()
-            while len(facts) > MAX_UNRECORDED and not self._unlisted:  # noqa: ASYNC110
+            while self._has_backlog(facts):  # noqa: ASYNC110
                 await asyncio.sleep(_BACKLOG_SECONDS)
+
+    def _has_backlog(self, facts: Sized) -> bool:
+        return len(facts) + len(self._deferral.held) > MAX_UNRECORDED and not self._unlisted
 
     def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
         """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
         manifest = _decode_pod_manifest(raw)
         return self._pods.read(manifest) if manifest.spec.node_name else manifest
 
-    def _note(self, source: Source[Any, Any], change: Change[Any], config: Config) -> None:
+    def _note(
+        self, source: Source[Any, Any], change: Change[Any], config: Config, seen_ms: int | None = None
+    ) -> None:
+        """`seen_ms` is for news from a watch, which may be deferred."""
         facts, item = self._unrecorded[source], change.item
         key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
         self._owners.note(key, change)
+        if source is PODS and key in self._deferral.held:
+            facts[key] = self._deferral.held.pop(key)
         if change.deleted:
             facts[key] = None
         elif isinstance(item, Undecodable):
@@ -162,7 +181,10 @@ class Watcher:
             if facts.get(key) is None:
                 facts.pop(key, None)
         elif source is PODS:
-            facts[key] = item if isinstance(item, Pod) else self._pods.read(item)
+            facts[key] = pod = item if isinstance(item, Pod) else self._pods.read(item)
+            if seen_ms and self._deferral.hold(pod, seen_ms):
+                del facts[key]
+                return
         else:
             facts[key] = source.read(item, config, self.state.families)
         self._is_urgent = self._is_urgent or not self._is_routine(facts.get(key))

@@ -3,10 +3,11 @@
 import json
 
 from berth_model import events as e
-from berth_sandbox.fleet import NodeSpec, card_uuid
+from berth_sandbox.fleet import NodeSpec, card_uuid, for_each
 from berth_sandbox.hami import ALLOCATED, REGISTER
 from berth_sandbox.workload import workload_manifest
-from tests.e2e.harness import eventually
+from berth_watcher.deferral import FLOOD_PODS
+from tests.e2e.harness import condition_of, eventually
 from tests.world import container
 
 HALF = {"gpus": 1, "gpumem_percentage": 50, "gpucores": 50}
@@ -147,3 +148,26 @@ async def test_replay_fails_when_a_recorded_decision_is_tampered_with(cluster):
         await cluster.sql(rewrite, position=position, body=body)
     assert result.returncode == 1
     assert json.loads(result.stdout)["differences"][0]["position"] == position
+
+
+async def test_every_pod_of_a_flood_is_told_why_it_waits_and_starts_when_room_appears(cluster):
+    async def submit(numbers):
+        await for_each(numbers, lambda at: cluster.pod(f"large-{at}", gpus=2, memory=f"{100 + at}Mi"))
+
+    async def all_are_told():
+        pods = (await cluster.all_pods()).values()
+        return all(pod["spec"].get("nodeName") or condition_of(pod).get("status") == "False" for pod in pods)
+
+    await cluster.node("small", gpus=1)
+    await submit(range(FLOOD_PODS))
+    await cluster.until(lambda state: len(state.waiting) == FLOOD_PODS)
+    await submit(range(FLOOD_PODS, 3 * FLOOD_PODS))
+    await cluster.pod("withdrawn", gpus=2)
+    await cluster.delete("withdrawn")
+    await cluster.pod("fits", gpus=1)
+    await cluster.running("fits")
+    await eventually(all_are_told)
+    assert len((await cluster.state()).pods) == 3 * FLOOD_PODS + 1
+    await cluster.node("large", gpus=4)
+    await cluster.running("fits", count=3)
+    await cluster.assert_clean_audit()

@@ -52,7 +52,9 @@ async def test_a_watch_waits_while_too_much_is_unrecorded(monkeypatch):
         asyncio.Event(),
     )
     watcher._is_urgent = False
-    following = asyncio.create_task(watcher._follow(NODES, Config(), SimpleNamespace(wake=lambda: None)))
+    following = asyncio.create_task(
+        watcher._follow(NODES, Config(), SimpleNamespace(wake=lambda: None, now_ms=int))
+    )
     await eventually(lambda: following.result() if following.done() else len(read) == 11)
     unrecorded.clear()
     await eventually(lambda: len(read) == 22)

@@ -1,0 +1,55 @@
+"""Which new pods the watcher may record a moment later."""
+
+import pytest
+
+from berth_model.batch import fold
+from berth_sandbox.workload import pod_manifest
+from berth_watcher.deferral import DEFER_MS, FLOOD_PODS, FLOOD_REST_MS, Deferral
+from tests.world import World, pod_fact
+
+
+def after_refusals(count, placed=False):
+    world = World()
+    world.node("n", gpus=1)
+    world.pods("large", count, namespace="flood", gpus=2)
+    world.settle()
+    if placed:
+        world.pod("small", namespace="flood", gpus=1)
+        world.settle()
+    deferral = Deferral(world.state)
+    for batch in world.log:
+        fold(deferral, batch)
+    return deferral
+
+
+def pod(name="new", namespace="flood", **fields):
+    return pod_fact(pod_manifest(name, namespace=namespace, **fields))
+
+
+CASES = {
+    "a flood's next pod": ((FLOOD_PODS,), pod(), 0, True),
+    "one refusal short of a flood": ((FLOOD_PODS - 1,), pod(), 0, False),
+    "another namespace's": ((FLOOD_PODS,), pod(namespace="other"), 0, False),
+    "after a rest": ((FLOOD_PODS,), pod(), FLOOD_REST_MS, False),
+    "after one was placed": ((FLOOD_PODS, True), pod(), 0, False),
+    "a change to a known pod": ((FLOOD_PODS,), pod("large-0"), 0, False),
+    "one that takes room already": ((FLOOD_PODS,), pod(nodeName="n"), 0, False),
+    "another scheduler's": ((1,), pod(scheduler="another"), 0, True),
+    "another scheduler's, bound": ((1,), pod(scheduler="another", nodeName="n"), 0, False),
+}
+
+
+@pytest.mark.parametrize(("history", "fact", "now_ms", "is_held"), CASES.values(), ids=CASES.keys())
+def test_what_is_held(history, fact, now_ms, is_held):
+    deferral = after_refusals(*history)
+    assert deferral.hold(fact, now_ms) == is_held
+    assert deferral.release() == ({fact.uid: fact} if is_held else {})
+
+
+def test_later_pods_neither_overtake_held_ones_nor_put_them_off():
+    deferral, last_ms = after_refusals(FLOOD_PODS), FLOOD_REST_MS - 1
+    assert deferral.hold(pod("first"), last_ms)
+    assert deferral.hold(pod("second"), last_ms + 100)
+    assert deferral.due_ms == last_ms + DEFER_MS
+    assert list(deferral.release()) == ["first", "second"]
+    assert not deferral.hold(pod("third"), last_ms + DEFER_MS)
