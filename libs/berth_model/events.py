@@ -140,6 +140,7 @@ class GroupOffered(Event, frozen=True, tag="group.offered"):
     # Those behind it were ordered on the assumption that it is placed.
     decisive: bool = False
     restart: Restart | None = None  # Then the offer is the group's key with `+repair` at its end.
+    has_room: bool = False  # Room has come free that this one pod fits, so a refusal is not held against it.
 
 
 class RestartDeferred(Event, frozen=True, tag="restart.deferred"):
@@ -194,6 +195,7 @@ class OfferRefused(Event, frozen=True, tag="offer.refused"):
     offer: str
     refusal: Refusal
     retry_at_ms: int = 0  # When time alone may change the answer.
+    effort: int = 0  # How many nodes and pods were weighed for it, or work worth as much.
 
 
 class OffersReturned(Event, frozen=True, tag="offers.returned"):

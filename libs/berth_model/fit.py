@@ -124,14 +124,14 @@ def _check_fault_policy(state: State, pod: Pod, node: Node) -> Miss | None:
     )
 
 
-def _has_family(node: Node, family: str) -> bool:
+def has_family(node: Node, family: str) -> bool:
     devices = node.devices
     return bool(devices) and (devices[0].family == family or any(it.family == family for it in devices))
 
 
 def _shared_request(shape: Shape, account: Account) -> DeviceRequest | None:
     request = shape.devices
-    return request if request and _has_family(account.node, request.family) else None
+    return request if request and has_family(account.node, request.family) else None
 
 
 def _check_plugin(request: DeviceRequest | None, account: Account) -> Miss | None:
@@ -139,7 +139,7 @@ def _check_plugin(request: DeviceRequest | None, account: Account) -> Miss | Non
         return None
     if problem := account.node.problems.get(request.family):
         return Miss(Cause.BAD_REGISTRATION, detail=problem)
-    if not _has_family(account.node, request.family):
+    if not has_family(account.node, request.family):
         if not request.count_only:
             return Miss(Cause.NO_DEVICES)
         # Such shares betray a sharing plugin, whose count is one of slots and not of whole cards.

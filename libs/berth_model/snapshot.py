@@ -140,12 +140,27 @@ class RoundsMemory(Value, frozen=True):
     refusals_in_a_row: Numbers = ()
 
 
+class DebtImage(Value, frozen=True):
+    queue: str
+    namespace: str
+    priority: int
+    paid_at_ms: int
+    largest_ms: int
+    last_ms: int
+
+
+class PaceMemory(Value, frozen=True):
+    round_ms: int = 0
+    debts: tuple[DebtImage, ...] = ()
+
+
 class QueueMemory(Value, frozen=True):
     parked: tuple[ParkedLine, ...] = ()
     roster: RosterMemory = RosterMemory()
     waking: WakingMemory = WakingMemory()
     rounds: RoundsMemory = RoundsMemory()
     nodes_changed_at: int = 0
+    pace: PaceMemory = PaceMemory()
 
 
 class PlacementMemory(Value, frozen=True):

@@ -10,21 +10,22 @@ from berth_model import events as e
 from berth_model.fabric.posts import with_posts
 from berth_model.fit import likeness, recheck
 from berth_model.objects import Pod, Seat
-from berth_model.reasons import Reason, Refusal, Survey
+from berth_model.quantity import Resources
+from berth_model.reasons import Limit, Reason, Refusal, Survey
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import Hold
-from berth_model.sharing.limits import has_limits
+from berth_model.sharing.limits import check_limits, has_limits
 from berth_model.sharing.loans import lends_to
 from berth_model.sharing.node_groups import node_groups_of
 from berth_model.sharing.plans import Approval, Docket
 from berth_model.sharing.prospects import could_claim
-from berth_model.sharing.refusals import check_group, check_need, check_size, refuse_for
+from berth_model.sharing.refusals import LimitRefusals, check_group, check_size
 from berth_model.sharing.selection import pod_order
 from berth_model.state import Plan
 from berth_placement.arranger import seat_group
-from berth_placement.census import can_sample, census
+from berth_placement.census import can_sample, census, could_ever_fit
 from berth_placement.claims import Claim
-from berth_placement.gang_search import Failure, selections
+from berth_placement.gang_search import Failure, by_kind, selections
 from berth_placement.reservations import plan_reservation
 from berth_placement.seater import Seater
 
@@ -34,7 +35,8 @@ class No(NamedTuple):
     retry_at_ms: int = 0
 
 
-SAMPLING_EFFORT = 100
+# Other work, in the time that it takes to weigh one node or one pod.
+SAMPLING_EFFORT, SEAT_EFFORT, HOLDERS_PER_EFFORT, COPIES_PER_EFFORT = 75, 10, 16, 128
 WITHDRAWN = No(Refusal(Reason.WITHDRAWN))
 
 
@@ -42,6 +44,7 @@ WITHDRAWN = No(Refusal(Reason.WITHDRAWN))
 class Effort:
     """What the answers of one round have cost so far, and what they can share."""
 
+    limits: LimitRefusals
     surveys: dict[object, Survey] = field(default_factory=dict)
     weighed: int = 0  # Nodes that were asked for a reason, and pods that might be evicted or waited for.
 
@@ -87,7 +90,7 @@ class Answer:
         state, group, pod = self._state, self._group, self._group.members.get(self._offer)
         if not (pod and group.terms.is_loose and state.is_pending(pod)) or pod.obstacle or group.uses_fabric:
             return None
-        if has_limits(state.sharing) and check_need(state.sharing, group, state.least_usage(pod.shape)):
+        if has_limits(state.sharing) and self._check_limits(state.least_usage(pod.shape)):
             return None
         seat = self._seater.best(pod)
         return seat if isinstance(seat, Seat) else None
@@ -115,21 +118,25 @@ class Answer:
         need = state.least_need(first)
         # With pods to choose from, another choice may be smaller.
         is_only_choice = len(first) == len(self._pending)
-        over_limit = check_need(state.sharing, group, need)
+        over_limit = self._check_limits(need)
         too_large = check_size(state.sharing, group, need) if over_limit or len(first) > 1 else None
         if too_large and is_only_choice:
             return No(too_large)
         found = None if over_limit and is_only_choice else self._try(self._on_free_room)
         if isinstance(found, Plan):
             return found
-        for way in (self._on_loan, self._by_eviction):
+        # Weighing every running pod takes a second on a large cluster, and a typo must not cost that.
+        is_hopeless = is_only_choice and not all(
+            could_ever_fit(state, self._seater.columns, kind[0]) for kind in by_kind(self._seater, first)
+        )
+        for way in () if is_hopeless else (self._on_loan, self._by_eviction):
             if isinstance(plan := self._try(way), Plan):
                 return plan
         if self._offered.reserve and not too_large:
-            reserved = self._try(self._by_waiting)
+            reserved = found if is_hopeless and found else self._try(self._by_waiting)
             if isinstance(reserved, Plan):
                 return reserved
-            if reserved and not self._fits_but_for_holds():
+            if reserved and (is_hopeless or not self._fits_but_for_holds()):
                 message = (
                     "It can never fit as things are, even if all other work ended, so nothing is reserved."
                 )
@@ -137,7 +144,7 @@ class Answer:
                 return No(
                     replace(self._explain(found or reserved), reason=Reason.NEVER_FITS, message=message)
                 )
-        refusal = too_large or over_limit or self._explain(found)
+        refusal = too_large or (self._refuse_for(over_limit) if over_limit else self._explain(found))
         note = f" Eviction does not help: {self._note}." if self._note else ""
         return No(replace(refusal, message=(refusal.message + note).strip()), self._retry_at_ms)
 
@@ -155,6 +162,7 @@ class Answer:
                 result = way(pods)
             if not isinstance(result, Failure):
                 return result or next(iter(failures), None)
+            self._effort.weighed += SEAT_EFFORT * len(result.seats)
             failures.append(result)
         return next(iter(failures), None)
 
@@ -186,7 +194,9 @@ class Answer:
         claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
         plan = claim.plan()
         self._note, self._retry_at_ms = claim.victims.obstacle, claim.victims.retry_at_ms
-        self._effort.weighed += claim.victims.considered
+        self._effort.weighed += (
+            claim.victims.considered + len(self._state.ledger.allocations) // COPIES_PER_EFFORT
+        )
         return plan
 
     def _by_waiting(self, pods: Sequence[Pod]) -> Plan | Failure | None:
@@ -217,6 +227,15 @@ class Answer:
                     free += 1
         return free
 
+    def _check_limits(self, need: Resources) -> Limit | None:
+        return check_limits(self._state.sharing, self._group.terms.queue, self._group.namespace, need)
+
+    def _refuse_for(self, limit: Limit) -> Refusal:
+        limits = self._effort.limits
+        weighed, refusal = limits.weighed, limits.of(limit)
+        self._effort.weighed += (limits.weighed - weighed) // HOLDERS_PER_EFFORT
+        return refusal
+
     def _survey(self, pod: Pod) -> Survey:
         state = self._state
         self._effort.weighed += SAMPLING_EFFORT if can_sample(state, pod) else len(state.ledger.nodes)
@@ -226,7 +245,7 @@ class Answer:
         state = self._state
         assert failure
         if failure.limit:
-            return refuse_for(state.sharing, self._group, failure.limit)
+            return self._refuse_for(failure.limit)
         if failure.note:
             fits_nowhere = self._seater.unlimited().best(failure.pod) is None
             return Refusal(
@@ -236,7 +255,8 @@ class Answer:
                 about="layout",
             )
         queue = node_groups_of(state.sharing, failure.pod) and self._group.terms.queue
-        key = (likeness(failure.pod), queue, state.fabric.policy(self._group).chips)
+        shuns = state.repairs.policy(self._group.key).shuns
+        key = (likeness(failure.pod), queue, state.fabric.policy(self._group).chips, shuns)
         if failure.wanted == 1:
             if key not in self._effort.surveys:
                 self._effort.surveys[key] = self._survey(failure.pod)

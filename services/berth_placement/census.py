@@ -3,15 +3,16 @@
 import numpy as np
 from msgspec.structs import replace
 
-from berth_model.fit import check_rules, survey
+from berth_model.devices import DeviceRequest
+from berth_model.fit import has_family, survey
 from berth_model.ledger import Account
 from berth_model.objects import Node, Pod
-from berth_model.reasons import Survey
+from berth_model.reasons import Miss, Survey
 from berth_model.sharing.node_groups import node_groups_of
 from berth_model.state import State
-from berth_model.value import fingerprint
 from berth_placement.arrays import Column
 from berth_placement.columns import Columns
+from berth_placement.rule_columns import rule_causes
 
 # Thousandths of a larger amount would not fit 64 bits.
 _MAX_WANTED = 2**52
@@ -49,7 +50,7 @@ def census(state: State, columns: Columns, pod: Pod) -> Survey:
     met = np.array([_thousandths_met(columns, *each) for each in shape.resources.items()])
     least = met.min(axis=0)
     traits = [
-        labels.of_nodes(("cause", fingerprint(shape.rules)), lambda node: _rule_cause(pod, node)),
+        rule_causes(labels, shape.rules),
         np.where(least == _MET, 0, 1 + 2 * met.argmin(axis=0) + (least == _ABSENT)),
     ]
     if shape.devices:
@@ -64,6 +65,29 @@ def census(state: State, columns: Columns, pod: Pod) -> Survey:
     return survey(state, pod, [(columns.accounts[row], count) for row, count in sorted(counts.items())])
 
 
+def could_ever_fit(state: State, columns: Columns, pod: Pod) -> bool:
+    """False only if no node would take the pod even with nothing else on it."""
+    columns.refresh()
+    shape, request = pod.shape, pod.shape.devices
+    nodes = columns.allowed_by(shape.rules)
+    for resource, wanted in shape.resources.items():
+        nodes = nodes & (columns.free(resource) + columns.used(resource) >= min(wanted, _MAX_WANTED))
+    if not request or pod.npu_count or any(it.by == "id" for it in request.filters):
+        return bool(nodes.any())
+    rows = nodes.nonzero()[0]
+    _, firsts = np.unique(
+        columns.labels.of_nodes("make of devices", _make_of_devices)[rows], return_index=True
+    )
+    idle = (Account(columns.accounts[row].node) for row in rows[firsts])
+    return any(_could_grant(state, request, account) for account in idle)
+
+
+def _could_grant(state: State, request: DeviceRequest, idle: Account) -> bool:
+    if not has_family(idle.node, request.family):
+        return request.count_only
+    return not isinstance(state.families[request.family].choose(request, idle, state.config), Miss)
+
+
 def _thousandths_met(columns: Columns, resource: str, wanted: int) -> Column:
     free = columns.free(resource)
     met = _MET * np.clip(free, 0, wanted) // wanted
@@ -71,11 +95,6 @@ def _thousandths_met(columns: Columns, resource: str, wanted: int) -> Column:
 
 
 # These are compared and never ordered in the result, so it does not matter that hashes differ between processes.
-
-
-def _rule_cause(pod: Pod, node: Node) -> int:
-    miss = check_rules(pod.shape.rules, node)
-    return hash(miss.cause) if miss else 0
 
 
 def _make_of_devices(node: Node) -> int:

@@ -9,6 +9,7 @@ from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.repair.restarts import enact_restart
 from berth_model.sharing.plans import Docket
+from berth_model.sharing.refusals import LimitRefusals
 from berth_model.snapshot import PlacementMemory, Snapshot
 from berth_model.state import Plan, State
 from berth_placement.answers import WITHDRAWN, Effort, No
@@ -26,7 +27,7 @@ MAX_WEIGHED = 5000
 
 class Placement:
     name = PLACEMENT
-    version = 1
+    version = 2
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)
@@ -57,12 +58,13 @@ class Placement:
     def _answers(self, docket: Docket, seater: Seater) -> Iterator[e.Event]:
         """Each plan stays charged in the trial, so later offers count it as taken."""
         offers = [offer.event for offer in self.state.offers.values()]
-        effort = Effort()
+        effort = Effort(LimitRefusals(self.state.sharing))
         for position, offered in enumerate(offers, start=1):
             group = self.state.sharing.groups.get(offered.group)
+            weighed = effort.weighed
             answer = answer_offer(docket, seater, offered, group, effort) if group else WITHDRAWN
             if isinstance(answer, No):
-                yield e.OfferRefused(offered.offer, *answer)
+                yield e.OfferRefused(offered.offer, *answer, effort.weighed - weighed)
             elif offered.restart and group:
                 enact_restart(docket, group, *answer)
                 yield from _parts(offered.offer, answer[0])

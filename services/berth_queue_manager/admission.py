@@ -1,132 +1,153 @@
 """Admits PodGroups. Many controllers create a job's pods only then, so a group is judged by its `minResources`."""
 
 from collections.abc import Iterable, Iterator
-
-from msgspec.structs import replace
+from typing import NamedTuple
 
 from berth_model import events as e
+from berth_model.config import Config
 from berth_model.decider import earliest
-from berth_model.quantity import PODS, Resources, add_to
-from berth_model.reasons import Limit, Reason, Refusal
+from berth_model.quantity import Resources
+from berth_model.reasons import Refusal
 from berth_model.sharing.groups import Group
-from berth_model.sharing.limits import ceiling
-from berth_model.sharing.refusals import check_group, check_size, refuse_for
+from berth_model.sharing.refusals import check_group, check_size
+from berth_model.sharing.tree import Tree
 from berth_model.state import State
-from berth_model.text import some_of
+from berth_queue_manager.gate import Gate, minimum_of
+
+
+class _Calm(NamedTuple):
+    """A queue's answers stand while its usage is this, and until one of its groups changes or is overdue."""
+
+    usage: Resources
+    until_ms: int | None
+
+
+class _ByQueue:
+    def __init__(self) -> None:
+        self.groups: dict[str, dict[str, Group]] = {}
+        self._queue_of: dict[str, str] = {}
+
+    def has(self, key: str) -> bool:
+        return key in self._queue_of
+
+    def add(self, group: Group) -> None:
+        self.groups.setdefault(group.terms.queue, {})[group.key] = group
+        self._queue_of[group.key] = group.terms.queue
+
+    def discard(self, key: str) -> str | None:
+        """Returns the queue that it was in."""
+        if (queue := self._queue_of.pop(key, None)) is not None:
+            del self.groups[queue][key]
+            if not self.groups[queue]:
+                del self.groups[queue]
+        return queue
 
 
 class Admission:
     def __init__(self, state: State) -> None:
         self._state, self._sharing = state, state.sharing
         self._waiting: dict[str, Group] = {}
-        self._expected: dict[str, Group] = {}  # Admitted, and yet to start.
-        self._holding: dict[str, dict[str, Group]] = {}  # Admitted and not over, by queue.
-        self._holding_in: dict[str, str] = {}
+        self._expected: dict[str, int] = {}  # When each was admitted that is yet to start.
+        self._holding = _ByQueue()  # Admitted and not over.
+        # The rest is a cache, so that one queue's backlog costs nothing when another's pods come and go.
+        self._unexamined: dict[str, Group] = {}
+        self._eligible = _ByQueue()  # Those that their queue could hold if nothing else ran.
+        self._calm: dict[str, _Calm] = {}
+        self._tree: Tree | None = None
+        self._config: Config | None = None
 
     def evolve(self) -> None:
         """Call it after the state's own `evolve`."""
         self.review(self._sharing.changed)
+        if self._calm and any(it.key in self._sharing.charged for it in self._sharing.with_new_terms):
+            self._calm.clear()  # It may have left another queue.
 
     def review(self, groups: Iterable[Group]) -> None:
         for group in groups:
             key = group.key
-            self._expected.pop(key, None)
-            if key in self._holding_in:
-                del self._holding[self._holding_in.pop(key)][key]
-            if group.spec is None or group.is_admitted:
-                self._waiting.pop(key, None)
-            else:
-                self._waiting[key] = group
-            if group.spec and group.terms.explicit and group.is_admitted:
+            if self._calm:
+                self._calm.pop(group.terms.queue, None)
+            if not (group.spec or key in self._waiting or self._holding.has(key)):
+                continue
+            for table in (self._waiting, self._unexamined, self._expected):
+                table.pop(key, None)
+            for former in (self._holding.discard(key), self._eligible.discard(key)):
+                self._calm.pop(former or "", None)
+            if group.spec and not group.is_admitted:
+                self._waiting[key] = self._unexamined[key] = group
+            elif group.spec and group.terms.explicit:
                 is_active = key in self._sharing.charged
-                is_over = any(pod.status.finished for pod in (group.lead,) if pod) and not group.pending
+                is_over = group.lead and group.lead.status.finished and not group.pending
                 if not (is_active or is_over or group.lapsed):
-                    self._expected[key] = group
+                    self._expected[key] = group.admitted_ms or 0
                 if is_active or key in self._expected:
-                    self._holding.setdefault(group.terms.queue, {})[key] = group
-                    self._holding_in[key] = group.terms.queue
+                    self._holding.add(group)
 
     def decide(self, now_ms: int) -> Iterator[e.Event]:
-        yield from (
-            e.AdmissionLapsed(key)
-            for key, group in self._expected.items()
-            if (lapses_ms := self._lapses_ms(group)) is not None and lapses_ms <= now_ms
-        )
-        admitted: dict[str, list[Group]] = {}
-        heads: dict[str, Group] = {}  # By queue, the first that was refused.
-        for group in sorted(self._waiting.values(), key=_turn):
-            queue = group.terms.queue
-            refusal = self._refusal(group, admitted.get(queue, []), heads.get(queue), now_ms)
-            if refusal is None:
-                admitted.setdefault(queue, []).append(group)
-                yield e.GroupAdmitted(group.key)
-                continue
-            if refusal.reason is Reason.LIMIT and refusal.about != "size":
-                heads.setdefault(queue, group)
-            if group.not_admitted is None or group.not_admitted.kind() != refusal.kind():
-                yield e.GroupWaiting(group.key, refusal)
+        if self._has_lapsed(min(self._expected.values(), default=None), now_ms):
+            lapsed = (key for key, since_ms in self._expected.items() if self._has_lapsed(since_ms, now_ms))
+            yield from map(e.AdmissionLapsed, lapsed)
+        if self._waiting:
+            yield from self._examine()
+            for queue in sorted(self._eligible.groups):
+                yield from self._decide_queue(queue, now_ms)
 
     def next_deadline_ms(self, now_ms: int) -> int | None:
-        times_ms = (
-            *map(self._lapses_ms, self._expected.values()),
-            *map(self._overdue_ms, self._waiting.values()),
-        )
+        """After a `decide` that had nothing to say."""
+        lapses_ms = self._lapses_ms(min(self._expected.values(), default=None))
+        times_ms = (lapses_ms, *(calm.until_ms for calm in self._calm.values()))
         return earliest(*(time_ms for time_ms in times_ms if time_ms and time_ms > now_ms))
 
-    def _lapses_ms(self, group: Group) -> int | None:
+    def _examine(self) -> Iterator[e.GroupWaiting]:
+        """Sorts out those whose answer only the queues, the nodes or they themselves can change."""
+        sharing = self._sharing
+        if sharing.tree is not self._tree or self._state.config is not self._config:
+            self._tree, self._config = sharing.tree, self._state.config
+            self._unexamined, self._eligible, self._calm = dict(self._waiting), _ByQueue(), {}
+        for group in sorted(self._unexamined.values(), key=_turn):
+            refusal = None
+            if group.key not in sharing.charged:
+                refusal = check_group(sharing, group) or check_size(sharing, group, minimum_of(group))
+            if refusal is None:
+                self._eligible.add(group)
+            elif _is_news(group, refusal):
+                yield e.GroupWaiting(group.key, refusal)
+                continue
+            del self._unexamined[group.key]
+
+    def _decide_queue(self, queue: str, now_ms: int) -> Iterator[e.Event]:
+        calm, usage = self._calm.get(queue), self._sharing.usage.of_queue.get(queue, {})
+        if calm and calm.usage == usage and (calm.until_ms is None or now_ms < calm.until_ms):
+            return
+        self._calm.pop(queue, None)
+        gate = Gate(self._sharing, queue, self._holding.groups.get(queue, {}).values())
+        has_news, overdue_soon = False, []
+        for group in sorted(self._eligible.groups[queue].values(), key=_turn):
+            if (overdue_ms := self._overdue_ms(group)) > now_ms:
+                overdue_soon.append(overdue_ms)
+            refusal = gate.refusal(group, overdue_ms <= now_ms)
+            if refusal is None or _is_news(group, refusal):
+                has_news = True
+                yield e.GroupWaiting(group.key, refusal) if refusal else e.GroupAdmitted(group.key)
+        if not has_news:
+            self._calm[queue] = _Calm(dict(usage), min(overdue_soon, default=None))
+
+    def _has_lapsed(self, admitted_ms: int | None, now_ms: int) -> bool:
+        lapses_ms = self._lapses_ms(admitted_ms)
+        return lapses_ms is not None and lapses_ms <= now_ms
+
+    def _lapses_ms(self, admitted_ms: int | None) -> int | None:
         seconds = self._state.config.gangs.admission_timeout_seconds
-        return self._state.pauses.deadline_ms(group.admitted_ms or 0, seconds)
+        return None if admitted_ms is None else self._state.pauses.deadline_ms(admitted_ms, seconds)
 
     def _overdue_ms(self, group: Group) -> int:
         wait_ms = group.terms.sla_ms or self._state.config.gangs.reserve_after_seconds * 1000
         return (group.spec.created_ms if group.spec else 0) + wait_ms
 
-    def _refusal(
-        self, group: Group, admitted: list[Group], head: Group | None, now_ms: int
-    ) -> Refusal | None:
-        sharing, queue, need = self._sharing, group.terms.queue, _minimum(group)
-        if group.key in sharing.charged:
-            return None  # It ran before this log began.
-        if refusal := check_group(sharing, group) or check_size(sharing, group, need):
-            return refusal
-        if head and sharing.tree.queues[queue].fifo:
-            return Refusal(
-                Reason.BEHIND,
-                f"Queue {queue} is first in, first out, and {head.title} is ahead.",
-                about="fifo",
-            )
-        others = [*self._holding.get(queue, {}).values(), *admitted] if need else []
-        # Smaller groups would pass a large one for ever. Once admitted it can reserve, so one at a time is.
-        if now_ms >= self._overdue_ms(group) and not head and all(each.standing for each in others):
-            return None
-        claimed = self._claimed(group, others) if need else {}
-        for resource, wanted in need.items():
-            top = ceiling(sharing, queue, resource) if resource != PODS else None
-            if top and claimed.get(resource, 0) + wanted > top[2]:
-                limit = Limit(top[0], top[1], resource, wanted, claimed[resource], top[2])
-                refusal = refuse_for(sharing, group, limit)
-                promised = some_of([each.title for each in others if _minimum(each).get(resource)])
-                note = f" That counts the minResources promised to {promised}." if promised else ""
-                return replace(refusal, message=f"It is not admitted yet. {refusal.message}{note}")
-        return None
 
-    def _claimed(self, group: Group, admitted: list[Group]) -> Resources:
-        """What the group's queue has promised or given away for good. What could be taken back does not count."""
-        sharing, terms = self._sharing, group.terms
-        claimed = dict(sharing.usage.of_queue.get(terms.queue, {}))
-        for other in admitted:
-            add_to(claimed, sharing.used_by_group.get(other.key, {}), -1)
-            if other.terms.priority >= terms.priority:
-                add_to(claimed, _minimum(other))
-        for priority, groups in sharing.by_priority.get(terms.queue, {}).items():
-            for key, other in groups.items() if priority < terms.priority else ():
-                if not other.terms.explicit:
-                    add_to(claimed, sharing.used_by_group.get(key, {}), -1)
-        return claimed
-
-
-def _minimum(group: Group) -> Resources:
-    return group.spec.min_resources if group.spec else {}
+def _is_news(group: Group, refusal: Refusal) -> bool:
+    told = group.not_admitted
+    return told is not refusal and (told is None or told.kind() != refusal.kind())
 
 
 def _turn(group: Group) -> tuple[int, int, str]:

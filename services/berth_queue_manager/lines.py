@@ -1,7 +1,7 @@
 """Equal requests in a queue wait in one line. They park together, and wake in order until one is refused."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,6 +22,14 @@ class Ticket(NamedTuple):
     created_ms: int
     arrived_at: int  # Creation times have whole seconds, so the log position breaks ties.
     offer: str
+
+
+class Tenant(NamedTuple):
+    """Those who share the cost of a flood."""
+
+    queue: str
+    namespace: str
+    priority: int
 
 
 class Request(NamedTuple):
@@ -51,23 +59,30 @@ class Parking(NamedTuple):
 @dataclass(slots=True, eq=False)
 class Line:
     key: bytes
-    queue: str
-    namespace: str
-    priority: int
+    tenant: Tenant
     streams: dict[str, list[Ticket]] = field(default_factory=dict)
     parking: Parking | None = None
     stride: int = 1  # How many to offer at once while parked. Each success adds one.
     untold: dict[str, None] = field(default_factory=dict)  # Pods whose recorded reason may be outdated.
+
+    @property
+    def queue(self) -> str:
+        return self.tenant.queue
+
+    @property
+    def namespace(self) -> str:
+        return self.tenant.namespace
 
     def tickets(self) -> Iterator[Ticket]:
         return (ticket for stream in self.streams.values() for ticket in stream)
 
 
 class Lines:
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[Line], None]) -> None:
+        """`on_change` is told whenever a request has joined or left a line. One with none left is closed."""
+        self._on_change = on_change
         self.by_key: dict[bytes, Line] = {}
-        self.by_rank: dict[tuple[str, int], dict[bytes, Line]] = {}  # By queue and priority.
-        self.reservable: dict[bytes, Line] = {}
+        self.by_tenant: dict[Tenant, dict[bytes, Line]] = {}
         self.with_untold: dict[bytes, Line] = {}
         self.requests: dict[str, Request] = {}
         self.joined_at: dict[str, int] = {}
@@ -90,15 +105,13 @@ class Lines:
             self._withdraw(line, self.requests[offer])
         else:
             self.leave(offer)
-            line = self.by_key.get(request.key) or Line(
-                request.key, group.terms.queue, group.namespace, group.terms.priority
-            )
-            self.by_key[line.key] = self.by_rank.setdefault((line.queue, line.priority), {})[line.key] = line
+            tenant = Tenant(group.terms.queue, group.namespace, group.terms.priority)
+            line = self.by_key.get(request.key) or Line(request.key, tenant)
+            self.by_key[line.key] = self.by_tenant.setdefault(tenant, {})[line.key] = line
             self.joined_at[offer] = position
-        if request.reserve_at_ms != NEVER:
-            self.reservable[line.key] = line
         self.requests[offer] = request
         insort(line.streams.setdefault(request.stream, []), request.ticket)
+        self._on_change(line)
         return line
 
     def leave(self, offer: str) -> None:
@@ -106,11 +119,11 @@ class Lines:
             self._withdraw(line, self.requests.pop(offer))
             del self.joined_at[offer]
             if not line.streams:
-                del self.by_key[line.key], self.by_rank[line.queue, line.priority][line.key]
-                self.reservable.pop(line.key, None)
+                del self.by_key[line.key], self.by_tenant[line.tenant][line.key]
                 self.with_untold.pop(line.key, None)
-                if not self.by_rank[line.queue, line.priority]:
-                    del self.by_rank[line.queue, line.priority]
+                if not self.by_tenant[line.tenant]:
+                    del self.by_tenant[line.tenant]
+            self._on_change(line)
 
     def _withdraw(self, line: Line, request: Request) -> None:
         stream = line.streams[request.stream]

@@ -36,7 +36,11 @@ class Rounds:
                 self._size = min(MAX_OFFERS, self._size + 1)
 
     def memory(self) -> RoundsMemory:
-        return RoundsMemory(self._size, tuple(self._refusals_in_a_row.items()))
+        """It forgets the namespaces in which nothing waits, since they may be gone for good."""
+        waiting = {tenant.namespace for tenant in self._lines.by_tenant}
+        return RoundsMemory(
+            self._size, tuple(it for it in self._refusals_in_a_row.items() if it[0] in waiting)
+        )
 
     def recall(self, memory: RoundsMemory) -> None:
         self._size, self._refusals_in_a_row = memory.size, Counter(dict(memory.refusals_in_a_row))
@@ -84,10 +88,10 @@ class Rounds:
             decisive = sharing.tree.queues[line.queue].fifo or (
                 shifts_shares and self._refusals_in_a_row[line.namespace] < MAX_DECISIVE_REFUSALS
             )
-            yield e.GroupOffered(offer, request.group.key, reserve, decisive)
+            yield e.GroupOffered(offer, request.group.key, reserve, decisive, has_room=line in awake.sure)
 
     def _fifo_lines(self) -> Iterator[Line]:
         queues = self._state.sharing.tree.queues
-        for (queue, _), lines in self._lines.by_rank.items():
-            if queues[queue].fifo:
+        for tenant, lines in self._lines.by_tenant.items():
+            if queues[tenant.queue].fifo:
                 yield from lines.values()

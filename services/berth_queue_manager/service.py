@@ -15,6 +15,7 @@ from berth_model.state import PASSING_EVENTS, State, nodes_with_new_room
 from berth_queue_manager.admission import Admission
 from berth_queue_manager.lines import Line, Lines, Parking, Request
 from berth_queue_manager.order import Order
+from berth_queue_manager.pace import Pace
 from berth_queue_manager.restarts import decide_restarts
 from berth_queue_manager.roster import Roster
 from berth_queue_manager.rounds import Rounds
@@ -23,18 +24,21 @@ from berth_queue_manager.waking import Awake, Waking
 MAX_REASONS = 1000
 # A pod that joins a parked line is given the line's reason, unless that is older than this.
 FRESH_REASON_MS = 10_000
+# What a refused line costs outside placement: its events, and its share of a look at all the tenant's lines.
+LINE_EFFORT, LINES_PER_EFFORT = 25, 40
 
 
 class QueueManager:
     name = QUEUE_MANAGER
-    version = 1
+    version = 2
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)
+        self.keeps_pace = True  # Where time stands still, no debt would ever be paid.
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._lines = Lines()
+        self._lines, self._pace = Lines(self._stir), Pace()
         self._waking = Waking(self.state, self._lines)
         self._roster = Roster(self.state, self._lines, self._on_join)
         self._admission = Admission(self.state)
@@ -49,12 +53,16 @@ class QueueManager:
         self._waking.evolve(record, nodes_with_new_room(self.state, record.event))
         self._rounds.evolve(record.event)
         match record.event:
+            case e.GroupOffered():
+                self._pace.begin_round(record.header.now_ms)
             case e.OfferRefused(refusal=refusal) as refused if refusal.reason is not Reason.WITHDRAWN:
+                self._charge(refused)
                 self._park(refused, record)
             case e.AllocationCommitted(offer) | e.HoldStarted(offer) if offer in self.state.offers:
                 if (line := self._lines.of(offer)) and line.parking:
                     line.stride += 1
                     line.parking = line.parking._replace(refusals=1)
+                    self._stir(line)
             case e.PlanShadowed(offer) if self.state.config.shadow:
                 # It has had its answer. The roster brings it back when it, or the configuration, changes.
                 self._lines.leave(offer)
@@ -81,6 +89,7 @@ class QueueManager:
             self._waking.memory(),
             self._rounds.memory(),
             self._nodes_changed_at,
+            self._pace.memory(),
         )
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -94,6 +103,7 @@ class QueueManager:
         self._nodes_changed_at = memory.nodes_changed_at
         self._waking.recall(memory.waking)
         self._rounds.recall(memory.rounds)
+        self._pace.recall(memory.pace)
         self._admission.review(group for group in self.state.sharing.groups.values() if group.spec)
         self._roster.recall(memory.roster, marker)
         parked_in = {offer: each for each in memory.parked for offer in each.offers}
@@ -121,7 +131,7 @@ class QueueManager:
         if not self._lines.by_key or state.pauses.binds:
             return Decision(events, wake_at_ms)
         shares = Shares(state.sharing)
-        awake = self._waking.awake(shares, now_ms)
+        awake = self._waking.awake(shares, now_ms, self._pace if self.keeps_pace else Pace())
         blockers = self._rounds.blockers(awake)
         events += islice(self._reasons(awake, blockers), MAX_REASONS)
         events += self._rounds.offers(shares, awake, blockers, self._waking.reserving_queues())
@@ -163,10 +173,8 @@ class QueueManager:
 
     def _on_join(self, line: Line, request: Request, is_new: bool, record: Record) -> None:
         parking = line.parking
-        if is_new:
-            if parking and not parking.resting and not self._is_fresh(parking, record):
-                line.parking = None
-            self._waking.stir(line)
+        if is_new and parking and not parking.resting and not self._is_fresh(parking, record):
+            line.parking = None
         self._note_untold(line, request.pods)
 
     def _on_told(self, uid: str, refusal: Refusal) -> None:
@@ -174,6 +182,18 @@ class QueueManager:
         if line and line.parking and line.parking.refusal.kind() == refusal.kind():
             line.untold.pop(uid, None)
             self._note_untold(line, [])
+
+    def _stir(self, line: Line) -> None:
+        self._waking.stir(line)
+
+    def _charge(self, refused: e.OfferRefused) -> None:
+        offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
+        # A first-in, first-out queue has one refusal at a time, and its order must hold.
+        if not (offer and line) or offer.event.has_room or self.state.sharing.tree.queues[line.queue].fifo:
+            return
+        is_repeat = line.parking is not None and line.parking.seen == offer.seen
+        upkeep = LINE_EFFORT + len(self._lines.by_tenant[line.tenant]) // LINES_PER_EFFORT
+        self._pace.charge(line.tenant, refused.effort + (0 if is_repeat else upkeep))
 
     def _park(self, refused: e.OfferRefused, record: Record) -> None:
         offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
@@ -193,7 +213,7 @@ class QueueManager:
             offer.event.reserve,
         )
         line.stride = 1
-        self._waking.stir(line)
+        self._stir(line)
         if before is None or before.refusal.kind() != refused.refusal.kind():
             self._note_all_untold(line)
 

@@ -1,5 +1,6 @@
 """Which lines deserve an offer: those not parked, and those for which something helpful has changed."""
 
+import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -8,34 +9,29 @@ from berth_model.batch import INVENTORY, WATCHER, Record
 from berth_model.decider import earliest
 from berth_model.fabric.book import changes_topology
 from berth_model.fit import fit, has_amounts
+from berth_model.ledger import Account
 from berth_model.objects import Seat
 from berth_model.reasons import Reason
 from berth_model.sharing.facts import Queue, Quota
 from berth_model.sharing.limits import check_limits
-from berth_model.sharing.prospects import could_claim, could_outrank
 from berth_model.sharing.refusals import check_size
 from berth_model.sharing.shares import Shares
 from berth_model.snapshot import WakingMemory
 from berth_model.state import State, pod_of
-from berth_queue_manager.lines import Line, Lines, Parking
-
-# Nearly any change can help a group that may evict, so it is retried by the clock, less and less often.
-FIRST_RETRY_MS = 100
-MAX_RETRY_MS = 10_000
+from berth_queue_manager.hurdles import Headroom, Hurdle, Scene, room_for
+from berth_queue_manager.lines import Line, Lines, Parking, Request, Tenant, Ticket
+from berth_queue_manager.pace import Pace
+from berth_queue_manager.retries import Retries
+from berth_queue_manager.sleepers import Sleepers
 
 
 @dataclass
 class Awake:
     now_ms: int
-    for_room: list[Line] = field(default_factory=list)
+    for_room: set[Line] = field(default_factory=set)
+    sure: set[Line] = field(default_factory=set)  # Those of them whose one pod was seen to have room.
     for_one_try: set[Line] = field(default_factory=set)  # To evict, borrow or reserve.
     next_at_ms: int | None = None
-
-    def at(self, time_ms: int, line: Line) -> None:
-        if time_ms <= self.now_ms:
-            self.for_one_try.add(line)
-        else:
-            self.next_at_ms = earliest(self.next_at_ms, time_ms)
 
 
 class Waking:
@@ -47,15 +43,15 @@ class Waking:
         self._topology_changed_at = 0
         self._changed_at = 0
         # The rest is a cache. A pod that misses on a node goes on missing until that node has new room.
-        self._restless: dict[bytes, None] = {}
+        self._for_room, self._in_doubt, self._retries = Sleepers(), Sleepers(), Retries(state, lines)
         self._asleep_through: dict[Line, int] = {}
+        self._swept_at = 0
         self._all_restless = False
 
     def evolve(self, record: Record, new_room: Iterable[str]) -> None:
         for node in new_room:
             self._new_room.pop(node, None)
             self._new_room[node] = self._eased_at = record.position
-            self._all_restless = True
         if record.header.writer in (WATCHER, INVENTORY):
             self._changed_at = record.position
         if pod_of(record.event):
@@ -92,26 +88,33 @@ class Waking:
         )
 
     def stir(self, line: Line) -> None:
-        self._restless[line.key] = None
+        """Call it for any change to a line."""
+        self._in_doubt.discard(line)
+        self._retries.stir(line)
+        if line.streams:
+            self._for_room.stir(line)
+        else:
+            self._for_room.discard(line)
+            self._asleep_through.pop(line, None)
 
-    def awake(self, shares: Shares, now_ms: int) -> Awake:
-        awake, by_key = Awake(now_ms), self._lines.by_key
-        if self._all_restless:
-            self._restless, self._all_restless = dict.fromkeys(by_key), False
-            self._asleep_through = {line: self._asleep_through.get(line, 0) for line in by_key.values()}
-        restless = [by_key[key] for key in self._restless if key in by_key]
-        self._restless = {}
-        for line in restless:
+    def awake(self, shares: Shares, now_ms: int, pace: Pace) -> Awake:
+        awake, scene = Awake(now_ms), self._sweep(shares, now_ms)
+        for line in [line for lines in self._for_room.restless.values() for line in lines]:
             if line.parking and line.parking.resting:
-                awake.at(line.parking.retry_at_ms, line)
-            elif line.parking is None or self._has_room(line, line.parking):
-                awake.for_room.append(line)
+                self._for_room.discard(line)
+            elif not self._could_be_sure(line):
+                self._for_room.discard(line)
+                self._in_doubt.stir(line)
+            elif self._wakes(line):
+                awake.sure.add(line)
+        awake.for_room |= awake.sure
+        for tenant in self._in_doubt.restless.keys() | self._retries.restless_tenants():
+            ration = pace.ration(tenant, now_ms)
+            if ration == 0:
+                awake.next_at_ms = earliest(awake.next_at_ms, pace.next_ration_ms(tenant))
             else:
-                continue
-            self.stir(line)
-        for line, time_ms in (*self._claims(shares), *self._reservations()):
-            awake.at(time_ms, line)
-        awake.for_one_try.difference_update(awake.for_room)
+                self._add_doubtful(awake, scene, tenant, ration)
+        awake.next_at_ms = earliest(awake.next_at_ms, self._retries.next_alarm_ms())
         return awake
 
     def reserving_queues(self) -> set[str]:
@@ -120,74 +123,92 @@ class Waking:
         holds = (hold for hold in sharing.holds.by_offer.values() if hold.terms.is_reservation)
         return {sharing.groups[hold.group].terms.queue for hold in holds if hold.group in sharing.groups}
 
-    def _has_room(self, line: Line, parking: Parking) -> bool:
+    def _sweep(self, shares: Shares, now_ms: int) -> Scene:
+        """Stirs the lines that may have been helped since the last decision."""
+        opened = list(self._accounts_with_room_after(self._swept_at))
+        scene = Scene(self._state, shares, now_ms, opened, self.reserving_queues())
+        if self._all_restless:
+            self._all_restless = False
+            for line in self._lines.by_key.values():
+                self.stir(line)
+        elif self._eased_at > self._swept_at:
+            labels = {label for account in opened for label in account.node.labels.items()}
+            self._asleep_through.update(dict.fromkeys(self._for_room.rouse(scene, labels), self._swept_at))
+        self._swept_at = self._state.position
+        self._retries.rouse(scene)
+        return scene
+
+    def _add_doubtful(self, awake: Awake, scene: Scene, tenant: Tenant, ration: int | None) -> None:
+        for_room = {line for line in list(self._in_doubt.restless.get(tenant, ())) if self._wakes(line)}
+        due = set(for_room)
+        for line, time_ms in self._retries.times(scene, tenant, self._changed_at, self._eased_at):
+            if time_ms > scene.now_ms:
+                awake.next_at_ms = earliest(awake.next_at_ms, time_ms)
+            elif line not in awake.sure:
+                due.add(line)
+        for line in due if ration is None else heapq.nsmallest(ration, due, key=self._turn):
+            (awake.for_room if line in for_room else awake.for_one_try).add(line)
+
+    def _turn(self, line: Line) -> tuple[int, Ticket]:
+        """Those never answered go first, and then those whose answer is oldest, so each has its turn."""
+        return line.parking.seen if line.parking else -1, min(stream[0] for stream in line.streams.values())
+
+    def _could_be_sure(self, line: Line) -> bool:
+        """Whether `_wakes` would have to see room for all of its request."""
+        if line.parking is None or self._rules_changed_at > line.parking.seen:
+            return False
+        request = self._lines.any_request(line)
+        return request.ticket.offer != request.group.key and not self._needs_more_than_a_seat(request)
+
+    def _needs_more_than_a_seat(self, request: Request) -> bool:
+        policy = self._state.fabric.policy(request.group)
+        return bool(policy.has_layout or policy.switch_class or self._state.repairs.hold(request.group.key))
+
+    def _wakes(self, line: Line) -> bool:
+        """If not, it is put to sleep."""
+        obstacle = self._obstacle(line, line.parking) if line.parking else None
+        if obstacle:
+            self._in_doubt.discard(line)
+            self._for_room.put_to_sleep(line, *obstacle)
+            self._asleep_through[line] = self._state.position
+        return not obstacle
+
+    def _obstacle(self, line: Line, parking: Parking) -> tuple[Hurdle, int] | None:
+        """What it waits for, unless it has room."""
+        state, request = self._state, self._lines.any_request(line)
+        if self._may_be_helped_otherwise(request, parking):
+            return None
+        since, obstacle = max(parking.seen, self._asleep_through.get(line, 0)), (Hurdle(), 0)
+        if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
+            if limit := check_limits(state.sharing, line.queue, line.namespace, request.need):
+                obstacle = Headroom(line.queue, line.namespace, limit.resource), limit.wanted
+            elif self._eased_at > since and not check_size(state.sharing, request.group, request.need):
+                return None
+        else:
+            missed = None
+            for missed in self._accounts_with_room_after(since):
+                for pod in request.samples:
+                    if has_amounts(pod.shape, missed) and isinstance(fit(state, pod, missed), Seat):
+                        return None
+            if missed and len(request.samples) == 1:
+                obstacle = room_for(request.samples[0].shape, missed)
+        return (Hurdle(), 0) if self._needs_more_than_a_seat(request) else obstacle
+
+    def _may_be_helped_otherwise(self, request: Request, parking: Parking) -> bool:
+        state, policy = self._state, self._state.fabric.policy(request.group)
         if self._rules_changed_at > parking.seen:
             return True
-        state, request = self._state, self._lines.any_request(line)
-        policy = state.fabric.policy(request.group)
         if policy.has_layout and self._topology_changed_at > parking.seen:
             return True
-        if policy.switch_class and self._eased_at > parking.seen:
-            return True  # A job that leaves a switch can help, though its node has no room for this one.
-        if self._eased_at > parking.seen and state.repairs.hold(request.group.key):
-            return True  # Its own hold keeps it from fitting anywhere that it is meant to.
-        since = max(parking.seen, self._asleep_through.get(line, 0))
-        if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
-            found = self._eased_at > since and not (
-                check_limits(state.sharing, line.queue, line.namespace, request.need)
-                or check_size(state.sharing, request.group, request.need)
-            )
-        else:
-            accounts = (state.ledger.nodes.get(node) for node in self._nodes_with_room_after(since))
-            found = any(
-                has_amounts(pod.shape, it) and isinstance(fit(state, pod, it), Seat)
-                for it in accounts
-                if it
-                for pod in request.samples
-            )
-        if not found:
-            self._asleep_through[line] = state.position
-        return found
+        # A job that leaves a switch can help, though its node has no room for this one. And a job's own
+        # hold keeps it from fitting anywhere that it is meant to.
+        return self._eased_at > parking.seen and bool(
+            policy.switch_class or state.repairs.hold(request.group.key)
+        )
 
-    def _nodes_with_room_after(self, position: int) -> Iterator[str]:
+    def _accounts_with_room_after(self, position: int) -> Iterator[Account]:
         for node, opened_at in reversed(self._new_room.items()):
             if opened_at <= position:
                 return
-            yield node
-
-    def _claims(self, shares: Shares) -> Iterator[tuple[Line, int]]:
-        sharing, may_borrow = self._state.sharing, bool(self.reserving_queues())
-        for (queue, priority), lines in self._lines.by_rank.items():
-            for line in (
-                lines.values() if may_borrow or could_outrank(sharing, shares, queue, priority) else ()
-            ):
-                parking, request = line.parking, self._lines.any_request(line)
-                if parking is None or parking.resting:
-                    continue
-                if (may_borrow and request.may_borrow) or could_claim(
-                    sharing, shares, request.ticket.offer, request.group, request.need
-                ):
-                    if parking.retry_at_ms:
-                        yield line, parking.retry_at_ms
-                    if self._changed_at > parking.seen:
-                        yield (
-                            line,
-                            parking.at_ms
-                            + min(MAX_RETRY_MS, FIRST_RETRY_MS << min(parking.refusals - 1, 20)),
-                        )
-
-    def _reservations(self) -> Iterator[tuple[Line, int]]:
-        state, reserving = self._state, self.reserving_queues()
-        wait_ms = state.config.gangs.reserve_after_seconds * 1000
-        for line in self._lines.reservable.values():
-            parking, head = line.parking, self._lines.head(line)
-            if parking is None or parking.resting:
-                continue
-            if hold := state.sharing.holds.by_offer.get(head.ticket.offer):
-                if parking.at_ms < (renew_at_ms := hold.renew_at_ms(state.config)):
-                    yield line, renew_at_ms
-            elif line.queue not in reserving:
-                if not parking.tried_to_reserve:
-                    yield line, head.reserve_at_ms
-                elif self._eased_at > parking.seen:
-                    yield line, max(head.reserve_at_ms, parking.at_ms + wait_ms)
+            if account := self._state.ledger.nodes.get(node):
+                yield account

@@ -8,6 +8,7 @@ from berth_model.family import Families
 from berth_model.objects import AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.plans import Docket
+from berth_model.sharing.refusals import LimitRefusals
 from berth_model.snapshot import Snapshot
 from berth_model.state import Plan, State, pod_of
 from berth_model.traces import trace_key
@@ -103,5 +104,6 @@ def outlook(queue_manager: QueueManager, pod: Pod, now_ms: int) -> Plan | Refusa
     if offer is None or (told and told.refusal.reason in _ONLY_IN_LINE):
         return told.refusal if told else None
     seater = Seater(state, Columns(state.ledger), set())
-    answer = answer_offer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, Effort())
+    effort = Effort(LimitRefusals(state.sharing))
+    answer = answer_offer(Docket(state, now_ms), seater, e.GroupOffered(offer, group.key), group, effort)
     return answer.refusal if isinstance(answer, No) else answer[0]

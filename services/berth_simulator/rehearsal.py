@@ -32,6 +32,7 @@ class Rehearsal:
         self._circumstances = Circumstances(self.state)
         self._deciders = new_deciders(families)
         self.queue_manager = next(each for each in self._deciders if isinstance(each, QueueManager))
+        self.queue_manager.keeps_pace = False
         self.now_ms = 0
 
     def restore(self, snapshot: Snapshot) -> None:

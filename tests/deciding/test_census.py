@@ -5,8 +5,10 @@ from random import Random
 import pytest
 
 from berth_model import events as e
-from berth_model.fit import survey
-from berth_placement.census import can_sample, census
+from berth_model.fit import fit, survey
+from berth_model.ledger import Account
+from berth_model.objects import Seat
+from berth_placement.census import can_sample, census, could_ever_fit
 from berth_placement.columns import Columns
 from berth_sandbox.workload import pod_manifest
 from tests.deciding.test_invariants import random_pod
@@ -41,6 +43,9 @@ def test_a_census_equals_a_survey(number):
             assert can_sample(world.state, pod)
             expected = survey(world.state, pod)
             assert census(world.state, columns, pod) == expected
+            idle = (Account(account.node) for account in columns.accounts)
+            fits_when_idle = any(isinstance(fit(world.state, pod, account), Seat) for account in idle)
+            assert could_ever_fit(world.state, columns, pod) == fits_when_idle
             causes |= {each.cause for each in expected.counts}
     assert len(causes) >= 6
 
@@ -54,3 +59,17 @@ def test_a_node_that_only_a_restartable_job_shuns_does_not_speak_for_the_others(
     state.repairs.watch.not_ready_since_ms["node-0"] = 1
     counts = census(state, Columns(state.ledger), state.pods["p"]).counts
     assert {each.cause: each.nodes for each in counts} == {"resource": 3, "node-fault": 1}
+
+
+def test_pods_of_one_round_share_a_survey_only_if_they_shun_the_same_nodes():
+    world = World()
+    for index in range(4):
+        world.node(f"node-{index}", gpus=1)
+    world.settle()
+    for state in (world.state, *(decider.state for decider in world.deciders.values())):
+        state.repairs.watch.not_ready_since_ms["node-0"] = world.now_ms
+    world.pod("plain", gpus=1, memory="1Ti")
+    world.pod("restartable", gpus=1, memory="1Ti", labels={"fault-scheduling": "force"})
+    world.settle()
+    counts = {uid: len(it.refusal.survey.counts) for uid, it in world.state.waiting.items()}
+    assert counts == {"plain": 1, "restartable": 2}

@@ -25,7 +25,8 @@ CACHES = {
     "Fabric": {"_tree", "_policies"},
     "Whereabouts": {"_views"},
     "Roster": {"_stale_groups", "_stale_pods"},
-    "Waking": {"_all_restless", "_asleep_through"},
+    "Waking": {"_all_restless", "_asleep_through", "_swept_at", "_for_room", "_in_doubt", "_retries"},
+    "Admission": {"_unexamined", "_eligible", "_calm", "_tree", "_config"},
     "Placement": {"_columns"},
     "HoldKeeper": {"_last_missed"},
     # These two doubt everything after a restore.

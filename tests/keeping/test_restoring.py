@@ -29,6 +29,7 @@ from tests.rules import test_numa as numa
 from tests.rules import test_preferences as preferences
 from tests.rules import test_volumes as volumes
 from tests.sharing import test_eviction as eviction
+from tests.sharing import test_floods as floods
 from tests.sharing import test_gangs as gangs
 from tests.sharing import test_properties as sharing
 from tests.sharing import test_reservations as reservations
@@ -107,6 +108,7 @@ WORKLOADS = [
     (1, lambda: eviction.test_a_hold_ends_when_its_node_does(Team())),
     (1, lambda: gangs.test_roles_have_their_own_minimum(Team())),
     (1, lambda: reservations.test_a_borrower_is_evicted_only_once_it_alone_is_in_the_way(Team())),
+    (0.1, floods.test_a_pod_that_fits_behind_its_own_namespace_s_flood_starts_in_its_turn),
     (1, paused_claim),
     (1, mishaps),
     (1, odd_facts),

@@ -43,6 +43,7 @@ class Sharing:
         self.group_of: dict[str, Group] = {}  # By pod.
         self.wanted: dict[str, Resources] = {}  # By queue: what its pending pods will be charged at least.
         self.charged: dict[str, dict[str, Allocation]] = {}  # By group. It follows the ledger, in trials too.
+        self.charged_in: dict[str, dict[str, Allocation]] = {}  # The same by queue.
         # The groups that hold anything, by queue and priority. Trials do not change it.
         self.by_priority: dict[str, dict[int, dict[str, Group]]] = {}
         self.deleting_since_ms: dict[str, int] = {}  # Of pods that are still charged.
@@ -177,16 +178,18 @@ class Sharing:
     def _on_charge(self, allocation: Allocation, sign: int) -> None:
         if key := allocation.group:
             self._to_refile.add(key)
-            if sign > 0:
-                self.charged.setdefault(key, {})[allocation.pod] = allocation
-            else:
-                del self.charged[key][allocation.pod]
-                if not self.charged[key]:
-                    del self.charged[key]
+            for table, name in ((self.charged, key), (self.charged_in, allocation.queue)):
+                if sign > 0:
+                    table.setdefault(name, {})[allocation.pod] = allocation
+                else:
+                    del table[name][allocation.pod]
+                    if not table[name]:
+                        del table[name]
 
     def _on_new_state(self, allocation: Allocation) -> None:
         if allocation.group:
             self.charged[allocation.group][allocation.pod] = allocation
+            self.charged_in[allocation.queue][allocation.pod] = allocation
 
     def _count_node(self, name: str, node: Node | None) -> None:
         before = dict(self.capacity.total)

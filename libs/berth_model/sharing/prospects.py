@@ -7,16 +7,16 @@ from berth_model.sharing.rights import may_claim
 from berth_model.sharing.shares import Shares
 
 
-def could_outrank(sharing: Sharing, shares: Shares, queue: str, priority: int) -> bool:
-    return _has_lower_priority(sharing, queue, priority) or _has_borrower(shares, queue)
+def could_outrank(sharing: Sharing, shares: Shares, queue: str, priority: int, need: Resources) -> bool:
+    return _has_lower_priority(sharing, queue, priority) or (
+        _has_borrower(shares, queue) and shares.is_owed(queue, need)
+    )
 
 
 def could_claim(sharing: Sharing, shares: Shares, offer: str, group: Group, need: Resources) -> bool:
-    queue = group.terms.queue
+    may_have_lent_room = offer in sharing.holds.by_offer
     return may_claim(group) and (
-        offer in sharing.holds.by_offer  # It may have lent its room.
-        or _has_lower_priority(sharing, queue, group.terms.priority)
-        or (_has_borrower(shares, queue) and shares.is_owed(queue, need))
+        may_have_lent_room or could_outrank(sharing, shares, group.terms.queue, group.terms.priority, need)
     )
 
 

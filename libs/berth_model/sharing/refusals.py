@@ -1,5 +1,7 @@
 """Why a group cannot be placed, whatever the nodes say. Shared by the deciders and `berth why`."""
 
+import heapq
+
 from msgspec.structs import replace
 
 from berth_model.quantity import PODS, Resources
@@ -7,7 +9,7 @@ from berth_model.reasons import Limit, LimitKind, Reason, Refusal
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import Hold
-from berth_model.sharing.limits import ceiling, check_limits
+from berth_model.sharing.limits import ceiling
 from berth_model.sharing.wording import describe_limit
 from berth_model.text import plural
 
@@ -53,27 +55,44 @@ def check_size(sharing: Sharing, group: Group, need: Resources) -> Refusal | Non
     return None
 
 
-def check_need(sharing: Sharing, group: Group, need: Resources) -> Refusal | None:
-    limit = check_limits(sharing, group.terms.queue, group.namespace, need)
-    return refuse_for(sharing, group, limit) if limit else None
+def about_limit(limit: Limit) -> str:
+    return f"{limit.kind} {limit.owner} {limit.resource}"
 
 
-def refuse_for(sharing: Sharing, group: Group, limit: Limit) -> Refusal:
-    limit = replace(limit, holders=_holders(sharing, group, limit))
-    return Refusal(
-        Reason.LIMIT, describe_limit(limit), limit=limit, about=f"{limit.kind} {limit.owner} {limit.resource}"
-    )
+class LimitRefusals:
+    """For one decision. Who holds most of a limit is found once, however many are refused for it."""
 
+    def __init__(self, sharing: Sharing) -> None:
+        self._sharing = sharing
+        self._holders: dict[str, tuple[str, ...]] = {}
+        self.weighed = 0  # Charges that it has looked at.
 
-def _holders(sharing: Sharing, group: Group, limit: Limit) -> tuple[str, ...]:
-    """The groups that use most of it."""
-    amounts = []
-    for key, allocations in sharing.charged.items():
-        sample = allocations[min(allocations)]
-        if limit.kind is LimitKind.QUOTA:
-            counts = sample.namespace == group.namespace
+    def of(self, limit: Limit) -> Refusal:
+        if (about := about_limit(limit)) not in self._holders:
+            self._holders[about] = self._find_holders(limit)
+        limit = replace(limit, holders=self._holders[about])
+        return Refusal(Reason.LIMIT, describe_limit(limit), limit=limit, about=about)
+
+    def _find_holders(self, limit: Limit) -> tuple[str, ...]:
+        sharing, used = self._sharing, self._sharing.used_by_group
+        namespace = limit.owner.partition("/")[0] if limit.kind is LimitKind.QUOTA else None
+        if namespace:
+            queues = [queue for queue, name in sharing.usage.of_namespace if name == namespace]
         else:
-            counts = limit.owner in sharing.tree.paths.get(sample.queue, ())
-        if counts and (amount := sharing.used_by_group.get(key, {}).get(limit.resource)):
-            amounts.append((-amount, sharing.groups[key].title if key in sharing.groups else sample.key))
-    return tuple(title for _, title in sorted(amounts)[:_MAX_HOLDERS])
+            queues = list(sharing.tree.below[limit.owner])
+        keys: set[str] = set()
+        for queue in queues:
+            charges = sharing.charged_in.get(queue, {}).values()
+            self.weighed += len(charges)
+            keys.update(it.group for it in charges if namespace in (None, it.namespace))
+        amounts = [
+            (-amount, sharing.groups[key].title if key in sharing.groups else _first_pod(sharing, key))
+            for key in keys
+            if (amount := used.get(key, {}).get(limit.resource))
+        ]
+        return tuple(title for _, title in heapq.nsmallest(_MAX_HOLDERS, amounts))
+
+
+def _first_pod(sharing: Sharing, group: str) -> str:
+    charges = sharing.charged[group]
+    return charges[min(charges)].key
