@@ -22,8 +22,8 @@ NODES_PER_RACK, RACKS_PER_BLOCK = 25, 10
 
 
 class Model(Simulation):
-    def __init__(self, nodes: int, topology: bool = False) -> None:
-        config = msgspec.convert({"topology": {"levels": ["block", "rack"] if topology else []}}, Config)
+    def __init__(self, nodes: int, topology: bool = False, **settings: object) -> None:
+        config = msgspec.convert({"topology": {"levels": ["block", "rack"] * topology}, **settings}, Config)
         super().__init__(FAMILIES, config)
         self._pods = 0
         self.observe(*(self._node(at) for at in range(nodes)))
@@ -37,6 +37,7 @@ class Model(Simulation):
         manifest = msgspec.convert(pod_manifest("", **fields), PodManifest)
         model, first = read_pod(manifest, self.state.config, FAMILIES), self._pods
         self._pods += count
+        model = replace(model, created_ms=self.now_ms)
         return [replace(model, uid=f"pod-{at}", name=f"pod-{at}") for at in range(first, self._pods)]
 
     def arrive(self, pods: Iterable[Pod]) -> None:
@@ -45,8 +46,12 @@ class Model(Simulation):
     def leave(self, pods: Iterable[Pod]) -> None:
         self.observe(*(e.PodRemoved(pod.uid) for pod in pods))
 
-    def remove_groups(self, names: Iterable[str]) -> None:
-        self.observe(*(e.FactRemoved("PodGroup", f"default/{name}") for name in names))
+    def remove_groups(self, namespace: str, names: Iterable[str]) -> None:
+        self.observe(*(e.FactRemoved("PodGroup", f"{namespace}/{name}") for name in names))
+
+    def catch_up(self) -> None:
+        for service in self.deciders:
+            self._catch_up(service, 0)
 
     def forget_log(self) -> None:
         """Call it when all is settled. A real log is in Postgres, and no part of the services' memory."""

@@ -123,12 +123,14 @@ async def watching(
         watch.cancel()
 
 
-async def await_events(api: Api, count: int, quiet_seconds: float = 5) -> tuple[int, float]:
+async def await_events(
+    api: Api, count: int, quiet_seconds: float = 5, namespace: str = "default"
+) -> tuple[int, float]:
     """How many Events arrived, and when the last did. kube-scheduler drops some under load."""
     found, grown_at = 0, time.monotonic()
     while found < count and time.monotonic() < grown_at + quiet_seconds:
         await asyncio.sleep(0.25)
-        page = msgspec.json.decode(await api.get("/api/v1/namespaces/default/events", limit=1))
+        page = msgspec.json.decode(await api.get(f"/api/v1/namespaces/{namespace}/events", limit=1))
         if (now := len(page["items"]) + page["metadata"].get("remainingItemCount", 0)) > found:
             found, grown_at = now, time.monotonic()
     return found, grown_at
