@@ -19,15 +19,15 @@ from tests.faultsim.apiserver import NODES, PODS
 from tests.faultsim.network import CalmNetwork
 from tests.faultsim.stage import Stage
 
-# On the virtual clock.
-STEP_SECONDS, REST_SECONDS, PATIENCE_SECONDS = 1, 5, 120
+# On the virtual clock. With this rest, the watcher has listed anew once before memory is first read.
+STEP_SECONDS, REST_SECONDS, PATIENCE_SECONDS = 1, 12, 120
 
 
 class Sizes(NamedTuple):
     nodes: int = 5000
     residents: int = 50_000
     churn: int = 500_000
-    wave: int = 1000
+    wave: int = 2500
 
 
 def measure(sizes: Sizes) -> Iterator[Figure]:

@@ -100,8 +100,9 @@ class Wave:
         self._create(f"/apis/{VOLCANO}/namespaces/{self._team}/podgroups", group)
         gang = self._pod(f"train-{name}", self._team, annotations={_GROUP: f"train-{name}"}, **whole)
         self._finishing += self._add_workload("Job", gang, 6)
-        self._add_workload("ReplicaSet", self._pod(f"serve-{name}", self._team, **shared), 4)
-        for at, fields in enumerate((whole, *[shared] * 4, *[{}] * 5)):
+        self._add_workload("ReplicaSet", self._pod(f"serve-{name}", self._team, **shared), 2)
+        self._finishing += self._add_workload("Job", self._pod(f"prepare-{name}", self._team), 7)
+        for at, fields in enumerate((whole, shared, shared, {}, {})):
             self._run(self._pod(f"lone-{name}-{at}", self._team, **fields))
 
     def _add_workload(self, kind: str, pod: Manifest, replicas: int) -> list[str]:
