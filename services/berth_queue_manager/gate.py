@@ -6,11 +6,11 @@ from functools import cache, partial
 from msgspec.structs import replace
 
 from berth_model.quantity import PODS, Resources, add_to
-from berth_model.reasons import Limit, Reason, Refusal
+from berth_model.reasons import Limit, Refusal
 from berth_model.sharing.book import Sharing
 from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import ceiling
-from berth_model.sharing.refusals import LimitRefusals, about_limit
+from berth_model.sharing.refusals import LimitRefusals, about_limit, behind_head
 from berth_model.text import some_of
 
 
@@ -29,8 +29,7 @@ class Gate:
         """None admits it. A group that has been told the same already gets those words again."""
         if group.key not in self._sharing.charged:  # Or it ran before this log began.
             if self._head and self._sharing.tree.queues[self._queue].fifo:
-                message = f"Queue {self._queue} is first in, first out, and {self._head.title} is ahead."
-                return Refusal(Reason.BEHIND, message, about="fifo")
+                return behind_head(self._queue, self._head)
             # Smaller groups would pass a large one for ever. Once admitted it can reserve, so one at a time is.
             may_overdraw = is_overdue and not self._head and self._all_stand
             if not may_overdraw and (limit := self._limit(group)):

@@ -64,6 +64,7 @@ class Line:
     parking: Parking | None = None
     stride: int = 1  # How many to offer at once while parked. Each success adds one.
     untold: dict[str, None] = field(default_factory=dict)  # Pods whose recorded reason may be outdated.
+    told_behind: bool = False  # A cache: all of those say that they are behind their queue's head.
 
     @property
     def queue(self) -> str:
@@ -72,6 +73,10 @@ class Line:
     @property
     def namespace(self) -> str:
         return self.tenant.namespace
+
+    @property
+    def first_ticket(self) -> Ticket:
+        return min(stream[0] for stream in self.streams.values())
 
     def tickets(self) -> Iterator[Ticket]:
         return (ticket for stream in self.streams.values() for ticket in stream)
@@ -94,7 +99,7 @@ class Lines:
         return self.requests[next(line.tickets()).offer]
 
     def head(self, line: Line) -> Request:
-        return self.requests[min(stream[0] for stream in line.streams.values()).offer]
+        return self.requests[line.first_ticket.offer]
 
     def join(self, request: Request, position: int) -> Line:
         """Replaces an earlier request of the same offer. If the line is the same, it stays parked."""

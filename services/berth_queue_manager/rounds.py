@@ -1,7 +1,7 @@
 """Makes one bounded round of offers from the lines that are awake."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from berth_model import events as e
 from berth_model.sharing.shares import Shares
@@ -23,6 +23,7 @@ class Rounds:
         self._state, self._lines = state, lines
         self._size = MAX_OFFERS
         self._refusals_in_a_row: Counter[str] = Counter()  # By namespace.
+        self._first_lines: dict[str, Line] = {}  # A cache, by first-in, first-out queue.
 
     def evolve(self, event: e.Event) -> None:
         match event:
@@ -45,28 +46,30 @@ class Rounds:
     def recall(self, memory: RoundsMemory) -> None:
         self._size, self._refusals_in_a_row = memory.size, Counter(dict(memory.refusals_in_a_row))
 
+    def stir(self, line: Line) -> None:
+        """Call it for any change to a line."""
+        first = self._first_lines.get(line.queue)
+        if first is line:
+            del self._first_lines[line.queue]
+        elif first and line.streams and line.first_ticket < first.first_ticket:
+            self._first_lines[line.queue] = line
+
     def blockers(self, awake: Awake) -> dict[str, Request]:
         """By first-in, first-out queue, a head that is parked."""
-        heads: dict[str, tuple[Request, Line]] = {}
-        for line in self._fifo_lines():
-            head = self._lines.head(line)
-            if line.queue not in heads or head.ticket < heads[line.queue][0].ticket:
-                heads[line.queue] = (head, line)
-        moving = {*awake.for_room, *awake.for_one_try} if heads else set()
-        return {queue: head for queue, (head, line) in heads.items() if line not in moving}
+        queues = self._state.sharing.tree.queues
+        firsts = map(self._first_line, {it.queue for it in self._lines.by_tenant if queues[it.queue].fifo})
+        return {line.queue: self._lines.head(line) for line in firsts if line not in awake}
 
     def offers(
         self, shares: Shares, awake: Awake, blockers: dict[str, Request], reserving: set[str]
     ) -> Iterator[e.GroupOffered]:
         sharing = self._state.sharing
-        moving = {line for line in (*awake.for_room, *awake.for_one_try) if line.queue not in blockers}
+        moving = {line for line in (*awake.for_room, *awake.for_one_try) if line.tenant.queue not in blockers}
         if not moving:
             return
         lines_in = Counter(line.queue for line in moving)
         is_contested = len({(line.queue, line.namespace) for line in moving}) > 1
-        order = Order(
-            sharing, shares, self._lines, moving.union(it for it in self._fifo_lines() if lines_in[it.queue])
-        )
+        order = Order(sharing, shares, self._lines, moving.union(self._fifo_lines(lines_in)))
         offered: Counter[Line] = Counter()
         offers = pods = 0
         for line, request in order:
@@ -90,8 +93,13 @@ class Rounds:
             )
             yield e.GroupOffered(offer, request.group.key, reserve, decisive, has_room=line in awake.sure)
 
-    def _fifo_lines(self) -> Iterator[Line]:
+    def _first_line(self, queue: str) -> Line:
+        if queue not in self._first_lines:
+            self._first_lines[queue] = min(self._fifo_lines({queue}), key=lambda line: line.first_ticket)
+        return self._first_lines[queue]
+
+    def _fifo_lines(self, among: Container[str]) -> Iterator[Line]:
         queues = self._state.sharing.tree.queues
         for tenant, lines in self._lines.by_tenant.items():
-            if queues[tenant.queue].fifo:
+            if tenant.queue in among and queues[tenant.queue].fifo:
                 yield from lines.values()

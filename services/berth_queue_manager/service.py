@@ -9,6 +9,7 @@ from berth_model.decider import Decision, earliest
 from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.reasons import Reason, Refusal
+from berth_model.sharing.refusals import behind_head
 from berth_model.sharing.shares import Shares
 from berth_model.snapshot import ParkedLine, QueueMemory, Snapshot
 from berth_model.state import PASSING_EVENTS, State, nodes_with_new_room
@@ -160,16 +161,14 @@ class QueueManager:
         return (request.ticket.offer for _, request in Order(sharing, Shares(sharing), self._lines, rivals))
 
     def _reasons(self, awake: Awake, blockers: dict[str, Request]) -> Iterator[e.Event]:
-        about_to_try = {*awake.for_room, *awake.for_one_try}
         for line in self._lines.with_untold.values():
-            if line.parking and line not in about_to_try:
+            if line.parking and line not in awake:
                 yield from (e.PodWaiting(uid, line.parking.refusal) for uid in line.untold)
-            elif head := blockers.get(line.queue):
-                message = f"Queue {line.queue} is first in, first out, and {head.group.title} is ahead."
-                behind = Refusal(Reason.BEHIND, message, about="fifo")
-                yield from (
-                    e.PodWaiting(uid, behind) for uid in line.untold if not self._roster.was_told(uid, behind)
-                )
+            elif blockers and not line.told_behind and (head := blockers.get(line.queue)):
+                behind = behind_head(line.queue, head.group)
+                untold = [uid for uid in line.untold if not self._roster.was_told(uid, behind)]
+                line.told_behind = not untold
+                yield from (e.PodWaiting(uid, behind) for uid in untold)
 
     def _on_join(self, line: Line, request: Request, is_new: bool, record: Record) -> None:
         parking = line.parking
@@ -185,6 +184,7 @@ class QueueManager:
 
     def _stir(self, line: Line) -> None:
         self._waking.stir(line)
+        self._rounds.stir(line)
 
     def _charge(self, refused: e.OfferRefused) -> None:
         offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
@@ -224,7 +224,7 @@ class QueueManager:
         )
 
     def _note_untold(self, line: Line, pods: list[str]) -> None:
-        parking = line.parking
+        parking, line.told_behind = line.parking, False
         line.untold.update(
             (pod, None) for pod in pods if not (parking and self._roster.was_told(pod, parking.refusal))
         )

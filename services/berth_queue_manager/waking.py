@@ -33,6 +33,9 @@ class Awake:
     for_one_try: set[Line] = field(default_factory=set)  # To evict, borrow or reserve.
     next_at_ms: int | None = None
 
+    def __contains__(self, line: Line) -> bool:
+        return line in self.for_room or line in self.for_one_try
+
 
 class Waking:
     def __init__(self, state: State, lines: Lines) -> None:
@@ -151,7 +154,7 @@ class Waking:
 
     def _turn(self, line: Line) -> tuple[int, Ticket]:
         """Those never answered go first, and then those whose answer is oldest, so each has its turn."""
-        return line.parking.seen if line.parking else -1, min(stream[0] for stream in line.streams.values())
+        return line.parking.seen if line.parking else -1, line.first_ticket
 
     def _could_be_sure(self, line: Line) -> bool:
         """Whether `_wakes` would have to see room for all of its request."""

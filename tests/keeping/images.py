@@ -27,6 +27,8 @@ CACHES = {
     "Roster": {"_stale_groups", "_stale_pods"},
     "Waking": {"_all_restless", "_asleep_through", "_swept_at", "_for_room", "_in_doubt", "_retries"},
     "Admission": {"_unexamined", "_eligible", "_calm", "_tree", "_config"},
+    "Rounds": {"_first_lines"},
+    "Line": {"told_behind"},
     "Placement": {"_columns"},
     "HoldKeeper": {"_last_missed"},
     # These two doubt everything after a restore.

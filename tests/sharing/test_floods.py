@@ -140,6 +140,9 @@ class Jumble:
 def forget_caches(manager):
     manager._waking._all_restless, manager._admission._tree = True, None
     manager._waking._asleep_through.clear()
+    manager._rounds._first_lines.clear()
+    for line in manager._lines.by_key.values():
+        line.told_behind = False
 
 
 @pytest.mark.parametrize("number", range(12))

@@ -30,6 +30,11 @@ def too_few_pods(group: Group) -> Refusal:
     )
 
 
+def behind_head(queue: str, head: Group) -> Refusal:
+    message = f"Queue {queue} is first in, first out, and {head.title} is ahead."
+    return Refusal(Reason.BEHIND, message, about="fifo")
+
+
 def held(hold: Hold) -> Refusal:
     if hold.terms.is_reservation:
         message = (
