@@ -69,16 +69,17 @@ class Posting:
         async with asyncio.TaskGroup() as tasks:
             while True:
                 await _wait(desk.to_post, _PACED_SECONDS if self._queued else None)
-                await _wait(desk.no_binds, YIELD_SECONDS)
+                is_lull = await _wait(desk.no_binds, YIELD_SECONDS)
                 desk.to_post.clear()
-                while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write()):
+                while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write(is_lull)):
                     self._writes += 1
                     tasks.create_task(self._write(write))
 
-    def _next_write(self) -> Callable[[], Awaitable[None]] | None:
+    def _next_write(self, is_lull: bool) -> Callable[[], Awaitable[None]] | None:
         """Reasons and other Events take turns."""
         desk, now_ms = self._desk, self._desk.term.now_ms()
-        is_paced = now_ms < desk.last_bind_ms + BUSY_MS
+        # Without a lull, the yield is pace enough.
+        is_paced = is_lull and now_ms < desk.last_bind_ms + BUSY_MS
         self._is_turn_of_notices = bool(desk.notices) and not self._is_turn_of_notices
         if not self._is_turn_of_notices and (uid := self._queued.take(now_ms, is_paced)):
             return partial(self._post_reason_in_turn, uid)
@@ -135,11 +136,14 @@ class Posting:
         await deliver(f"post an Event for {notice.name}", post)
 
 
-async def _wait(event: asyncio.Event, at_most_seconds: float | None) -> None:
-    if not event.is_set():
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(at_most_seconds):
-                await event.wait()
+async def _wait(event: asyncio.Event, at_most_seconds: float | None) -> bool:
+    """Whether it came in time."""
+    if event.is_set():
+        return True
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(at_most_seconds):
+            return await event.wait()
+    return False
 
 
 async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> bool:

@@ -1,6 +1,14 @@
 """The order and the pace in which the binder writes reasons."""
 
+import asyncio
+from collections import deque
+from types import SimpleNamespace
+
+import pytest
+
+from berth_binder import posting
 from berth_binder.turns import BURST, INTERVAL_MS, Turns
+from tests.faultsim.loop import VirtualLoop
 
 
 def queued(**counts):
@@ -53,3 +61,26 @@ def test_pods_that_no_longer_wait_use_up_no_turn():
     due.clear()
     due.update([last])
     assert turns.take(0, is_paced=True) == last[0]
+
+
+def test_binds_that_never_pause_hold_reasons_back_no_more_than_the_yield_does():
+    loop, (_, due), written = VirtualLoop(pytest.fail), queued(a=500), []
+    desk = SimpleNamespace(
+        agenda=SimpleNamespace(to_explain=due),
+        state=SimpleNamespace(pods={uid: SimpleNamespace(namespace=name) for uid, name in due.items()}),
+        term=SimpleNamespace(now_ms=lambda: 0),
+        last_bind_ms=0,
+        to_post=asyncio.Event(),
+        no_binds=asyncio.Event(),
+        notices=deque(),
+    )
+
+    class Recording(posting.Posting):
+        async def _post_reason(self, uid):
+            await asyncio.sleep(0.005)
+            written.append(uid)
+
+    loop.create_task(Recording(desk).run())
+    loop.run_until(lambda: loop.now > 3.5 * posting.YIELD_SECONDS)
+    loop.wind_down()
+    assert len(written) == 3 * posting.MAX_WRITES_AT_ONCE
