@@ -170,6 +170,12 @@ class Watcher:
         facts, item = self._unrecorded[source], change.item
         key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
         self._owners.note(key, change)
+        if source is PODS and not change.deleted and not isinstance(item, Undecodable):
+            item = item if isinstance(item, Pod) else self._pods.read(item)
+            # One that is held already keeps its place, since that breaks ties in its queue.
+            if seen_ms and self._deferral.hold(item, seen_ms):
+                facts.pop(key, None)
+                return
         if source is PODS and key in self._deferral.held:
             facts[key] = self._deferral.held.pop(key)
         if change.deleted:
@@ -181,10 +187,7 @@ class Watcher:
             if facts.get(key) is None:
                 facts.pop(key, None)
         elif source is PODS:
-            facts[key] = pod = item if isinstance(item, Pod) else self._pods.read(item)
-            if seen_ms and self._deferral.hold(pod, seen_ms):
-                del facts[key]
-                return
+            facts[key] = item
         else:
             facts[key] = source.read(item, config, self.state.families)
         self._is_urgent = self._is_urgent or not self._is_routine(facts.get(key))

@@ -2,7 +2,9 @@
 
 import pytest
 
+from benchmarks.speed.churn import Churn, Sizes
 from berth_model.batch import fold
+from berth_model.config import Config
 from berth_sandbox.workload import pod_manifest
 from berth_watcher.deferral import DEFER_MS, FLOOD_PODS, FLOOD_REST_MS, Deferral
 from tests.world import World, pod_fact
@@ -53,3 +55,15 @@ def test_later_pods_neither_overtake_held_ones_nor_put_them_off():
     assert deferral.due_ms == last_ms + DEFER_MS
     assert list(deferral.release()) == ["first", "second"]
     assert not deferral.hold(pod("third"), last_ms + DEFER_MS)
+
+
+def test_a_held_pod_that_changes_keeps_its_place():
+    stage, path = Churn(Sizes(nodes=1), Config()), "/api/v1/namespaces/default/pods"
+    with stage.set():
+        stage.wait(10)
+        for name in ("first", "second"):
+            stage.cluster.call("POST", path, pod_manifest(name, scheduler="another"))
+        stage.cluster.call("PATCH", f"{path}/first", {"metadata": {"labels": {"changed": "yes"}}})
+        stage.wait(1)
+        pods = stage.berth.processes[0].telemetry.vitals().state.pods.values()
+        assert [(it.name, it.labels) for it in pods] == [("first", {"changed": "yes"}), ("second", {})]
