@@ -14,6 +14,7 @@ from berth_sandbox.workload import group_manifest, queue_manifest
 NODES, RUNNING, FLOOD = 5000, 20_000, 2000
 PODS, INTERVAL_MS = 250, 40
 PATIENCE_MS = 30_000
+PODS_PER_POOL_ENDING = 4
 
 _GROUP, _QUEUE = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/queue-name"
 _FULL_BLOCK, _ITS_GPUS = {"block": "block-0"}, 2000
@@ -24,9 +25,12 @@ def _pod(model: Model, number: int, **fields: Any) -> list[Pod]:
     return model.pods(1, **{"namespace": "flood", "gpus": 1, "memory": f"{100 + number}Mi"} | fields)
 
 
-def _gang(model: Model, number: int, pods: int, **spec: Any) -> list[Pod]:
+def _gang(
+    model: Model, number: int, pods: int, selector: dict[str, str] | None = None, **spec: Any
+) -> list[Pod]:
     model.put(group_manifest(f"gang-{number}", "flood", minMember=2, **spec))
-    return [it for _ in range(pods) for it in _pod(model, number, annotations={_GROUP: f"gang-{number}"})]
+    fields = {"annotations": {_GROUP: f"gang-{number}"}, "nodeSelector": selector or {}}
+    return [it for _ in range(pods) for it in _pod(model, number, **fields)]
 
 
 KINDS: dict[str, Callable[[Model, int], list[Pod]]] = {
@@ -43,14 +47,21 @@ KINDS: dict[str, Callable[[Model, int], list[Pod]]] = {
         model, at, 2, queue="small", minResources={"nvidia.com/gpu": 2}
     ),
 }
+# These wait for the full nodes, and get the room of each pod that ends there.
+BACKLOGS: dict[str, Callable[[Model, int], list[Pod]]] = {
+    "that each freed card fits": lambda model, at: _pod(model, at, nodeSelector=_FULL_BLOCK),
+    "in gangs that each freed card tempts": lambda model, at: _gang(model, at, 2, _FULL_BLOCK),
+}
 
 
 def measure(runs: int) -> Iterator[Figure]:
     tenant = _Tenant()
-    for name, make in KINDS.items():
-        usual, _, median, worst = medians([*tenant.waits(), *tenant.waits_beside(make)] for _ in range(runs))
-        detail = f"median {usual:.1f} to {median:.1f} ms, worst {worst:.0f}"
-        yield Figure(f"Wait beside {FLOOD:,} pods {name}", median / usual, "x", detail=detail)
+    for name, make in (KINDS | BACKLOGS).items():
+        usual, _, _, median, mean, worst = medians(
+            [*tenant.waits(), *tenant.waits_beside(make, name in BACKLOGS)] for _ in range(runs)
+        )
+        detail = f"median {usual:.1f} to {median:.1f} ms, mean {mean:.1f}, worst {worst:.0f}"
+        yield Figure(f"Wait beside {FLOOD:,} pods {name}", median / usual, "x", None, 3, detail)
 
 
 class _Tenant:
@@ -62,28 +73,39 @@ class _Tenant:
         model.put(queue_manifest("fifo", dequeueStrategy="fifo"))
         model.arrive(model.pods(8, gpus=1, annotations={_QUEUE: "small"}))
         model.settle()
-        protected = {"volcano.sh/preemptable": "false"}
-        model.arrive(model.pods(_ITS_GPUS - 8, gpus=1, nodeSelector=_FULL_BLOCK, annotations=protected))
-        model.settle()
+        self._pool = deque[Pod]()
+        self._fill_pool()
         self._running = deque(model.pods(RUNNING - _ITS_GPUS, gpus=1))
         model.arrive(self._running)
         model.settle()
 
-    def waits_beside(self, make: Callable[[Model, int], list[Pod]]) -> list[float]:
+    def _fill_pool(self) -> None:
+        protected = {"volcano.sh/preemptable": "false"}
+        count = _ITS_GPUS - 8 - len(self._pool)
+        self._pool += (
+            pods := self._model.pods(count, gpus=1, nodeSelector=_FULL_BLOCK, annotations=protected)
+        )
+        self._model.arrive(pods)
+        self._model.settle()
+
+    def waits_beside(self, make: Callable[[Model, int], list[Pod]], pool_turns_over: bool) -> list[float]:
         model = self._model
         flood = [pod for number in range(FLOOD) for pod in make(model, number)]
         model.arrive(flood)
         model.catch_up()
-        waits = self.waits()
-        if any(model.state.pods[pod.uid].status.node for pod in flood):
-            raise Invalid("a pod of the flood was placed")
+        waits = self.waits(pool_turns_over)
+        if any(model.state.pods[pod.uid].status.node for pod in flood) != pool_turns_over:
+            raise Invalid(
+                "the flood got no freed room" if pool_turns_over else "a pod of the flood was placed"
+            )
         model.leave(flood)
         model.remove_groups("flood", (f"gang-{number}" for number in range(FLOOD)))
         model.advance(60_000)
+        self._fill_pool()
         return waits
 
-    def waits(self) -> list[float]:
-        """The median and the worst time to the ledger, in milliseconds. For each pod that comes, the oldest goes."""
+    def waits(self, pool_turns_over: bool = False) -> list[float]:
+        """The median, mean and worst time to the ledger, in milliseconds. For each pod that comes, the oldest goes."""
         model, waiting, waits = self._model, dict[str, float](), list[float]()
         began_ms, now_ms = model.now_ms, float(model.now_ms)
         coming = deque((began_ms + at * INTERVAL_MS, pod) for at, pod in enumerate(model.pods(PODS, gpus=1)))
@@ -94,6 +116,8 @@ class _Tenant:
                 waiting[pod.uid] = created_ms
                 self._running.append(pod)
                 model.leave([self._running.popleft()])
+                if pool_turns_over and len(coming) % PODS_PER_POOL_ENDING == 0:
+                    model.leave([self._pool.popleft()])
                 model.arrive([pod])
             is_busy = any([*map(model.step, model.deciders), model.bind()])
             now_ms += 1000 * (time.process_time() - started)
@@ -105,5 +129,6 @@ class _Tenant:
                     now_ms, model.next_stop_ms(coming[0][0] if coming else model.now_ms + INTERVAL_MS)
                 )
             model.now_ms = int(now_ms)
-        waits += [now_ms - created_ms for created_ms in waiting.values()]
-        return [statistics.median(waits), max(waits)]
+        if coming or waiting:
+            raise Invalid(f"{len(coming) + len(waiting)} pods that fit were not placed")
+        return [statistics.median(waits), statistics.mean(waits), max(waits)]

@@ -131,6 +131,13 @@ class GroupWaiting(Event, frozen=True, tag="group.waiting"):
     refusal: Refusal
 
 
+class Occasion(StrEnum):
+    NEW = "new"
+    FIRST_CALL = "first-call"  # As `room`, and never put off.
+    ROOM = "room"  # Since its refusal, room has come free that a pod of it fits.
+    RETRY = "retry"  # To evict, borrow or reserve, or under new rules.
+
+
 class GroupOffered(Event, frozen=True, tag="group.offered"):
     """It is this group's turn. The offers of one batch are a round, in order."""
 
@@ -140,7 +147,7 @@ class GroupOffered(Event, frozen=True, tag="group.offered"):
     # Those behind it were ordered on the assumption that it is placed.
     decisive: bool = False
     restart: Restart | None = None  # Then the offer is the group's key with `+repair` at its end.
-    has_room: bool = False  # Room has come free that this one pod fits, so a refusal is not held against it.
+    occasion: Occasion = Occasion.NEW  # Why it is offered now.
 
 
 class RestartDeferred(Event, frozen=True, tag="restart.deferred"):

@@ -117,6 +117,7 @@ class ParkedLine(Value, frozen=True):
     tried_to_reserve: bool = False
     resting: bool = False
     stride: int = 1
+    is_stale: bool = False
 
 
 class RosterMemory(Value, frozen=True):
@@ -144,6 +145,7 @@ class DebtImage(Value, frozen=True):
     queue: str
     namespace: str
     priority: int
+    occasion: e.Occasion
     paid_at_ms: int
     largest_ms: int
     last_ms: int

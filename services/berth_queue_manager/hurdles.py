@@ -1,13 +1,14 @@
 """What a parked line waits for. A hurdle that is cleared for some amount is cleared for any smaller one.
 
-Clearing one is necessary for an offer, and not enough: `waking` then looks at the line itself.
+Clearing one is necessary for an offer, and not enough: `room_watch` or `retries` then looks at the line itself.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from berth_model.fit import check_rules
+from berth_model.devices import Ask, Device
+from berth_model.fit import check_rules, has_family
 from berth_model.ledger import Account
 from berth_model.objects import Shape
 from berth_model.quantity import PODS
@@ -20,15 +21,13 @@ from berth_model.value import fingerprint
 
 Label = tuple[str, str]
 
-_DEVICE_MEMORY = ""  # In place of a resource's name.
-
 
 class Scene(NamedTuple):
     state: State
     shares: Shares
     now_ms: int
-    opened: Sequence[Account]  # The nodes with new room since the last decision.
     reserving: set[str]  # The queues that have a reservation.
+    opened: Sequence[Account] = ()  # The nodes with new room.
 
 
 @dataclass(frozen=True)
@@ -63,10 +62,31 @@ class Room(Hurdle):
         return min(self.rules.selector.items(), default=None) if self.rules else None
 
     def is_cleared(self, scene: Scene, amount: int) -> bool:
-        return any(
-            amount <= _free(account, self.resource) and not check_rules(self.rules, account.node)
-            for account in scene.opened
-        )
+        return any(self.is_on(it, amount) and not check_rules(self.rules, it.node) for it in scene.opened)
+
+    def is_on(self, account: Account, amount: int) -> bool:
+        return amount <= account.free(self.resource)
+
+
+@dataclass(frozen=True)
+class DeviceMemory(Room):
+    """That many MiB free on one device."""
+
+    def is_on(self, account: Account, amount: int) -> bool:
+        return any(amount <= _free_mib(account, it) for it in account.node.devices)
+
+
+@dataclass(frozen=True)
+class DeviceShare(Room):
+    """That percentage of one device's memory free. A plugin that registers no devices counts them as `resource`."""
+
+    family: str
+
+    def is_on(self, account: Account, amount: int) -> bool:
+        if not has_family(account.node, self.family):
+            return not self.resource or account.free(self.resource) > 0
+        ask = Ask(0, 1, memory_percent=amount)
+        return any(ask.memory_on(it) <= _free_mib(account, it) for it in account.node.devices)
 
 
 @dataclass(frozen=True)
@@ -108,15 +128,17 @@ class Vacancy(Hurdle):
 
 def room_for(shape: Shape, missed: Account) -> tuple[Room, int]:
     """Of what the shape lacks on a node, that which is hardest to come by there."""
-    wanted = {PODS: 0} | shape.resources
-    if shape.devices and not shape.devices.count_only:
-        wanted[_DEVICE_MEMORY] = max(ask.memory_mib for ask in shape.devices.asks)
+    rules, request = (fingerprint(shape.rules), shape.rules), shape.devices
+    wanted = [(Room(PODS, *rules), 0)]
+    if request and (mib := max(it.memory_mib for it in request.asks)) and not request.count_only:
+        wanted.append((DeviceMemory("", *rules), mib))
+    elif request and (percent := max(0 if it.memory_mib else it.memory_percent for it in request.asks)):
+        count = request.resource if shape.resources.get(request.resource) else ""
+        wanted.append((DeviceShare(count, *rules, request.family), percent))
+    wanted += ((Room(resource, *rules), amount) for resource, amount in shape.resources.items())
     idle = Account(missed.node)
-    resource = max(wanted, key=lambda it: (wanted[it] > _free(idle, it), wanted[it] > _free(missed, it)))
-    return Room(resource, fingerprint(shape.rules), shape.rules), wanted[resource]
+    return min(wanted, key=lambda it: (it[0].is_on(idle, it[1]), it[0].is_on(missed, it[1])))
 
 
-def _free(account: Account, resource: str) -> int:
-    if resource != _DEVICE_MEMORY:
-        return account.free(resource)
-    return max((it.memory_mib - account.use(it.id).memory_mib for it in account.node.devices), default=0)
+def _free_mib(account: Account, device: Device) -> int:
+    return device.memory_mib - account.use(device.id).memory_mib

@@ -62,9 +62,12 @@ class Line:
     tenant: Tenant
     streams: dict[str, list[Ticket]] = field(default_factory=dict)
     parking: Parking | None = None
+    # Its answer is too old to give to a newcomer, but still says which room is new to the others.
+    stale_parking: Parking | None = None
     stride: int = 1  # How many to offer at once while parked. Each success adds one.
     untold: dict[str, None] = field(default_factory=dict)  # Pods whose recorded reason may be outdated.
     told_behind: bool = False  # A cache: all of those say that they are behind their queue's head.
+    _first_ticket: Ticket | None = None  # A cache.
 
     @property
     def queue(self) -> str:
@@ -76,7 +79,26 @@ class Line:
 
     @property
     def first_ticket(self) -> Ticket:
-        return min(stream[0] for stream in self.streams.values())
+        if self._first_ticket is None:
+            self._first_ticket = min(stream[0] for stream in self.streams.values())
+        return self._first_ticket
+
+    @property
+    def last_parking(self) -> Parking | None:
+        return self.parking or self.stale_parking
+
+    def add(self, request: Request) -> None:
+        insort(self.streams.setdefault(request.stream, []), request.ticket)
+        self._first_ticket = None
+
+    def withdraw(self, request: Request) -> None:
+        stream = self.streams[request.stream]
+        del stream[bisect_left(stream, request.ticket)]
+        if not stream:
+            del self.streams[request.stream]
+        for pod in request.pods:
+            self.untold.pop(pod, None)
+        self._first_ticket = None
 
     def tickets(self) -> Iterator[Ticket]:
         return (ticket for stream in self.streams.values() for ticket in stream)
@@ -107,7 +129,7 @@ class Lines:
         former = self.of(offer)
         if former and former.key == request.key:
             line = former
-            self._withdraw(line, self.requests[offer])
+            line.withdraw(self.requests[offer])
         else:
             self.leave(offer)
             tenant = Tenant(group.terms.queue, group.namespace, group.terms.priority)
@@ -115,13 +137,13 @@ class Lines:
             self.by_key[line.key] = self.by_tenant.setdefault(tenant, {})[line.key] = line
             self.joined_at[offer] = position
         self.requests[offer] = request
-        insort(line.streams.setdefault(request.stream, []), request.ticket)
+        line.add(request)
         self._on_change(line)
         return line
 
     def leave(self, offer: str) -> None:
         if line := self.of(offer):
-            self._withdraw(line, self.requests.pop(offer))
+            line.withdraw(self.requests.pop(offer))
             del self.joined_at[offer]
             if not line.streams:
                 del self.by_key[line.key], self.by_tenant[line.tenant][line.key]
@@ -129,11 +151,3 @@ class Lines:
                 if not self.by_tenant[line.tenant]:
                     del self.by_tenant[line.tenant]
             self._on_change(line)
-
-    def _withdraw(self, line: Line, request: Request) -> None:
-        stream = line.streams[request.stream]
-        del stream[bisect_left(stream, request.ticket)]
-        if not stream:
-            del line.streams[request.stream]
-        for pod in request.pods:
-            line.untold.pop(pod, None)

@@ -16,6 +16,26 @@ from berth_queue_manager.lines import Line, Lines, Request, Ticket
 Key = tuple[Any, ...]
 
 
+def in_turn(sharing: Sharing, lines: Iterable[Line]) -> Iterator[tuple[Line, str]]:
+    """One tenant's lines as `Order` would name them if nothing were granted, each with whose turn that is."""
+
+    def key(line: Line, stream: str, ticket: Ticket) -> Key:
+        by_share = stream and not sharing.tree.queues[line.queue].fifo
+        share = (
+            dominant_share(sharing.used_by_group.get(stream, {}), sharing.capacity.total) if by_share else 0
+        )
+        return ticket[:3], share, ticket, stream or ticket.offer, line
+
+    heap = [key(line, stream, tickets[0]) for line in lines for stream, tickets in line.streams.items()]
+    heapq.heapify(heap)
+    named: set[Line] = set()
+    while heap:
+        *_, group, line = heapq.heappop(heap)
+        if line not in named:
+            named.add(line)
+            yield line, group
+
+
 class _Stream:
     def __init__(self, line: Line, tickets: list[Ticket]) -> None:
         self.line, self.tickets, self.taken = line, tickets, 0

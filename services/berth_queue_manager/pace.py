@@ -1,11 +1,13 @@
-"""Keeps one tenant's refusals to about a fifth of placement's time, so that its flood delays only itself.
+"""Keeps a tenant's refusals to a part of placement's time, so that its flood delays only itself.
 
-Each refusal is a debt that time pays off. A tenant that owes too much has its doubtful requests offered a few at a
-time, with rests in between, and others go ahead of them.
+Each refusal is a debt that time pays off. A tenant that owes too much has its requests offered a few at a time, with
+rests in between, and others go ahead of them. Each occasion has its own debt, so a flood of new pods keeps no older
+request from new room or from its claim.
 """
 
 from typing import NamedTuple
 
+from berth_model.events import Occasion
 from berth_model.snapshot import DebtImage, PaceMemory
 from berth_queue_manager.lines import Tenant
 
@@ -29,34 +31,35 @@ class _Debt(NamedTuple):
 class Pace:
     def __init__(self) -> None:
         self._round_ms = 0
-        self._debts: dict[Tenant, _Debt] = {}
+        self._debts: dict[tuple[Tenant, Occasion], _Debt] = {}
 
     def recall(self, memory: PaceMemory) -> None:
         self._round_ms = memory.round_ms
-        self._debts = {
-            Tenant(it.queue, it.namespace, it.priority): _Debt(it.paid_at_ms, it.largest_ms, it.last_ms)
-            for it in memory.debts
-        }
+        for it in memory.debts:
+            tenant = Tenant(it.queue, it.namespace, it.priority)
+            self._debts[tenant, it.occasion] = _Debt(it.paid_at_ms, it.largest_ms, it.last_ms)
 
     def memory(self) -> PaceMemory:
-        return PaceMemory(self._round_ms, tuple(DebtImage(*who, *debt) for who, debt in self._debts.items()))
+        debts = (DebtImage(*tenant, occasion, *debt) for (tenant, occasion), debt in self._debts.items())
+        return PaceMemory(self._round_ms, tuple(debts))
 
     def begin_round(self, now_ms: int) -> None:
         """Debts date from their round, since placement's clock may differ from the queue manager's."""
         self._round_ms = now_ms
-        self._debts = {tenant: debt for tenant, debt in self._debts.items() if debt.paid_at_ms > now_ms}
+        self._debts = {key: debt for key, debt in self._debts.items() if debt.paid_at_ms > now_ms}
 
-    def charge(self, tenant: Tenant, effort: int) -> None:
-        if cost_ms := effort * DEBT_MICROSECONDS_PER_EFFORT // 1000:
-            debt = self._debts.get(tenant, _Debt(self._round_ms))
-            self._debts[tenant] = _Debt(debt.paid_at_ms + cost_ms, max(debt.largest_ms, cost_ms), cost_ms)
+    def charge(self, tenant: Tenant, occasion: Occasion, effort: int) -> None:
+        cost_ms = effort * DEBT_MICROSECONDS_PER_EFFORT // 1000
+        if cost_ms and occasion is not Occasion.FIRST_CALL:
+            paid_at_ms, largest_ms, _ = self._debts.get((tenant, occasion), _Debt(self._round_ms))
+            self._debts[tenant, occasion] = _Debt(paid_at_ms + cost_ms, max(largest_ms, cost_ms), cost_ms)
 
-    def ration(self, tenant: Tenant, now_ms: int) -> int | None:
-        """How many doubtful lines of the tenant may be offered now. None for all."""
-        debt = self._debts.get(tenant)
+    def ration(self, tenant: Tenant, occasion: Occasion, now_ms: int) -> int | None:
+        """How many lines of the tenant may be offered now. None for all."""
+        debt = self._debts.get((tenant, occasion))
         if debt is None or now_ms >= debt.allowed_at_ms:
             return None
-        return max(1, RATION_MS // debt.last_ms) if now_ms >= self.next_ration_ms(tenant) else 0
+        return max(1, RATION_MS // debt.last_ms) if now_ms >= self.next_ration_ms(tenant, occasion) else 0
 
-    def next_ration_ms(self, tenant: Tenant) -> int:
-        return self._debts[tenant].allowed_at_ms - RATION_MS
+    def next_ration_ms(self, tenant: Tenant, occasion: Occasion) -> int:
+        return self._debts[tenant, occasion].allowed_at_ms - RATION_MS

@@ -29,8 +29,9 @@ class Retries:
                 sleepers.discard(line)
 
     def rouse(self, scene: Scene) -> None:
-        self._to_claim.rouse(scene)
-        self._to_reserve.rouse(scene)
+        for sleepers in (self._to_claim, self._to_reserve):
+            for line in sleepers.cleared(scene):
+                sleepers.stir(line)
 
     def restless_tenants(self) -> set[Tenant]:
         return self._to_claim.restless.keys() | self._to_reserve.restless.keys()

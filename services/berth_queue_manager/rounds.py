@@ -7,12 +7,13 @@ from berth_model import events as e
 from berth_model.sharing.shares import Shares
 from berth_model.snapshot import RoundsMemory
 from berth_model.state import State
-from berth_queue_manager.lines import Line, Lines, Request
+from berth_queue_manager.lines import Line, Lines, Request, Tenant
 from berth_queue_manager.order import Order
 from berth_queue_manager.waking import Awake
 
 MAX_OFFERS = 256
 MIN_OFFERS = 16
+MIN_DEPTH = 4
 MAX_PODS = 2048  # One gang may be larger.
 # A namespace whose offers keep being refused no longer cuts rounds short, or a flood would delay everybody.
 MAX_DECISIVE_REFUSALS = 4
@@ -54,6 +55,10 @@ class Rounds:
         elif first and line.streams and line.first_ticket < first.first_ticket:
             self._first_lines[line.queue] = line
 
+    def depth_of(self, tenant: Tenant) -> int:
+        """How many refused pods to offer for new room at once. Each refusal adds one, or rounds could be many."""
+        return min(MAX_OFFERS, MIN_DEPTH + self._refusals_in_a_row[tenant.namespace])
+
     def blockers(self, awake: Awake) -> dict[str, Request]:
         """By first-in, first-out queue, a head that is parked."""
         queues = self._state.sharing.tree.queues
@@ -64,22 +69,24 @@ class Rounds:
         self, shares: Shares, awake: Awake, blockers: dict[str, Request], reserving: set[str]
     ) -> Iterator[e.GroupOffered]:
         sharing = self._state.sharing
-        moving = {line for line in (*awake.for_room, *awake.for_one_try) if line.tenant.queue not in blockers}
+        moving = {line for line in awake.occasions if line.tenant.queue not in blockers}
         if not moving:
             return
         lines_in = Counter(line.queue for line in moving)
         is_contested = len({(line.queue, line.namespace) for line in moving}) > 1
         order = Order(sharing, shares, self._lines, moving.union(self._fifo_lines(lines_in)))
         offered: Counter[Line] = Counter()
-        offers = pods = 0
+        offers, pods, depths = 0, 0, dict(awake.depths)
         for line, request in order:
             has_had_its_turns = line.parking is not None and offered[line] >= line.stride
             if line not in moving or (has_had_its_turns and line in awake.for_one_try):
                 order.drop(line)
                 continue
-            if has_had_its_turns or offers == self._size or pods >= MAX_PODS:
+            if has_had_its_turns or depths.get(line.tenant) == 0 or offers == self._size or pods >= MAX_PODS:
                 return  # Going on without this request would give its room to one behind it.
             offered[line] += 1
+            if line.tenant in depths:
+                depths[line.tenant] -= 1
             offers, pods = offers + 1, pods + len(request.pods)
             offer = request.ticket.offer
             reserve = offer in sharing.holds.by_offer or (
@@ -91,7 +98,7 @@ class Rounds:
             decisive = sharing.tree.queues[line.queue].fifo or (
                 shifts_shares and self._refusals_in_a_row[line.namespace] < MAX_DECISIVE_REFUSALS
             )
-            yield e.GroupOffered(offer, request.group.key, reserve, decisive, has_room=line in awake.sure)
+            yield e.GroupOffered(offer, request.group.key, reserve, decisive, occasion=awake.occasions[line])
 
     def _first_line(self, queue: str) -> Line:
         if queue not in self._first_lines:

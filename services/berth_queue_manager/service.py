@@ -80,14 +80,16 @@ class QueueManager:
 
     def memory(self) -> QueueMemory:
         parked = tuple(
-            ParkedLine(tuple(sorted(ticket.offer for ticket in line.tickets())), *line.parking, line.stride)
+            ParkedLine(
+                tuple(sorted(it.offer for it in line.tickets())), *parking, line.stride, not line.parking
+            )
             for line in self._lines.by_key.values()
-            if line.parking
+            if (parking := line.last_parking)
         )
         return QueueMemory(
             parked,
             self._roster.memory(),
-            self._waking.memory(),
+            self._waking.changes.memory(),
             self._rounds.memory(),
             self._nodes_changed_at,
             self._pace.memory(),
@@ -102,7 +104,7 @@ class QueueManager:
     def _recall(self, memory: QueueMemory, marker: Record) -> None:
         self._start_afresh()
         self._nodes_changed_at = memory.nodes_changed_at
-        self._waking.recall(memory.waking)
+        self._waking.changes.recall(memory.waking)
         self._rounds.recall(memory.rounds)
         self._pace.recall(memory.pace)
         self._admission.review(group for group in self.state.sharing.groups.values() if group.spec)
@@ -112,7 +114,8 @@ class QueueManager:
             first, *others = (parked_in.get(ticket.offer) for ticket in line.tickets())
             # A refusal speaks only for those that stood in its line.
             if first and all(each is first for each in others):
-                line.parking = Parking(*(getattr(first, field) for field in Parking._fields))
+                parking = Parking(*(getattr(first, field) for field in Parking._fields))
+                line.parking, line.stale_parking = (None, parking) if first.is_stale else (parking, None)
                 line.stride = first.stride
                 self._note_all_untold(line)
 
@@ -132,7 +135,8 @@ class QueueManager:
         if not self._lines.by_key or state.pauses.binds:
             return Decision(events, wake_at_ms)
         shares = Shares(state.sharing)
-        awake = self._waking.awake(shares, now_ms, self._pace if self.keeps_pace else Pace())
+        pace = self._pace if self.keeps_pace else Pace()
+        awake = self._waking.awake(shares, now_ms, pace, self._rounds.depth_of)
         blockers = self._rounds.blockers(awake)
         events += islice(self._reasons(awake, blockers), MAX_REASONS)
         events += self._rounds.offers(shares, awake, blockers, self._waking.reserving_queues())
@@ -173,7 +177,7 @@ class QueueManager:
     def _on_join(self, line: Line, request: Request, is_new: bool, record: Record) -> None:
         parking = line.parking
         if is_new and parking and not parking.resting and not self._is_fresh(parking, record):
-            line.parking = None
+            line.parking, line.stale_parking = None, parking
         self._note_untold(line, request.pods)
 
     def _on_told(self, uid: str, refusal: Refusal) -> None:
@@ -189,11 +193,11 @@ class QueueManager:
     def _charge(self, refused: e.OfferRefused) -> None:
         offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
         # A first-in, first-out queue has one refusal at a time, and its order must hold.
-        if not (offer and line) or offer.event.has_room or self.state.sharing.tree.queues[line.queue].fifo:
+        if not (offer and line) or self.state.sharing.tree.queues[line.queue].fifo:
             return
         is_repeat = line.parking is not None and line.parking.seen == offer.seen
         upkeep = LINE_EFFORT + len(self._lines.by_tenant[line.tenant]) // LINES_PER_EFFORT
-        self._pace.charge(line.tenant, refused.effort + (0 if is_repeat else upkeep))
+        self._pace.charge(line.tenant, offer.event.occasion, refused.effort + (0 if is_repeat else upkeep))
 
     def _park(self, refused: e.OfferRefused, record: Record) -> None:
         offer, line = self.state.offers.get(refused.offer), self._lines.of(refused.offer)
@@ -212,7 +216,7 @@ class QueueManager:
             refusals,
             offer.event.reserve,
         )
-        line.stride = 1
+        line.stale_parking, line.stride = None, 1
         self._stir(line)
         if before is None or before.refusal.kind() != refused.refusal.kind():
             self._note_all_untold(line)

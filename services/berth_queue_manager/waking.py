@@ -1,123 +1,74 @@
 """Which lines deserve an offer: those not parked, and those for which something helpful has changed."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 
-from berth_model import events as e
-from berth_model.batch import INVENTORY, WATCHER, Record
+from berth_model.batch import Record
 from berth_model.decider import earliest
-from berth_model.fabric.book import changes_topology
-from berth_model.fit import fit, has_amounts
-from berth_model.ledger import Account
-from berth_model.objects import Seat
-from berth_model.reasons import Reason
-from berth_model.sharing.facts import Queue, Quota
-from berth_model.sharing.limits import check_limits
-from berth_model.sharing.refusals import check_size
+from berth_model.events import Occasion
 from berth_model.sharing.shares import Shares
-from berth_model.snapshot import WakingMemory
-from berth_model.state import State, pod_of
-from berth_queue_manager.hurdles import Headroom, Hurdle, Scene, room_for
-from berth_queue_manager.lines import Line, Lines, Parking, Request, Tenant, Ticket
+from berth_model.state import State
+from berth_queue_manager.changes import Changes
+from berth_queue_manager.hurdles import Scene
+from berth_queue_manager.line_index import LineIndex
+from berth_queue_manager.lines import Line, Lines, Tenant, Ticket
+from berth_queue_manager.order import in_turn
 from berth_queue_manager.pace import Pace
-from berth_queue_manager.retries import Retries
-from berth_queue_manager.sleepers import Sleepers
+
+# So many of a tenant's refused gangs have first call on new room, whatever it owes.
+FRONT_GANGS = 8
 
 
 @dataclass
 class Awake:
     now_ms: int
-    for_room: set[Line] = field(default_factory=set)
-    sure: set[Line] = field(default_factory=set)  # Those of them whose one pod was seen to have room.
+    occasions: dict[Line, Occasion] = field(default_factory=dict)
     for_one_try: set[Line] = field(default_factory=set)  # To evict, borrow or reserve.
+    # More of these tenants' lines may have room, so the round must end after that many of their offers.
+    depths: dict[Tenant, int] = field(default_factory=dict)
     next_at_ms: int | None = None
 
     def __contains__(self, line: Line) -> bool:
-        return line in self.for_room or line in self.for_one_try
+        return line in self.occasions
+
+    def add(self, lines: Iterable[Line], occasion: Occasion) -> None:
+        for line in lines:
+            self.occasions.setdefault(line, occasion)
+
+    def look_again(self, at_ms: int | None) -> None:
+        self.next_at_ms = earliest(self.next_at_ms, at_ms)
 
 
 class Waking:
     def __init__(self, state: State, lines: Lines) -> None:
-        self._state, self._lines = state, lines
-        self._new_room: dict[str, int] = {}  # By node, the position of its last new room; oldest first.
-        self._eased_at = 0  # The last new room anywhere.
-        self._rules_changed_at = 0
-        self._topology_changed_at = 0
-        self._changed_at = 0
-        # The rest is a cache. A pod that misses on a node goes on missing until that node has new room.
-        self._for_room, self._in_doubt, self._retries = Sleepers(), Sleepers(), Retries(state, lines)
-        self._asleep_through: dict[Line, int] = {}
-        self._swept_at = 0
-        self._all_restless = False
+        self._state = state
+        self.changes = Changes(state)
+        self._index = LineIndex(state, lines, self.changes)
 
     def evolve(self, record: Record, new_room: Iterable[str]) -> None:
-        for node in new_room:
-            self._new_room.pop(node, None)
-            self._new_room[node] = self._eased_at = record.position
-        if record.header.writer in (WATCHER, INVENTORY):
-            self._changed_at = record.position
-        if pod_of(record.event):
-            return
-        match record.event:
-            case e.NodeRemoved(node):
-                self._new_room.pop(node, None)
-                self._eased_at, self._all_restless = record.position, True  # Guarantees may no longer hold.
-            case e.FactObserved(Queue() | Quota()) | e.FactRemoved("Queue" | "Quota") | e.ConfigChanged():
-                self._rules_changed_at, self._all_restless = record.position, True
-            case e.SchedulingPaused() | e.SchedulingResumed():
-                self._rules_changed_at, self._all_restless = record.position, True
-            case event if changes_topology(event):
-                self._topology_changed_at, self._all_restless = record.position, True
-
-    def memory(self) -> WakingMemory:
-        return WakingMemory(
-            tuple(self._new_room.items()),
-            self._eased_at,
-            self._rules_changed_at,
-            self._topology_changed_at,
-            self._changed_at,
-        )
-
-    def recall(self, memory: WakingMemory) -> None:
-        self._new_room, self._eased_at, self._changed_at = (
-            dict(memory.new_room),
-            memory.eased_at,
-            memory.changed_at,
-        )
-        self._rules_changed_at, self._topology_changed_at = (
-            memory.rules_changed_at,
-            memory.topology_changed_at,
-        )
+        if self.changes.evolve(record, new_room):
+            self._index.is_outdated = True
 
     def stir(self, line: Line) -> None:
         """Call it for any change to a line."""
-        self._in_doubt.discard(line)
-        self._retries.stir(line)
-        if line.streams:
-            self._for_room.stir(line)
-        else:
-            self._for_room.discard(line)
-            self._asleep_through.pop(line, None)
+        self._index.stir(line)
 
-    def awake(self, shares: Shares, now_ms: int, pace: Pace) -> Awake:
-        awake, scene = Awake(now_ms), self._sweep(shares, now_ms)
-        for line in [line for lines in self._for_room.restless.values() for line in lines]:
-            if line.parking and line.parking.resting:
-                self._for_room.discard(line)
-            elif not self._could_be_sure(line):
-                self._for_room.discard(line)
-                self._in_doubt.stir(line)
-            elif self._wakes(line):
-                awake.sure.add(line)
-        awake.for_room |= awake.sure
-        for tenant in self._in_doubt.restless.keys() | self._retries.restless_tenants():
-            ration = pace.ration(tenant, now_ms)
-            if ration == 0:
-                awake.next_at_ms = earliest(awake.next_at_ms, pace.next_ration_ms(tenant))
-            else:
-                self._add_doubtful(awake, scene, tenant, ration)
-        awake.next_at_ms = earliest(awake.next_at_ms, self._retries.next_alarm_ms())
+    def awake(self, shares: Shares, now_ms: int, pace: Pace, depth_of: Callable[[Tenant], int]) -> Awake:
+        awake, index = Awake(now_ms), self._index
+        scene = Scene(self._state, shares, now_ms, self.reserving_queues())
+        index.refresh(scene)
+        self._add_lone_pods(awake, scene, depth_of)
+        for tenant in list(index.gangs.restless):
+            self._add_gangs(awake, tenant, self._ration(awake, pace, tenant, Occasion.ROOM))
+        for tenant, lines in index.untried.items():
+            if (ration := self._ration(awake, pace, tenant, Occasion.NEW)) != 0:
+                awake.add(_first(ration, lines, _ticket), Occasion.NEW)
+        for tenant in index.with_void_answer.keys() | index.retries.restless_tenants():
+            if (ration := self._ration(awake, pace, tenant, Occasion.RETRY)) != 0:
+                self._add_retries(awake, scene, tenant, ration)
+        awake.look_again(index.retries.next_alarm_ms())
         return awake
 
     def reserving_queues(self) -> set[str]:
@@ -126,92 +77,65 @@ class Waking:
         holds = (hold for hold in sharing.holds.by_offer.values() if hold.terms.is_reservation)
         return {sharing.groups[hold.group].terms.queue for hold in holds if hold.group in sharing.groups}
 
-    def _sweep(self, shares: Shares, now_ms: int) -> Scene:
-        """Stirs the lines that may have been helped since the last decision."""
-        opened = list(self._accounts_with_room_after(self._swept_at))
-        scene = Scene(self._state, shares, now_ms, opened, self.reserving_queues())
-        if self._all_restless:
-            self._all_restless = False
-            for line in self._lines.by_key.values():
-                self.stir(line)
-        elif self._eased_at > self._swept_at:
-            labels = {label for account in opened for label in account.node.labels.items()}
-            self._asleep_through.update(dict.fromkeys(self._for_room.rouse(scene, labels), self._swept_at))
-        self._swept_at = self._state.position
-        self._retries.rouse(scene)
-        return scene
+    def _ration(self, awake: Awake, pace: Pace, tenant: Tenant, occasion: Occasion) -> int | None:
+        if self._state.sharing.tree.queues[tenant.queue].fifo:
+            return None  # Its order must hold.
+        ration = pace.ration(tenant, occasion, awake.now_ms)
+        if ration == 0:
+            awake.look_again(pace.next_ration_ms(tenant, occasion))
+        return ration
 
-    def _add_doubtful(self, awake: Awake, scene: Scene, tenant: Tenant, ration: int | None) -> None:
-        for_room = {line for line in list(self._in_doubt.restless.get(tenant, ())) if self._wakes(line)}
-        due = set(for_room)
-        for line, time_ms in self._retries.times(scene, tenant, self._changed_at, self._eased_at):
+    def _add_lone_pods(self, awake: Awake, scene: Scene, depth_of: Callable[[Tenant], int]) -> None:
+        """One freed card fits thousands of them, and the first will take it. So only the first few are looked at."""
+        watch = self._index.lone_pods
+        hopefuls = {tenant: list(lines) for tenant, lines in watch.restless.items()}
+        for line in watch.hopefuls(scene):
+            hopefuls.setdefault(line.tenant, []).append(line)
+        for tenant, lines in hopefuls.items():
+            # A grant sends its whole group back in the order, so the depth counts groups.
+            groups: set[str] = set()
+            for line, group in in_turn(self._state.sharing, lines):
+                if watch.has_room(line):
+                    awake.occasions[line] = Occasion.FIRST_CALL
+                    groups.add(group)
+                    if len(groups) > (depth := depth_of(tenant)):
+                        awake.depths[tenant] = depth
+                        break
+        if not awake.depths:
+            watch.end_sweep()
+
+    def _add_gangs(self, awake: Awake, tenant: Tenant, ration: int | None) -> None:
+        watch = self._index.gangs
+        restless = watch.restless[tenant]
+        if ration is not None:
+            front = _first(FRONT_GANGS, self._index.all_gangs[tenant], _ticket)
+            awake.add([it for it in front if it in restless and watch.has_room(it)], Occasion.FIRST_CALL)
+        if ration != 0:
+            others = sorted((it for it in restless if it not in awake), key=self._turn)
+            awake.add(islice(filter(watch.has_room, others), ration), Occasion.ROOM)
+
+    def _add_retries(self, awake: Awake, scene: Scene, tenant: Tenant, ration: int | None) -> None:
+        void = self._index.with_void_answer.get(tenant, {})
+        due, changes = set(void), self.changes
+        for line, time_ms in self._index.retries.times(scene, tenant, changes.changed_at, changes.eased_at):
             if time_ms > scene.now_ms:
-                awake.next_at_ms = earliest(awake.next_at_ms, time_ms)
-            elif line not in awake.sure:
+                awake.look_again(time_ms)
+            else:
                 due.add(line)
-        for line in due if ration is None else heapq.nsmallest(ration, due, key=self._turn):
-            (awake.for_room if line in for_room else awake.for_one_try).add(line)
+        chosen = _first(ration, (it for it in due if it not in awake), self._turn)
+        awake.add(chosen, Occasion.RETRY)
+        awake.for_one_try.update(it for it in chosen if it not in void)
 
-    def _turn(self, line: Line) -> tuple[int, Ticket]:
-        """Those never answered go first, and then those whose answer is oldest, so each has its turn."""
-        return line.parking.seen if line.parking else -1, line.first_ticket
+    def _turn(self, line: Line) -> tuple[bool, int, Ticket]:
+        """A hold goes first, since it would lapse. Then the oldest answer does, so each has its turn."""
+        ticket, parking = line.first_ticket, line.last_parking
+        return ticket.offer not in self._state.sharing.holds.by_offer, parking.seen if parking else 0, ticket
 
-    def _could_be_sure(self, line: Line) -> bool:
-        """Whether `_wakes` would have to see room for all of its request."""
-        if line.parking is None or self._rules_changed_at > line.parking.seen:
-            return False
-        request = self._lines.any_request(line)
-        return request.ticket.offer != request.group.key and not self._needs_more_than_a_seat(request)
 
-    def _needs_more_than_a_seat(self, request: Request) -> bool:
-        policy = self._state.fabric.policy(request.group)
-        return bool(policy.has_layout or policy.switch_class or self._state.repairs.hold(request.group.key))
+def _ticket(line: Line) -> Ticket:
+    return line.first_ticket
 
-    def _wakes(self, line: Line) -> bool:
-        """If not, it is put to sleep."""
-        obstacle = self._obstacle(line, line.parking) if line.parking else None
-        if obstacle:
-            self._in_doubt.discard(line)
-            self._for_room.put_to_sleep(line, *obstacle)
-            self._asleep_through[line] = self._state.position
-        return not obstacle
 
-    def _obstacle(self, line: Line, parking: Parking) -> tuple[Hurdle, int] | None:
-        """What it waits for, unless it has room."""
-        state, request = self._state, self._lines.any_request(line)
-        if self._may_be_helped_otherwise(request, parking):
-            return None
-        since, obstacle = max(parking.seen, self._asleep_through.get(line, 0)), (Hurdle(), 0)
-        if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
-            if limit := check_limits(state.sharing, line.queue, line.namespace, request.need):
-                obstacle = Headroom(line.queue, line.namespace, limit.resource), limit.wanted
-            elif self._eased_at > since and not check_size(state.sharing, request.group, request.need):
-                return None
-        else:
-            missed = None
-            for missed in self._accounts_with_room_after(since):
-                for pod in request.samples:
-                    if has_amounts(pod.shape, missed) and isinstance(fit(state, pod, missed), Seat):
-                        return None
-            if missed and len(request.samples) == 1:
-                obstacle = room_for(request.samples[0].shape, missed)
-        return (Hurdle(), 0) if self._needs_more_than_a_seat(request) else obstacle
-
-    def _may_be_helped_otherwise(self, request: Request, parking: Parking) -> bool:
-        state, policy = self._state, self._state.fabric.policy(request.group)
-        if self._rules_changed_at > parking.seen:
-            return True
-        if policy.has_layout and self._topology_changed_at > parking.seen:
-            return True
-        # A job that leaves a switch can help, though its node has no room for this one. And a job's own
-        # hold keeps it from fitting anywhere that it is meant to.
-        return self._eased_at > parking.seen and bool(
-            policy.switch_class or state.repairs.hold(request.group.key)
-        )
-
-    def _accounts_with_room_after(self, position: int) -> Iterator[Account]:
-        for node, opened_at in reversed(self._new_room.items()):
-            if opened_at <= position:
-                return
-            if account := self._state.ledger.nodes.get(node):
-                yield account
+def _first(count: int | None, lines: Iterable[Line], key: Callable[[Line], tuple[object, ...]]) -> list[Line]:
+    """All of them for a count of None."""
+    return list(lines) if count is None else heapq.nsmallest(count, lines, key=key)

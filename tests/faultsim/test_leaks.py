@@ -26,12 +26,10 @@ CONFIG = msgspec.convert({"log": {"snapshotEvents": 100}}, Config)
 SURROUNDINGS = (Api, ApiServer, Berth, Database, Network, Postgres, Stage, VirtualLoop, logging.Logger)
 # These have bounds of their own, which so short a run does not reach.
 BOUNDED = {"State._shapes", "State._interner", "PodReader._models", "Holds._plans_ms"}
-# By namespace and by node.
-UNMENDED = {"Rounds._refusals_in_a_row", "Waking._new_room"}
 
 
 def census(churn):
-    return {it.name: holdings(it.task, SURROUNDINGS, BOUNDED | UNMENDED) for it in churn.berth.processes}
+    return {it.name: holdings(it.task, SURROUNDINGS, BOUNDED) for it in churn.berth.processes}
 
 
 def leaks():

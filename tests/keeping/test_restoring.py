@@ -59,6 +59,15 @@ def mishaps():
     world.observe(e.SyncRequested("a watcher started"))
 
 
+def late_twin():
+    world = floods.full_node(1)
+    world.pod("old", gpus=1)
+    world.advance(floods.FRESH_REASON_MS)
+    world.pod("twin", gpus=1)
+    world.delete("running")
+    world.settle()
+
+
 def odd_facts():
     world = Team()
     attachment = m.named("VolumeAttachment", "old")
@@ -110,6 +119,7 @@ WORKLOADS = [
     (1, lambda: reservations.test_a_borrower_is_evicted_only_once_it_alone_is_in_the_way(Team())),
     (0.1, floods.test_a_pod_that_fits_behind_its_own_namespace_s_flood_starts_in_its_turn),
     (1, paused_claim),
+    (1, late_twin),
     (1, mishaps),
     (1, odd_facts),
     (0.03, lambda: faults.test_restarts_are_wanted_proven_and_rationed(1)),
