@@ -4,7 +4,7 @@ Each request counts as granted once it is named, so the order of a whole round f
 """
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from berth_model.quantity import Resources, add_to
@@ -16,24 +16,37 @@ from berth_queue_manager.lines import Line, Lines, Request, Ticket
 Key = tuple[Any, ...]
 
 
-def in_turn(sharing: Sharing, lines: Iterable[Line]) -> Iterator[tuple[Line, str]]:
-    """One tenant's lines as `Order` would name them if nothing were granted, each with whose turn that is."""
+def first_in_turn(
+    sharing: Sharing, lines: Iterable[Line], offers: int, counts: Callable[[Line], bool] = bool
+) -> tuple[list[Line], bool]:
+    """Of one tenant's lines that count, all that `Order` can name in so many offers and one more.
 
-    def key(line: Line, stream: str, ticket: Ticket) -> Key:
-        by_share = stream and not sharing.tree.queues[line.queue].fifo
-        share = (
-            dominant_share(sharing.used_by_group.get(stream, {}), sharing.capacity.total) if by_share else 0
-        )
-        return ticket[:3], share, ticket, stream or ticket.offer, line
-
-    heap = [key(line, stream, tickets[0]) for line in lines for stream, tickets in line.streams.items()]
+    Also says whether it stopped early. A grant sends its whole group back in the order, so it goes by groups.
+    """
+    heap = [
+        (tickets[0][:3], _share_of(sharing, line, stream) if stream else 0, tickets[0], stream, line)
+        for line in lines
+        for stream, tickets in line.streams.items()
+    ]
     heapq.heapify(heap)
-    named: set[Line] = set()
-    while heap:
-        *_, group, line = heapq.heappop(heap)
-        if line not in named:
-            named.add(line)
-            yield line, group
+    verdicts: dict[Line, bool] = {}
+    groups: set[str] = set()
+    while heap and len(groups) <= offers:
+        _, _, ticket, stream, line = heapq.heappop(heap)
+        if line not in verdicts:
+            verdicts[line] = counts(line)
+        if verdicts[line]:
+            groups.add(stream or ticket.offer)
+    return [line for line, verdict in verdicts.items() if verdict], len(groups) > offers
+
+
+def _share_of(sharing: Sharing, line: Line, group: str) -> float:
+    used = sharing.used_by_group.get(group)
+    return (
+        dominant_share(used, sharing.capacity.total)
+        if used and not sharing.tree.queues[line.queue].fifo
+        else 0
+    )
 
 
 class _Stream:

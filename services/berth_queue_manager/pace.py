@@ -1,4 +1,4 @@
-"""Keeps a tenant's refusals to a part of placement's time, so that its flood delays only itself.
+"""Keeps a tenant's refusals to about a fifth of placement's time, so that its flood delays only itself.
 
 Each refusal is a debt that time pays off. A tenant that owes too much has its requests offered a few at a time, with
 rests in between, and others go ahead of them. Each occasion has its own debt, so a flood of new pods keeps no older
@@ -49,7 +49,9 @@ class Pace:
         self._debts = {key: debt for key, debt in self._debts.items() if debt.paid_at_ms > now_ms}
 
     def charge(self, tenant: Tenant, occasion: Occasion, effort: int) -> None:
-        cost_ms = effort * DEBT_MICROSECONDS_PER_EFFORT // 1000
+        # The occasions that owe anything share the tenant's time.
+        owing = sum(it is occasion or (tenant, it) in self._debts for it in Occasion)
+        cost_ms = owing * effort * DEBT_MICROSECONDS_PER_EFFORT // 1000
         if cost_ms and occasion is not Occasion.FIRST_CALL:
             paid_at_ms, largest_ms, _ = self._debts.get((tenant, occasion), _Debt(self._round_ms))
             self._debts[tenant, occasion] = _Debt(paid_at_ms + cost_ms, max(largest_ms, cost_ms), cost_ms)

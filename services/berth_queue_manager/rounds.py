@@ -1,6 +1,6 @@
 """Makes one bounded round of offers from the lines that are awake."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterator
 
 from berth_model import events as e
@@ -8,7 +8,7 @@ from berth_model.sharing.shares import Shares
 from berth_model.snapshot import RoundsMemory
 from berth_model.state import State
 from berth_queue_manager.lines import Line, Lines, Request, Tenant
-from berth_queue_manager.order import Order
+from berth_queue_manager.order import Order, first_in_turn
 from berth_queue_manager.waking import Awake
 
 MAX_OFFERS = 256
@@ -69,7 +69,7 @@ class Rounds:
         self, shares: Shares, awake: Awake, blockers: dict[str, Request], reserving: set[str]
     ) -> Iterator[e.GroupOffered]:
         sharing = self._state.sharing
-        moving = {line for line in awake.occasions if line.tenant.queue not in blockers}
+        moving = set(self._within_reach(awake, blockers))
         if not moving:
             return
         lines_in = Counter(line.queue for line in moving)
@@ -99,6 +99,16 @@ class Rounds:
                 shifts_shares and self._refusals_in_a_row[line.namespace] < MAX_DECISIVE_REFUSALS
             )
             yield e.GroupOffered(offer, request.group.key, reserve, decisive, occasion=awake.occasions[line])
+
+    def _within_reach(self, awake: Awake, blockers: Container[str]) -> Iterator[Line]:
+        """Ordering thousands of lines for a round that can hold few would cost more than answering it."""
+        by_tenant: defaultdict[Tenant, list[Line]] = defaultdict(list)
+        for line in awake.occasions:
+            by_tenant[line.tenant].append(line)
+        for tenant, lines in by_tenant.items():
+            if tenant.queue not in blockers:
+                is_many = len(lines) > self._size
+                yield from first_in_turn(self._state.sharing, lines, self._size)[0] if is_many else lines
 
     def _first_line(self, queue: str) -> Line:
         if queue not in self._first_lines:

@@ -14,7 +14,7 @@ from berth_queue_manager.changes import Changes
 from berth_queue_manager.hurdles import Scene
 from berth_queue_manager.line_index import LineIndex
 from berth_queue_manager.lines import Line, Lines, Tenant, Ticket
-from berth_queue_manager.order import in_turn
+from berth_queue_manager.order import first_in_turn
 from berth_queue_manager.pace import Pace
 
 # So many of a tenant's refused gangs have first call on new room, whatever it owes.
@@ -92,15 +92,11 @@ class Waking:
         for line in watch.hopefuls(scene):
             hopefuls.setdefault(line.tenant, []).append(line)
         for tenant, lines in hopefuls.items():
-            # A grant sends its whole group back in the order, so the depth counts groups.
-            groups: set[str] = set()
-            for line, group in in_turn(self._state.sharing, lines):
-                if watch.has_room(line):
-                    awake.occasions[line] = Occasion.FIRST_CALL
-                    groups.add(group)
-                    if len(groups) > (depth := depth_of(tenant)):
-                        awake.depths[tenant] = depth
-                        break
+            depth = depth_of(tenant)
+            first, is_cut_short = first_in_turn(self._state.sharing, lines, depth, watch.has_room)
+            awake.add(first, Occasion.FIRST_CALL)
+            if is_cut_short:
+                awake.depths[tenant] = depth
         if not awake.depths:
             watch.end_sweep()
 
