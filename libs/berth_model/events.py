@@ -133,7 +133,7 @@ class GroupWaiting(Event, frozen=True, tag="group.waiting"):
 
 class Occasion(StrEnum):
     NEW = "new"
-    FIRST_CALL = "first-call"  # As `room`, and never put off.
+    FIRST_CALL = "first-call"  # As `room`, for a lone pod or one of a tenant's first gangs.
     ROOM = "room"  # Since its refusal, room has come free that a pod of it fits.
     RETRY = "retry"  # To evict, borrow or reserve, or under new rules.
 

@@ -59,7 +59,7 @@ class Room(Hurdle):
 
     @property
     def label(self) -> Label | None:
-        return min(self.rules.selector.items(), default=None) if self.rules else None
+        return label_of(self.rules)
 
     def is_cleared(self, scene: Scene, amount: int) -> bool:
         return any(self.is_on(it, amount) and not check_rules(self.rules, it.node) for it in scene.opened)
@@ -124,6 +124,10 @@ class Vacancy(Hurdle):
 
     def is_cleared(self, scene: Scene, amount: int) -> bool:
         return self.queue not in scene.reserving
+
+
+def label_of(rules: NodeRules | None) -> Label | None:
+    return min(rules.selector.items(), default=None) if rules else None
 
 
 def room_for(shape: Shape, missed: Account) -> tuple[Room, int]:

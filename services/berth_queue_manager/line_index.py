@@ -16,13 +16,13 @@ class LineIndex:
         self._state, self._lines, self._changes = state, lines, changes
         self._unfiled: dict[Line, None] = {}
         self.is_outdated = True
-        self.untried, self.with_void_answer, self.all_gangs = ByTenant(), ByTenant(), ByTenant()
+        self.untried, self.with_void_answer = ByTenant(), ByTenant()
         # Room for one pod is all that a lone pod needs. Any other request counts as a gang here.
         self.lone_pods, self.gangs = RoomWatch(state, changes), RoomWatch(state, changes)
         self.retries = Retries(state, lines)
 
     def stir(self, line: Line) -> None:
-        for each in (self.untried, self.with_void_answer, self.all_gangs, self.lone_pods, self.gangs):
+        for each in (self.untried, self.with_void_answer, self.lone_pods, self.gangs):
             each.discard(line)
         self.retries.stir(line)
         if line.streams:
@@ -31,13 +31,15 @@ class LineIndex:
             self._unfiled.pop(line, None)
 
     def refresh(self, scene: Scene) -> None:
-        if self.is_outdated:
-            self.is_outdated = False
-            for line in self._lines.by_key.values():
-                self.stir(line)
+        for line in self._lines.by_key.values() if self.is_outdated else ():
+            self.stir(line)
         for line in self._unfiled:
             self._file(line)
         self._unfiled.clear()
+        if self.is_outdated:
+            self.is_outdated = False
+            self.lone_pods.sift(scene)
+            self.gangs.sift(scene)
         for line in self.gangs.hopefuls(scene):
             self.gangs.rouse(line)
         self.gangs.end_sweep()
@@ -52,7 +54,6 @@ class LineIndex:
         if line.parking and self._changes.rules_changed_at(request) > parking.seen:
             self.with_void_answer.add(line)
         if request.ticket.offer == request.group.key or needs_more_than_a_seat(self._state, request):
-            self.all_gangs.add(line)
             self.gangs.add(line, request, parking)
         else:
             self.lone_pods.add(line, request, parking)

@@ -52,7 +52,7 @@ class Pace:
         # The occasions that owe anything share the tenant's time.
         owing = sum(it is occasion or (tenant, it) in self._debts for it in Occasion)
         cost_ms = owing * effort * DEBT_MICROSECONDS_PER_EFFORT // 1000
-        if cost_ms and occasion is not Occasion.FIRST_CALL:
+        if cost_ms:
             paid_at_ms, largest_ms, _ = self._debts.get((tenant, occasion), _Debt(self._round_ms))
             self._debts[tenant, occasion] = _Debt(paid_at_ms + cost_ms, max(largest_ms, cost_ms), cost_ms)
 

@@ -2,14 +2,18 @@
 
 from berth_model.fit import fit, has_amounts
 from berth_model.objects import Seat
-from berth_model.reasons import Reason
+from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.limits import check_limits
 from berth_model.sharing.refusals import check_size
 from berth_model.state import State
 from berth_queue_manager.changes import Changes
-from berth_queue_manager.hurdles import Headroom, Hurdle, Scene, room_for
+from berth_queue_manager.hurdles import Headroom, Hurdle, Scene, label_of, room_for
 from berth_queue_manager.lines import Line, Parking, Request
 from berth_queue_manager.sleepers import ByTenant, Sleepers
+
+
+def is_over_a_limit(refusal: Refusal) -> bool:
+    return refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and refusal.limit is not None
 
 
 def needs_more_than_a_seat(state: State, request: Request) -> bool:
@@ -18,12 +22,13 @@ def needs_more_than_a_seat(state: State, request: Request) -> bool:
 
 
 class RoomWatch:
-    """A cache. A pod that misses on a node goes on missing until that node has new room."""
+    """A cache. A pod that misses on a node goes on missing until that node has new room, or a queue changes."""
 
     def __init__(self, state: State, changes: Changes) -> None:
         self._state, self._changes = state, changes
         self._sleepers = Sleepers()
         self._watched: dict[Line, tuple[Request, Parking]] = {}
+        self.by_tenant = ByTenant()
         self._asleep_through: dict[Line, int] = {}
         self._swept_at = 0  # Up to here, no room is left for a line that sleeps.
 
@@ -33,13 +38,35 @@ class RoomWatch:
 
     def add(self, line: Line, request: Request, parking: Parking) -> None:
         self._watched[line] = request, parking
+        self.by_tenant.add(line)
         self._sleepers.stir(line)
 
     def discard(self, line: Line) -> None:
+        self.rouse(line)
         self._sleepers.discard(line)
+        self.by_tenant.discard(line)
         self._watched.pop(line, None)
         if not line.streams:
             self._asleep_through.pop(line, None)
+
+    def sift(self, scene: Scene) -> None:
+        """Puts to sleep, all at once, the restless lines whose hurdles no node with new room clears.
+
+        After a snapshot or a change of rules, each would otherwise try every node that opened since its refusal.
+        """
+        lines = [line for lines in self.restless.values() for line in lines if self._waits_for_a_seat(line)]
+        since = min(map(self._missed_through, lines), default=self._changes.eased_at)
+        if not (opened := list(self._changes.accounts_with_room_after(since))):
+            return
+        newest = {label: it for it in reversed(opened) for label in it.node.labels.items()}
+        trial, hurdles = Sleepers(), {}
+        for line in lines:
+            shape = self._watched[line][0].samples[0].shape
+            label = label_of(shape.rules)
+            hurdles[line] = room_for(shape, (label and newest.get(label)) or opened[0])
+            trial.put_to_sleep(line, *hurdles[line])
+        for line in hurdles.keys() - trial.cleared(scene._replace(opened=opened), newest):
+            self._put_to_sleep(line, *hurdles[line])
 
     def hopefuls(self, scene: Scene) -> list[Line]:
         """The sleepers whose hurdles are cleared. They sleep on, so those that nobody looks at cost nothing more."""
@@ -64,9 +91,21 @@ class RoomWatch:
         """If not, it is put to sleep."""
         self.rouse(line)
         if obstacle := self._obstacle(line, *self._watched[line]):
-            self._sleepers.put_to_sleep(line, *obstacle)
-            self._asleep_through[line] = self._state.position
+            self._put_to_sleep(line, *obstacle)
         return not obstacle
+
+    def _put_to_sleep(self, line: Line, hurdle: Hurdle, amount: int) -> None:
+        self._sleepers.put_to_sleep(line, hurdle, amount)
+        self._asleep_through[line] = self._state.position
+
+    def _missed_through(self, line: Line) -> int:
+        return max(self._watched[line][1].seen, self._asleep_through.get(line, 0))
+
+    def _waits_for_a_seat(self, line: Line) -> bool:
+        request, parking = self._watched[line]
+        return len(request.samples) == 1 and not (
+            is_over_a_limit(parking.refusal) or needs_more_than_a_seat(self._state, request)
+        )
 
     def _obstacle(self, line: Line, request: Request, parking: Parking) -> tuple[Hurdle, int] | None:
         """What it waits for, unless it has room."""
@@ -77,9 +116,9 @@ class RoomWatch:
             state.fabric.policy(request.group).switch_class or state.repairs.hold(request.group.key)
         ):
             return None
-        since = max(parking.seen, changes.rules_changed_at(request), self._asleep_through.get(line, 0))
+        since = self._missed_through(line)
         obstacle = Hurdle(), 0
-        if parking.refusal.reason in (Reason.LIMIT, Reason.NEVER_FITS) and parking.refusal.limit:
+        if is_over_a_limit(parking.refusal):
             if limit := check_limits(state.sharing, line.queue, line.namespace, request.need):
                 obstacle = Headroom(line.queue, line.namespace, limit.resource), limit.wanted
             elif changes.eased_at > since and not check_size(state.sharing, request.group, request.need):

@@ -18,6 +18,7 @@ from berth_queue_manager.lines import Line, Lines, Parking, Request
 from berth_queue_manager.order import Order
 from berth_queue_manager.pace import Pace
 from berth_queue_manager.restarts import decide_restarts
+from berth_queue_manager.room_watch import is_over_a_limit
 from berth_queue_manager.roster import Roster
 from berth_queue_manager.rounds import Rounds
 from berth_queue_manager.waking import Awake, Waking
@@ -195,7 +196,13 @@ class QueueManager:
         # A first-in, first-out queue has one refusal at a time, and its order must hold.
         if not (offer and line) or self.state.sharing.tree.queues[line.queue].fifo:
             return
-        is_repeat = line.parking is not None and line.parking.seen == offer.seen
+        parking = line.parking
+        # Losing new room to one ahead costs nothing. Meeting a limit instead, or the reverse, can befall thousands.
+        if offer.event.occasion is e.Occasion.FIRST_CALL and (
+            parking is None or is_over_a_limit(parking.refusal) == is_over_a_limit(refused.refusal)
+        ):
+            return
+        is_repeat = parking is not None and parking.seen == offer.seen
         upkeep = LINE_EFFORT + len(self._lines.by_tenant[line.tenant]) // LINES_PER_EFFORT
         self._pace.charge(line.tenant, offer.event.occasion, refused.effort + (0 if is_repeat else upkeep))
 

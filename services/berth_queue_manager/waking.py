@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 
+from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.decider import earliest
 from berth_model.events import Occasion
+from berth_model.sharing.facts import Queue
 from berth_model.sharing.shares import Shares
 from berth_model.state import State
 from berth_queue_manager.changes import Changes
@@ -16,9 +18,10 @@ from berth_queue_manager.line_index import LineIndex
 from berth_queue_manager.lines import Line, Lines, Tenant, Ticket
 from berth_queue_manager.order import first_in_turn
 from berth_queue_manager.pace import Pace
+from berth_queue_manager.room_watch import RoomWatch
 
-# So many of a tenant's refused gangs have first call on new room, whatever it owes.
-FRONT_GANGS = 8
+# So many of a tenant's refused gangs, and as many lone pods, have first call on new room whatever it owes.
+FRONT_LINES = 8
 
 
 @dataclass
@@ -43,13 +46,19 @@ class Awake:
 
 class Waking:
     def __init__(self, state: State, lines: Lines) -> None:
-        self._state = state
+        self._state, self._lines = state, lines
         self.changes = Changes(state)
         self._index = LineIndex(state, lines, self.changes)
 
     def evolve(self, record: Record, new_room: Iterable[str]) -> None:
-        if self.changes.evolve(record, new_room):
-            self._index.is_outdated = True
+        if not self.changes.evolve(record, new_room):
+            return
+        match record.event:
+            case e.FactObserved(Queue()) | e.FactRemoved("Queue"):
+                # Its affinity may admit a pod to a node where it missed.
+                self._index = LineIndex(self._state, self._lines, self.changes)
+            case _:
+                self._index.is_outdated = True
 
     def stir(self, line: Line) -> None:
         """Call it for any change to a line."""
@@ -59,9 +68,10 @@ class Waking:
         awake, index = Awake(now_ms), self._index
         scene = Scene(self._state, shares, now_ms, self.reserving_queues())
         index.refresh(scene)
-        self._add_lone_pods(awake, scene, depth_of)
+        self._add_lone_pods(awake, scene, pace, depth_of)
         for tenant in list(index.gangs.restless):
-            self._add_gangs(awake, tenant, self._ration(awake, pace, tenant, Occasion.ROOM))
+            ration = self._ration(awake, pace, tenant, Occasion.ROOM)
+            self._add_rationed(awake, index.gangs, tenant, ration, Occasion.ROOM)
         for tenant, lines in index.untried.items():
             if (ration := self._ration(awake, pace, tenant, Occasion.NEW)) != 0:
                 awake.add(_first(ration, lines, _ticket), Occasion.NEW)
@@ -85,30 +95,42 @@ class Waking:
             awake.look_again(pace.next_ration_ms(tenant, occasion))
         return ration
 
-    def _add_lone_pods(self, awake: Awake, scene: Scene, depth_of: Callable[[Tenant], int]) -> None:
+    def _add_lone_pods(
+        self, awake: Awake, scene: Scene, pace: Pace, depth_of: Callable[[Tenant], int]
+    ) -> None:
         """One freed card fits thousands of them, and the first will take it. So only the first few are looked at."""
         watch = self._index.lone_pods
         hopefuls = {tenant: list(lines) for tenant, lines in watch.restless.items()}
         for line in watch.hopefuls(scene):
             hopefuls.setdefault(line.tenant, []).append(line)
+        is_swept = True
         for tenant, lines in hopefuls.items():
+            ration = self._ration(awake, pace, tenant, Occasion.FIRST_CALL)
+            # These may have room for long without an offer, and must not hold up the sweep.
+            is_slow = ration is not None or self._state.sharing.tree.queues[tenant.queue].fifo
+            for line in lines if is_slow else ():
+                watch.rouse(line)
+            if ration is not None:
+                self._add_rationed(awake, watch, tenant, ration, Occasion.FIRST_CALL)
+                continue
             depth = depth_of(tenant)
             first, is_cut_short = first_in_turn(self._state.sharing, lines, depth, watch.has_room)
             awake.add(first, Occasion.FIRST_CALL)
             if is_cut_short:
-                awake.depths[tenant] = depth
-        if not awake.depths:
+                awake.depths[tenant], is_swept = depth, is_swept and is_slow
+        if is_swept:
             watch.end_sweep()
 
-    def _add_gangs(self, awake: Awake, tenant: Tenant, ration: int | None) -> None:
-        watch = self._index.gangs
+    def _add_rationed(
+        self, awake: Awake, watch: RoomWatch, tenant: Tenant, ration: int | None, occasion: Occasion
+    ) -> None:
         restless = watch.restless[tenant]
         if ration is not None:
-            front = _first(FRONT_GANGS, self._index.all_gangs[tenant], _ticket)
+            front = _first(FRONT_LINES, watch.by_tenant[tenant], _ticket)
             awake.add([it for it in front if it in restless and watch.has_room(it)], Occasion.FIRST_CALL)
         if ration != 0:
             others = sorted((it for it in restless if it not in awake), key=self._turn)
-            awake.add(islice(filter(watch.has_room, others), ration), Occasion.ROOM)
+            awake.add(islice(filter(watch.has_room, others), ration), occasion)
 
     def _add_retries(self, awake: Awake, scene: Scene, tenant: Tenant, ration: int | None) -> None:
         void = self._index.with_void_answer.get(tenant, {})

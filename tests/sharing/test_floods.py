@@ -6,12 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from berth_model import events as e
-from berth_model.batch import QUEUE_MANAGER, fold
+from berth_model.batch import INVENTORY, OPERATOR, QUEUE_MANAGER, fold
 from berth_model.reasons import Reason
-from berth_queue_manager import pace, rounds, waking
+from berth_queue_manager import pace, room_watch, rounds, waking
 from berth_queue_manager.line_index import LineIndex
 from berth_queue_manager.service import FRESH_REASON_MS
-from berth_queue_manager.waking import FRONT_GANGS
+from berth_queue_manager.waking import FRONT_LINES
 from berth_sandbox.workload import pod_manifest
 from tests.keeping.images import mark
 from tests.sharing.team import QUEUE, Team, gpus
@@ -101,9 +101,10 @@ def test_a_flood_of_new_pods_keeps_no_waiting_pod_from_its_claim():
     world.pod("claimant", namespace="flood", gpus=1, priority=10)
     world.settle()
     assert world.evicted() == []
-    for wave in range(3):
-        flood(world, 1000, f"wave-{wave}", priority=10)
-        world.advance(600)
+    for wave in range(8):
+        names = flood(world, prefix=f"wave-{wave}", priority=10)
+        world.advance(500)
+        assert names[-1] not in world.state.waiting
     assert world.evicted() == ["victim"]
 
 
@@ -127,6 +128,56 @@ def test_a_refused_pod_keeps_its_call_on_new_room_while_it_awaits_a_new_answer(c
     world.delete("running")
     world.settle()
     assert world.placed(["old", "young"]) == ["old"]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_a_change_of_rules_takes_no_new_room_from_a_refused_pod(is_paused):
+    world = full_node(1)
+    flood(world, 1000, priority=10)
+    world.pod("high", namespace="flood", gpus=1, priority=10)
+    world.pod("low", gpus=1)
+    world.advance(30_000)
+    if is_paused:
+        world.append(OPERATOR, [e.SchedulingPaused(e.Pausable.BINDS)])
+    world.delete("running")
+    world.step(INVENTORY)
+    if is_paused:
+        world.append(OPERATOR, [e.SchedulingResumed()])
+    else:
+        world.queue("unrelated")
+    world.settle()
+    assert world.placed(["high", "low"]) == ["high"]
+
+
+def test_a_flood_that_gets_room_and_then_meets_a_limit_is_paced():
+    world = full_node(2)
+    world.queue("q", capability=gpus(2))
+    world.node("small", gpus=1)
+    names = flood(world, 1000, annotations={QUEUE: "q"})
+    world.advance(30_000)
+    world.lone("first", 1, "q", gpus=1)
+    world.settle()
+    world.delete("running")
+    world.settle()
+    assert 0 < sum(world.state.waiting[it].refusal.reason is Reason.LIMIT for it in names) < 500
+    world.advance(30_000)
+    assert {world.state.waiting[it].refusal.reason for it in names} == {Reason.LIMIT}
+
+
+def test_a_snapshot_does_not_make_each_refused_pod_try_each_node_again(monkeypatch):
+    world, tries = Team(), []
+    world.nodes(20, gpus=1)
+    running = world.pods("running", 20, gpus=1)
+    world.settle()
+    flood(world, 50, nodeSelector={"pool": "none"})
+    world.settle()
+    world.delete(*running)
+    world.settle()
+    monkeypatch.setattr(room_watch, "fit", lambda *arguments: tries.append(arguments))
+    mark(world)
+    world.settle()
+    assert len(world.state.waiting) == 50
+    assert tries == []
 
 
 def test_one_freed_card_is_offered_to_few_of_the_pods_that_it_fits_and_all_room_goes_in_order():
@@ -163,7 +214,7 @@ def test_a_flood_of_gangs_that_new_room_tempts_is_paced_but_for_its_first():
     before = len(world.events(e.OfferRefused))
     world.delete(running[0])
     world.settle()
-    assert FRONT_GANGS < len(world.events(e.OfferRefused)) - before < FLOOD
+    assert FRONT_LINES < len(world.events(e.OfferRefused)) - before < FLOOD
     world.delete(running[1])
     world.settle()
     assert world.placed(pod for gang in gangs for pod in gang) == gangs[0]
@@ -272,7 +323,7 @@ def test_a_queue_manager_decides_as_one_that_looks_at_everything_each_time(numbe
     if number % 2:  # A few refusals are a flood then.
         monkeypatch.setattr(pace, "DEBT_MICROSECONDS_PER_EFFORT", 100_000)
         monkeypatch.setattr(pace, "RATION_MS", 5000)
-        monkeypatch.setattr(waking, "FRONT_GANGS", 1)
+        monkeypatch.setattr(waking, "FRONT_LINES", 1)
     monkeypatch.setattr(rounds, "MIN_DEPTH", 1)
     jumble = Jumble(number)
     world, decisions = jumble.world, 0
