@@ -14,6 +14,7 @@ from berth_queue_manager.waking import Awake
 MAX_OFFERS = 256
 MIN_OFFERS = 16
 MIN_DEPTH = 4
+REFUSALS_PER_DEPTH = 8  # A flood's routine retries are refusals too, and should hardly deepen a round.
 MAX_PODS = 2048  # One gang may be larger.
 # A namespace whose offers keep being refused no longer cuts rounds short, or a flood would delay everybody.
 MAX_DECISIVE_REFUSALS = 4
@@ -56,8 +57,8 @@ class Rounds:
             self._first_lines[line.queue] = line
 
     def depth_of(self, tenant: Tenant) -> int:
-        """How many refused pods to offer for new room at once. Each refusal adds one, or rounds could be many."""
-        return min(MAX_OFFERS, MIN_DEPTH + self._refusals_in_a_row[tenant.namespace])
+        """How many refused pods to offer for new room at once. Refusals deepen it, or rounds could be many."""
+        return min(MAX_OFFERS, MIN_DEPTH + self._refusals_in_a_row[tenant.namespace] // REFUSALS_PER_DEPTH)
 
     def blockers(self, awake: Awake) -> dict[str, Request]:
         """By first-in, first-out queue, a head that is parked."""
