@@ -16,6 +16,12 @@ def cpu_seconds(pid: int) -> float:
     return seconds
 
 
+def machine_idle_seconds() -> float:
+    """Summed over the cores. Waiting for the disk is idle too."""
+    ticks = Path("/proc/stat").read_text().split()[4:6]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
 def resident_mib(pid: int) -> float:
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
