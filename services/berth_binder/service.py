@@ -104,7 +104,8 @@ class _Dispatcher:
         for _ in range(COST_WRITERS):
             tasks.create_task(self._costs.write())
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
-        tasks.create_task(self._statuses.write())
+        tasks.create_task(self._statuses.write_groups())
+        tasks.create_task(self._statuses.write_queues())
         self._restarts = Restarts(desk, tasks)
         tasks.create_task(RankTables(desk).run())
         self._stray_locks = StrayLocks(desk, self._nodes)

@@ -19,8 +19,8 @@ from berth_model.state import pod_of
 from berth_model.wording import describe
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
-# Changes within this time become one write.
-PAUSE_SECONDS = 0.2
+# Changes within this time become one write. Job controllers wait for a PodGroup's; a Queue's changes with every bind.
+GROUP_PAUSE_SECONDS, QUEUE_PAUSE_SECONDS = 0.2, 1.0
 RETRY_SECONDS = 3
 WRITES_AT_ONCE = 16
 
@@ -31,7 +31,7 @@ class Statuses:
     def __init__(self, desk: Desk) -> None:
         self._desk, self._sharing = desk, desk.state.sharing
         self._stale_groups = dict.fromkeys(self._sharing.pod_groups)
-        self._news = asyncio.Event()
+        self._news, self._queue_news = asyncio.Event(), asyncio.Event()
         self._news.set()
         self._written: dict[str, Status] = {}  # By path.
         self._phases: dict[str, tuple[str, GroupPhase]] = {}  # By group, with its queue.
@@ -64,7 +64,7 @@ class Statuses:
                     if group is None:
                         self._group_of.pop(pod, None)
 
-    async def write(self) -> None:
+    async def write_groups(self) -> None:
         while True:
             await self._news.wait()
             await self._desk.synced.wait()
@@ -72,11 +72,19 @@ class Statuses:
             stale, self._stale_groups = list(self._stale_groups), {}
             for start in range(0, len(stale), WRITES_AT_ONCE):
                 await asyncio.gather(*map(self._write_group, stale[start : start + WRITES_AT_ONCE]))
+            self._queue_news.set()
+            await asyncio.sleep(GROUP_PAUSE_SECONDS)
+
+    async def write_queues(self) -> None:
+        while True:
+            await self._queue_news.wait()
+            await self._desk.synced.wait()
+            self._queue_news.clear()
             counts = Counter(self._phases.values())
             for queue in list(self._sharing.queues.values()):
                 if queue.key in self._sharing.queues:  # It may have gone during an earlier write.
                     await self._write_queue(queue, counts)
-            await asyncio.sleep(PAUSE_SECONDS)
+            await asyncio.sleep(QUEUE_PAUSE_SECONDS)
 
     async def _write_group(self, key: str) -> None:
         group = self._sharing.groups.get(key)

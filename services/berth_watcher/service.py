@@ -190,7 +190,9 @@ class Watcher:
             facts[key] = item
         else:
             facts[key] = source.read(item, config, self.state.families)
-        self._is_urgent = self._is_urgent or not self._is_routine(facts.get(key))
+        if not self._is_urgent and key in facts and not self._is_routine(facts[key]):
+            # Many changes are no news at all, such as the statuses that the binder writes.
+            self._is_urgent = source.news(self.state, key, facts[key]) is not None
 
     def _is_routine(self, fact: object) -> bool:
         """Nothing waits for the news that a pod with no device handover is bound as committed, or running."""

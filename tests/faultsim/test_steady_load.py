@@ -1,0 +1,63 @@
+"""What a steady trickle of pods costs besides their own writes, on the virtual clock."""
+
+from benchmarks.speed.churn import Churn, Sizes
+from berth_model import events as e
+from berth_model.batch import WATCHER
+from berth_model.config import Config
+from berth_sandbox.workload import VOLCANO, pod_manifest, queue_manifest
+
+PODS, SECONDS = 50, 2
+PATH, QUEUES = "/api/v1/namespaces/default/pods", f"/apis/{VOLCANO}/queues"
+
+
+class Trickle(Churn):
+    def __init__(self):
+        self.batches = []
+        super().__init__(Sizes(nodes=20), Config())
+
+    def on_batch(self, batch):
+        self.batches.append(batch)
+
+    def run(self, between=lambda: None):
+        self.cluster.call("POST", QUEUES, queue_manifest("team"))
+        self.wait(10)
+        self.batches.clear()
+        fields = {
+            "nodeSelector": {"plugin": "plain"},
+            "annotations": {"scheduling.volcano.sh/queue-name": "team"},
+        }
+        for number in range(PODS):
+            self.cluster.call("POST", PATH, pod_manifest(f"pod-{number}", gpus=1, **fields))
+            self.wait(SECONDS / PODS * 0.75)
+            between()
+            self.wait(SECONDS / PODS * 0.25)
+        self.wait(2)
+
+
+def test_a_queues_status_is_written_once_a_second_and_ends_right():
+    stage, allocated = Trickle(), []
+
+    def note(resource, before, after, cause):
+        if after and after["metadata"]["name"] == "team" and "status" in after:
+            allocated.append(after["status"]["allocated"].get("nvidia.com/gpu"))
+
+    stage.server.observers.append(note)
+    with stage.set():
+        stage.run()
+    assert len(list(filter(None, allocated))) <= SECONDS + 2
+    assert allocated[-1] == str(PODS)
+
+
+def test_a_change_that_is_no_news_does_not_hurry_the_gathered_news():
+    stage, beats = Trickle(), iter(range(PODS))
+
+    def heartbeat():
+        stage.cluster.call(
+            "PATCH", "/api/v1/nodes/node-0", {"metadata": {"annotations": {"beat": str(next(beats))}}}
+        )
+
+    with stage.set():
+        stage.run(heartbeat)
+    observed = [it for it in stage.batches if it.header.writer == WATCHER]
+    assert sum(type(event) is e.PodObserved for it in observed for event in it.events) == PODS
+    assert len(observed) <= PODS + 2
