@@ -10,7 +10,7 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import backlog, churn, deciding, floods, latency, restart, shared
+from benchmarks.speed import backlog, churn, deciding, flood_kinds, flood_real, latency, restart, shared
 from benchmarks.speed.figures import Figure
 from benchmarks.speed.rig import Clusters
 from berth_cli.main import collect_seldom
@@ -27,7 +27,8 @@ PARTS: dict[str, Part] = {
     "scaling": lambda it: deciding.scaling(it.runs),
     "gang": lambda it: deciding.gang(it.runs),
     "reclaim": lambda it: deciding.reclaim(it.runs),
-    "floods": lambda it: floods.measure(it.runs),
+    "flood-real": lambda it: flood_real.measure(Clusters(it.clusters), it.runs),
+    "flood-kinds": lambda it: flood_kinds.measure(it.runs),
     "churn": lambda it: churn.measure(churn.Sizes()),
 }
 
