@@ -3,7 +3,7 @@
 from collections.abc import Container
 
 # A reason is two writes to the API server. Those of a flood would slow everybody's binds, so they can be paced.
-BURST, INTERVAL_MS = 25, 40
+BURST, INTERVAL_MS = 5, 40
 
 
 class Turns:

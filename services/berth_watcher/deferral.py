@@ -12,7 +12,7 @@ from berth_model.state import State
 
 DEFER_MS = 250
 # A namespace floods while this many of its pods in a row were told to wait, with no longer rest between two.
-FLOOD_PODS, FLOOD_REST_MS = 32, 2000
+FLOOD_PODS, FLOOD_REST_MS = 8, 2000
 
 
 class _Streak(NamedTuple):
