@@ -68,8 +68,8 @@ class Posting:
         desk = self._desk
         async with asyncio.TaskGroup() as tasks:
             while True:
-                await _wait(desk.to_post, _PACED_SECONDS if self._queued else None)
-                is_lull = await _wait(desk.no_binds, YIELD_SECONDS)
+                await wait_for(desk.to_post, _PACED_SECONDS if self._queued else None)
+                is_lull = await wait_for(desk.no_binds, YIELD_SECONDS)
                 desk.to_post.clear()
                 while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write(is_lull)):
                     self._writes += 1
@@ -136,7 +136,7 @@ class Posting:
         await deliver(f"post an Event for {notice.name}", post)
 
 
-async def _wait(event: asyncio.Event, at_most_seconds: float | None) -> bool:
+async def wait_for(event: asyncio.Event, at_most_seconds: float | None) -> bool:
     """Whether it came in time."""
     if event.is_set():
         return True

@@ -7,7 +7,7 @@ from functools import partial
 
 from berth_binder.cluster import Notice, timestamp
 from berth_binder.desk import Desk
-from berth_binder.posting import deliver
+from berth_binder.posting import YIELD_SECONDS, deliver, wait_for
 from berth_model import events as e
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason
@@ -70,7 +70,9 @@ class Statuses:
             await self._desk.synced.wait()
             self._news.clear()
             stale, self._stale_groups = list(self._stale_groups), {}
+            patience: float = YIELD_SECONDS  # For all of them together, since a controller may be waiting.
             for start in range(0, len(stale), WRITES_AT_ONCE):
+                patience = await self._yield_to_binds(patience)
                 await asyncio.gather(*map(self._write_group, stale[start : start + WRITES_AT_ONCE]))
             self._queue_news.set()
             await asyncio.sleep(GROUP_PAUSE_SECONDS)
@@ -78,6 +80,7 @@ class Statuses:
     async def write_queues(self) -> None:
         while True:
             await self._queue_news.wait()
+            await self._yield_to_binds(YIELD_SECONDS)
             await self._desk.synced.wait()
             self._queue_news.clear()
             counts = Counter(self._phases.values())
@@ -85,6 +88,13 @@ class Statuses:
                 if queue.key in self._sharing.queues:  # It may have gone during an earlier write.
                     await self._write_queue(queue, counts)
             await asyncio.sleep(QUEUE_PAUSE_SECONDS)
+
+    async def _yield_to_binds(self, at_most_seconds: float) -> float:
+        """Returns what is left of that time."""
+        loop = asyncio.get_running_loop()
+        until = loop.time() + at_most_seconds
+        await wait_for(self._desk.no_binds, at_most_seconds)
+        return max(0, until - loop.time())
 
     async def _write_group(self, key: str) -> None:
         group = self._sharing.groups.get(key)

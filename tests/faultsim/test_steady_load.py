@@ -1,10 +1,16 @@
 """What a steady trickle of pods costs besides their own writes, on the virtual clock."""
 
+import asyncio
+
+import pytest
+
 from benchmarks.speed.churn import Churn, Sizes
+from berth_binder.cluster import Cluster
+from berth_binder.posting import YIELD_SECONDS
 from berth_model import events as e
 from berth_model.batch import WATCHER
 from berth_model.config import Config
-from berth_sandbox.workload import VOLCANO, pod_manifest, queue_manifest
+from berth_sandbox.workload import VOLCANO, group_manifest, pod_manifest, queue_manifest
 
 PODS, SECONDS = 50, 2
 PATH, QUEUES = "/api/v1/namespaces/default/pods", f"/apis/{VOLCANO}/queues"
@@ -61,3 +67,34 @@ def test_a_change_that_is_no_news_does_not_hurry_the_gathered_news():
     observed = [it for it in stage.batches if it.header.writer == WATCHER]
     assert sum(type(event) is e.PodObserved for it in observed for event in it.events) == PODS
     assert len(observed) <= PODS + 2
+
+
+@pytest.mark.parametrize(
+    ("bind_seconds", "overtake"), [(YIELD_SECONDS / 2, False), (YIELD_SECONDS * 4, True)]
+)
+def test_statuses_yield_to_a_bind_but_not_for_ever(monkeypatch, bind_seconds, overtake):
+    stage, bind, written = Trickle(), Cluster.bind, []
+
+    async def bind_slowly(*arguments):
+        written.append("a bind began")
+        await asyncio.sleep(bind_seconds)
+        written.append("it ended")
+        return await bind(*arguments)
+
+    def note(resource, before, after, cause):
+        if after and after.get("status") != (before or {}).get("status"):
+            written.append(after["metadata"]["name"])
+
+    monkeypatch.setattr(Cluster, "bind", bind_slowly)
+    with stage.set():
+        stage.cluster.call("POST", QUEUES, queue_manifest("team"))
+        stage.wait(10)
+        stage.server.observers.append(note)
+        stage.cluster.call("POST", PATH, pod_manifest("slow"))
+        stage.wait(0.2)
+        groups = f"/apis/{VOLCANO}/namespaces/default/podgroups"
+        stage.cluster.call("POST", groups, group_manifest("job", "default", minMember=1, queue="team"))
+        stage.wait(bind_seconds + 3)
+    meanwhile = written[written.index("a bind began") + 1 : written.index("it ended")]
+    assert set(meanwhile) == ({"job", "team"} if overtake else set())
+    assert {"job", "team"} <= set(written)
