@@ -11,13 +11,15 @@ from berth_model.objects import Pod
 from berth_model.state import State
 
 DEFER_MS = 250
-# A namespace floods while this many of its pods in a row were told to wait, with no longer rest between two.
-FLOOD_PODS, FLOOD_REST_MS = 8, 2000
+# A namespace floods while this many groups, or pods, in a row were told to wait, with no longer rest between two.
+FLOOD_GROUPS, FLOOD_PODS, FLOOD_REST_MS = 8, 32, 2000
 
 
 class _Streak(NamedTuple):
-    pods: int
-    until_ms: int
+    groups: int = 0
+    pods: int = 0
+    last_group: str | None = None
+    until_ms: int = 0
 
 
 class Deferral:
@@ -36,8 +38,10 @@ class Deferral:
             now_ms = record.header.now_ms
             while streaks and streaks[oldest := next(iter(streaks))].until_ms <= now_ms:
                 del streaks[oldest]
-            before = streaks.pop(pod.namespace, _Streak(0, 0))
-            streaks[pod.namespace] = _Streak(before.pods + 1, now_ms + FLOOD_REST_MS)
+            before, group = streaks.pop(pod.namespace, _Streak()), self._state.sharing.group_of.get(pod.uid)
+            key = group.key if group else pod.uid
+            groups = before.groups + (key != before.last_group)
+            streaks[pod.namespace] = _Streak(groups, before.pods + 1, key, now_ms + FLOOD_REST_MS)
 
     def hold(self, pod: Pod, now_ms: int) -> bool:
         if pod.status.node or pod.uid in self._state.pods:
@@ -54,5 +58,5 @@ class Deferral:
         return held
 
     def _floods(self, namespace: str, now_ms: int) -> bool:
-        streak = self._streaks.get(namespace)
-        return streak is not None and streak.pods >= FLOOD_PODS and now_ms < streak.until_ms
+        streak = self._streaks.get(namespace, _Streak())
+        return now_ms < streak.until_ms and (streak.groups >= FLOOD_GROUPS or streak.pods >= FLOOD_PODS)

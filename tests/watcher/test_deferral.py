@@ -5,9 +5,11 @@ import pytest
 from benchmarks.speed.churn import Churn, Sizes
 from berth_model.batch import fold
 from berth_model.config import Config
-from berth_sandbox.workload import pod_manifest
-from berth_watcher.deferral import DEFER_MS, FLOOD_PODS, FLOOD_REST_MS, Deferral
+from berth_sandbox.workload import group_manifest, pod_manifest
+from berth_watcher.deferral import DEFER_MS, FLOOD_GROUPS, FLOOD_PODS, FLOOD_REST_MS, Deferral
 from tests.world import World, pod_fact
+
+GROUP = "scheduling.k8s.io/group-name"
 
 
 def after_refusals(count, placed=False):
@@ -18,6 +20,10 @@ def after_refusals(count, placed=False):
     if placed:
         world.pod("small", namespace="flood", gpus=1)
         world.settle()
+    return deferral_after(world)
+
+
+def deferral_after(world):
     deferral = Deferral(world.state)
     for batch in world.log:
         fold(deferral, batch)
@@ -29,13 +35,13 @@ def pod(name="new", namespace="flood", **fields):
 
 
 CASES = {
-    "a flood's next pod": ((FLOOD_PODS,), pod(), 0, True),
-    "one refusal short of a flood": ((FLOOD_PODS - 1,), pod(), 0, False),
-    "another namespace's": ((FLOOD_PODS,), pod(namespace="other"), 0, False),
-    "after a rest": ((FLOOD_PODS,), pod(), FLOOD_REST_MS, False),
-    "after one was placed": ((FLOOD_PODS, True), pod(), 0, False),
-    "a change to a known pod": ((FLOOD_PODS,), pod("large-0"), 0, False),
-    "one that takes room already": ((FLOOD_PODS,), pod(nodeName="n"), 0, False),
+    "a flood's next pod": ((FLOOD_GROUPS,), pod(), 0, True),
+    "one refusal short of a flood": ((FLOOD_GROUPS - 1,), pod(), 0, False),
+    "another namespace's": ((FLOOD_GROUPS,), pod(namespace="other"), 0, False),
+    "after a rest": ((FLOOD_GROUPS,), pod(), FLOOD_REST_MS, False),
+    "after one was placed": ((FLOOD_GROUPS, True), pod(), 0, False),
+    "a change to a known pod": ((FLOOD_GROUPS,), pod("large-0"), 0, False),
+    "one that takes room already": ((FLOOD_GROUPS,), pod(nodeName="n"), 0, False),
     "another scheduler's": ((1,), pod(scheduler="another"), 0, True),
     "another scheduler's, bound": ((1,), pod(scheduler="another", nodeName="n"), 0, False),
 }
@@ -48,8 +54,18 @@ def test_what_is_held(history, fact, now_ms, is_held):
     assert deferral.release() == ({fact.uid: fact} if is_held else {})
 
 
+@pytest.mark.parametrize(("members", "is_held"), [(FLOOD_PODS - 1, False), (FLOOD_PODS, True)])
+def test_one_refused_gang_is_a_flood_only_if_it_is_large(members, is_held):
+    world = World()
+    world.node("n", gpus=1)
+    world.put(group_manifest("gang", "flood", minMember=members))
+    world.pods("member", members, namespace="flood", gpus=1, annotations={GROUP: "gang"})
+    world.settle()
+    assert deferral_after(world).hold(pod(), 0) == is_held
+
+
 def test_later_pods_neither_overtake_held_ones_nor_put_them_off():
-    deferral, last_ms = after_refusals(FLOOD_PODS), FLOOD_REST_MS - 1
+    deferral, last_ms = after_refusals(FLOOD_GROUPS), FLOOD_REST_MS - 1
     assert deferral.hold(pod("first"), last_ms)
     assert deferral.hold(pod("second"), last_ms + 100)
     assert deferral.due_ms == last_ms + DEFER_MS
