@@ -6,16 +6,20 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import NamedTuple, TypeVar
 
+import msgspec
+
 from benchmarks.speed.contenders import Berth, Contender, KubeScheduler
 from benchmarks.speed.figures import Figure, Invalid, medians
 from benchmarks.speed.rig import PODS, Clusters, Rig, await_events, watching
 from berth_kube.client import Api
+from berth_model.quantity import parse_quantity
 from berth_sandbox.fleet import NodeSpec, create_nodes, for_each
-from berth_sandbox.workload import pod_manifest
+from berth_sandbox.workload import VOLCANO, pod_manifest
 
 T = TypeVar("T")
 
 BARE_LOOP_WIDTH = 64
+STATUS_PATIENCE_SECONDS = 30
 
 
 class Run(NamedTuple):
@@ -24,6 +28,7 @@ class Run(NamedTuple):
     events_lag_seconds: float
     nats_share: float = 0
     log_bytes: int = 0
+    status_lag_seconds: float = 0
 
 
 def whole_gpu_cluster(clusters: Clusters, nodes: int, pods: int) -> AbstractAsyncContextManager[Rig]:
@@ -65,14 +70,17 @@ async def measure(clusters: Clusters, runs: int, nodes: int, pods: int) -> Async
         theirs.append(await _run(clusters, KubeScheduler, nodes, pods))
         limits.append([await _bare_loop(clusters, nodes, pods)])
     size, [limit] = f"{nodes:,} nodes, {pods:,} pods", medians(limits)
-    rate, cpu_ms, lag, share, log_bytes, *parts = medians(_columns(it, ours_to_start, pods) for it in ours)
+    rate, cpu_ms, event_lag, status_lag, share, log_bytes, *parts = medians(
+        _columns(it, ours_to_start, pods) for it in ours
+    )
     their_rate, their_cpu_ms, *_ = medians(_columns(it, theirs_to_start, pods) for it in theirs)
     rates = f"Berth {rate:.0f}, kube-scheduler {their_rate:.0f}, bare loop {limit:.0f}"
     yield Figure(f"Binds/s against kube-scheduler; {size}", rate / their_rate, "x", at_least=2, detail=rates)
     split = ", ".join(f"{name} {part:.2f}" for name, part in zip(ours[0].cpu, parts, strict=True))
     costs = f"kube-scheduler {their_cpu_ms:.2f} ms, Berth {cpu_ms:.2f}: {split}"
     yield Figure("  CPU per pod against kube-scheduler", cpu_ms / their_cpu_ms, "x", None, 0.5, costs)
-    yield Figure("  Last Event after the last bind", lag, " s")
+    yield Figure("  Last Event after the last bind", event_lag, " s")
+    yield Figure("  Last Queue status after the last bind", status_lag, " s")
     yield Figure("  Events that came over NATS", 100 * share, "%", at_least=99)
     yield Figure("  Database bytes per pod, with indexes", log_bytes, " B")
 
@@ -80,7 +88,8 @@ async def measure(clusters: Clusters, runs: int, nodes: int, pods: int) -> Async
 def _columns(run: Run, to_start: Run, pods: int) -> list[float]:
     parts = [1000 * (seconds - to_start.cpu[name]) / pods for name, seconds in run.cpu.items()]
     log_bytes = (run.log_bytes - to_start.log_bytes) / pods
-    return [run.binds_per_second, sum(parts), run.events_lag_seconds, run.nats_share, log_bytes, *parts]
+    lags = run.events_lag_seconds, run.status_lag_seconds
+    return [run.binds_per_second, sum(parts), *lags, run.nats_share, log_bytes, *parts]
 
 
 async def _run(clusters: Clusters, kind: type[Contender], nodes: int, pods: int) -> Run:
@@ -91,6 +100,7 @@ async def _run(clusters: Clusters, kind: type[Contender], nodes: int, pods: int)
     ):
         await binds.reach(pods)
         last_bind_at = time.monotonic()
+        status_at = await _await_queue_status(rig.api, pods) if kind is Berth else last_bind_at
         events, last_event_at = await await_events(rig.api, pods)
         run = Run(
             binds.per_second() if pods > 1 else 0, contender.cpu_seconds(), last_event_at - last_bind_at
@@ -101,7 +111,20 @@ async def _run(clusters: Clusters, kind: type[Contender], nodes: int, pods: int)
             raise Invalid(f"only {events} of {pods} Events arrived")
         nats_share, log_bytes = await contender.log_statistics()
         await contender.verify()
-        return run._replace(nats_share=nats_share, log_bytes=log_bytes)
+        return run._replace(
+            nats_share=nats_share, log_bytes=log_bytes, status_lag_seconds=status_at - last_bind_at
+        )
+
+
+async def _await_queue_status(api: Api, gpus: int) -> float:
+    """When the default queue's status counted them all."""
+    deadline = time.monotonic() + STATUS_PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        queue = msgspec.json.decode(await api.get(f"/apis/{VOLCANO}/queues/default"))
+        if parse_quantity(queue.get("status", {}).get("allocated", {}).get("nvidia.com/gpu", "0")) == gpus:
+            return time.monotonic()
+        await asyncio.sleep(0.1)
+    raise Invalid(f"the queue's status never showed {gpus} GPUs")
 
 
 async def _bare_loop(clusters: Clusters, nodes: int, pods: int) -> float:

@@ -15,6 +15,7 @@ from berth_simulator.packing import pack
 
 LARGE, GANG, CLAIMANT, QUEUES = 5000, 1024, 64, 200
 DECISIONS, WAITING_SHAPES = 300, 50
+LEAST_ALLOCATED_PERCENT = 88
 
 _GROUP, _QUEUE = "scheduling.k8s.io/group-name", "scheduling.volcano.sh/queue-name"
 
@@ -24,9 +25,13 @@ def on_trace(folder: Path, runs: int) -> Iterator[Figure]:
     scenario, rates = Inputs(nodes, pods, [], Config()).scenario(None, None, departures=False), []
     for _ in range(runs):
         started = time.process_time()
-        pack(scenario, Config(), FAMILIES)
+        _, allocated_percent = pack(scenario, Config(), FAMILIES).curve[-1]
         rates.append([len(scenario.arrivals) / (time.process_time() - started)])
-    yield Figure("Decisions/s on the openb trace, binpack", medians(rates)[0], "", at_least=3000)
+        # Refusing pods would be an easy way to be fast.
+        if allocated_percent < LEAST_ALLOCATED_PERCENT:
+            raise Invalid(f"only {allocated_percent:.1f}% of the GPUs were allocated")
+    detail = f"{allocated_percent:.1f}% allocated"
+    yield Figure("Decisions/s on the openb trace, binpack", medians(rates)[0], "", 3000, None, detail)
 
 
 def scaling(runs: int) -> Iterator[Figure]:

@@ -8,35 +8,27 @@ from typing import Any
 from benchmarks.speed.contenders import Berth, KubeScheduler
 from benchmarks.speed.figures import Figure, Invalid, medians
 from benchmarks.speed.rig import Clusters, await_events
-from benchmarks.speed.steady import Span, Tenant, Waits, against_kube_scheduler, paced, summary, tenant_of
+from benchmarks.speed.steady import Span, Tenant, Waits, compared, paced, summary, tenant_of
 from berth_sandbox.workload import pod_manifest
 
 # In pods a second. On two cores, creating the faster flood leaves little CPU for anything else.
 SLOW, FAST = 50, 100
 FLOODS, FLOOD_SECONDS, CALM_SECONDS = 4, 5, 10
+TARGETS = 1.5, 2.5  # For the median and the 99th percentile.
 
 
 async def measure(clusters: Clusters, runs: int) -> AsyncIterator[Figure]:
     results = [await _run(clusters) for _ in range(runs)]
     waits = {phase: Waits(*medians(run[phase] for run in results)) for phase in results[0]}
-    for rate in (SLOW, FAST):
-        yield _compared(
-            f"in a flood of {rate}/s, against its control", waits[f"flood-{rate}"], waits[f"control-{rate}"]
-        )
-    yield _compared("behind the floods, against before them", waits["behind"], waits["before"])
-    title = f"In a flood of {FAST}/s, against kube-scheduler"
-    for figure in against_kube_scheduler(title, waits[f"flood-{FAST}"], waits["kube-scheduler"]):
-        yield figure
-
-
-def _compared(title: str, waits: Waits, usual: Waits) -> Figure:
-    detail = (
-        f"{waits.median_ms:.1f} against {usual.median_ms:.1f} ms; "
-        f"p99 {waits.p99_ms:.1f} against {usual.p99_ms:.1f}; "
-        f"busy cores {waits.busy_cores:.2f} against {usual.busy_cores:.2f}, "
-        f"Berth's {waits.own_cores:.2f} against {usual.own_cores:.2f}"
-    )
-    return Figure(f"Median {title}", waits.median_ms / usual.median_ms, "x", None, 1.5, detail)
+    comparisons = [
+        (f"In a flood of {SLOW}/s, against its control", f"flood-{SLOW}", f"control-{SLOW}", TARGETS),
+        (f"In a flood of {FAST}/s, against its control", f"flood-{FAST}", f"control-{FAST}", TARGETS),
+        ("Behind the floods, against before them", "behind", "before", TARGETS),
+        (f"In a flood of {FAST}/s, against kube-scheduler", f"flood-{FAST}", "kube-scheduler", (None, None)),
+    ]
+    for title, phase, reference, targets in comparisons:
+        for figure in compared(title, waits[phase], waits[reference], targets):
+            yield figure
 
 
 async def _run(clusters: Clusters) -> dict[str, Waits]:

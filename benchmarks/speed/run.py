@@ -52,6 +52,8 @@ def main(scratch: Path) -> int:
     options, missed = parser.parse_args(), False
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"there is no part {min(unknown)}")
+    if "openb" in options.parts and not options.openb:
+        parser.error("the part openb needs --openb FOLDER")
     options.clusters.mkdir(parents=True, exist_ok=True)
     print(f"{os.cpu_count()} cores, load average {os.getloadavg()[0]:.1f}, medians of {options.runs}")
     for name in options.parts or PARTS:

@@ -4,7 +4,7 @@ import asyncio
 import os
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
@@ -34,6 +34,7 @@ class Waits(NamedTuple):
 class Tenant:
     def __init__(self, contender: Contender, binds: Binds) -> None:
         self.api, self._contender, self._binds = contender.rig.api, contender, binds
+        self.nats_share = 0.0  # Known once Berth has stopped.
 
     async def timed(self, seconds: int) -> Span:
         first, count = len(self._binds.at), seconds * PODS_PER_SECOND
@@ -64,6 +65,7 @@ async def tenant_of(kind: type[Contender], clusters: Clusters) -> AsyncIterator[
         await (tenant := Tenant(contender, binds)).timed(WARM_UP_SECONDS)
         yield tenant
         if isinstance(contender, Berth):
+            tenant.nats_share, _ = await contender.log_statistics()
             await contender.verify()
 
 
@@ -77,21 +79,20 @@ def summary(spans: list[Span]) -> Waits:
     )
 
 
-def against_kube_scheduler(title: str, ours: Waits, theirs: Waits) -> list[Figure]:
-    return [
-        Figure(
-            f"{title}, {name}",
-            mine / other,
-            "x",
-            None,
-            2.5,
-            f"Berth {mine:.1f} ms, kube-scheduler {other:.1f}",
-        )
-        for name, mine, other in (
-            ("median", ours.median_ms, theirs.median_ms),
-            ("p99", ours.p99_ms, theirs.p99_ms),
-        )
-    ]
+def compared(
+    title: str, ours: Waits, theirs: Waits, at_most: tuple[float | None, float | None]
+) -> Iterator[Figure]:
+    """The median and the 99th percentile, each with its own target."""
+    times = f"{ours.median_ms:.1f} against {theirs.median_ms:.1f} ms"
+    cores = (
+        f"busy cores {ours.busy_cores:.2f} against {theirs.busy_cores:.2f}, "
+        f"the scheduler's {ours.own_cores:.2f} against {theirs.own_cores:.2f}"
+    )
+    yield Figure(
+        f"{title}, median", ours.median_ms / theirs.median_ms, "x", None, at_most[0], f"{times}; {cores}"
+    )
+    times = f"{ours.p99_ms:.1f} against {theirs.p99_ms:.1f} ms"
+    yield Figure("  99th percentile", ours.p99_ms / theirs.p99_ms, "x", None, at_most[1], times)
 
 
 async def paced(count: int, per_second: int, create: Callable[[int], Awaitable[None]]) -> list[float]:
