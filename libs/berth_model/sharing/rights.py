@@ -35,7 +35,7 @@ class Rights:
         """Earlier plans in the same decision evicted the pods `gone`, and added to the groups `grown`."""
         self.state, self.shares, self.group, self.now_ms, self.gone = state, shares, group, now_ms, gone
         self._sharing, self._tree = state.sharing, state.sharing.tree
-        self.allocations = dict(state.ledger.allocations)
+        self.allocations = state.ledger.allocations.copy()  # Faster than dict(), once keys were removed.
         self.used = self._tree.summed(state.sharing.usage.of_queue)
         self.held = self._tree.summed(state.sharing.usage.held_by_queue)
         self.grown = grown
