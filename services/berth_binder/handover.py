@@ -1,13 +1,12 @@
 """One node's device handovers. Its plugin is not told which pod it serves, so they go one at a time."""
 
 import asyncio
-import contextlib
 import logging
 
 from berth_binder import locks
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import ask, persist
+from berth_binder.patience import ask, persist, wait_for
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.family import NodeLock
@@ -144,9 +143,7 @@ class NodeHandovers:
         if self._stalled and (queue := self._queue()):
             await self._void(queue, f"the device plugin of node {self._node} is stalled")
             return
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(None if self._stalled else self._patience_left(uid)):
-                await self.news.wait()
+        await wait_for(self.news, None if self._stalled else self._patience_left(uid))
         self.news.clear()
         if not self._stalled and self._patience_left(uid) <= 0:
             if name := await self._confirm_unserved(uid):

@@ -1,6 +1,7 @@
-"""Waiting out an API server that is away, overloaded or refusing."""
+"""Waiting: for news, and for an API server that is away, overloaded or refusing."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -20,6 +21,16 @@ logger = logging.getLogger(__name__)
 
 async def pause(failures: int) -> None:
     await asyncio.sleep(min(_MAX_SECONDS, _FIRST_SECONDS * 2 ** min(failures, 10)))
+
+
+async def wait_for(event: asyncio.Event, at_most_seconds: float | None) -> bool:
+    """Whether it came in time."""
+    if event.is_set():
+        return True
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(at_most_seconds):
+            return await event.wait()
+    return False
 
 
 async def persist(what: str, call: Callable[[], Awaitable[T]]) -> T:

@@ -1,14 +1,13 @@
 """Tells users what happened: pod conditions and Events. Binds go first; these may lag, but arrive."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import is_passing, persist
+from berth_binder.patience import is_passing, persist, wait_for
 from berth_binder.turns import Turns
 from berth_kube.client import ApiError
 from berth_model import events as e
@@ -134,16 +133,6 @@ class Posting:
     async def _post_notice(self, notice: Notice) -> None:
         post = partial(self._desk.cluster.post_event, notice, self._desk.term.now_ms())
         await deliver(f"post an Event for {notice.name}", post)
-
-
-async def wait_for(event: asyncio.Event, at_most_seconds: float | None) -> bool:
-    """Whether it came in time."""
-    if event.is_set():
-        return True
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(at_most_seconds):
-            return await event.wait()
-    return False
 
 
 async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> bool:

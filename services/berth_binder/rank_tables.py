@@ -1,7 +1,6 @@
 """Writes RankTables where ascend-operator does not run. Addresses are not in the log, so it watches for itself."""
 
 import asyncio
-import contextlib
 import re
 from functools import partial
 
@@ -9,6 +8,7 @@ import msgspec
 
 from berth_binder.cluster import Notice
 from berth_binder.desk import Desk
+from berth_binder.patience import wait_for
 from berth_binder.posting import deliver
 from berth_devices.ascend.rank_table import INITIALIZING, Member, rank_table
 from berth_kube.client import ApiError
@@ -106,9 +106,7 @@ class RankTables:
         clock = asyncio.get_running_loop().time
         review_at = clock() + REVIEW_SECONDS
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(review_at - clock()):
-                    await self._news.wait()
+            await wait_for(self._news, review_at - clock())
             self._news.clear()
             if clock() >= review_at:
                 self._due.update(dict.fromkeys(self._members))

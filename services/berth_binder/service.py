@@ -1,7 +1,6 @@
 """Starts a task for each piece of work on the agenda, and appends what the tasks report."""
 
 import asyncio
-import contextlib
 import logging
 
 from berth_binder.cluster import Cluster, Notice
@@ -9,6 +8,7 @@ from berth_binder.costs import COST_WRITERS, DeletionCosts
 from berth_binder.desk import Desk
 from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
+from berth_binder.patience import wait_for
 from berth_binder.posting import Posting
 from berth_binder.rank_tables import RankTables
 from berth_binder.restarts import Restarts
@@ -83,9 +83,7 @@ class Binder:
 async def _append_reports(desk: Desk) -> None:
     while True:
         await desk.to_report.wait()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(ROUTINE_MS / 1000):
-                await desk.to_report_now.wait()
+        await wait_for(desk.to_report_now, ROUTINE_MS / 1000)
         desk.to_report.clear()
         desk.to_report_now.clear()
         reports, desk.reports = desk.reports, []

@@ -7,7 +7,8 @@ from functools import partial
 
 from berth_binder.cluster import Notice, timestamp
 from berth_binder.desk import Desk
-from berth_binder.posting import YIELD_SECONDS, deliver, wait_for
+from berth_binder.patience import wait_for
+from berth_binder.posting import YIELD_SECONDS, deliver
 from berth_model import events as e
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason

@@ -1,12 +1,11 @@
 """Binds the claims of a committed pod. The pod's own bind, with its lock and its slot, begins afterwards."""
 
 import asyncio
-import contextlib
 
 from berth_binder.agenda import Agenda
 from berth_binder.cluster import LiveObject
 from berth_binder.desk import Desk
-from berth_binder.patience import is_passing
+from berth_binder.patience import is_passing, wait_for
 from berth_kube.client import ApiError
 from berth_model.errors import Unreachable
 from berth_model.family import Families
@@ -69,9 +68,7 @@ class VolumeBinding:
                 if desk.term.now_ms() >= poll_at_ms:
                     await self._push(allocation, begun)
                     poll_at_ms = desk.term.now_ms() + int(1000 * POLL_SECONDS)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
-                        await news.wait()
+                await wait_for(news, POLL_SECONDS)
         except _Failed as failure:
             await desk.void(allocation, printable(str(failure), 500), refused=True)
         return False

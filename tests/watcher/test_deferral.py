@@ -7,9 +7,8 @@ from berth_model.batch import fold
 from berth_model.config import Config
 from berth_sandbox.workload import group_manifest, pod_manifest
 from berth_watcher.deferral import DEFER_MS, FLOOD_GROUPS, FLOOD_PODS, FLOOD_REST_MS, Deferral
+from tests.sharing.team import LINK
 from tests.world import World, pod_fact
-
-GROUP = "scheduling.k8s.io/group-name"
 
 
 def after_refusals(count, placed=False):
@@ -59,7 +58,7 @@ def test_one_refused_gang_is_a_flood_only_if_it_is_large(members, is_held):
     world = World()
     world.node("n", gpus=1)
     world.put(group_manifest("gang", "flood", minMember=members))
-    world.pods("member", members, namespace="flood", gpus=1, annotations={GROUP: "gang"})
+    world.pods("member", members, namespace="flood", gpus=1, annotations={LINK: "gang"})
     world.settle()
     assert deferral_after(world).hold(pod(), 0) == is_held
 
