@@ -24,7 +24,7 @@ MAX_CORRECTIONS = 2000
 
 class Inventory:
     name = INVENTORY
-    version = 1
+    version = 2
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)

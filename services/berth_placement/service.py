@@ -27,7 +27,7 @@ MAX_WEIGHED = 5000
 
 class Placement:
     name = PLACEMENT
-    version = 2
+    version = 3
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)

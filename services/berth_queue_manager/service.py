@@ -32,7 +32,7 @@ LINE_EFFORT, LINES_PER_EFFORT = 25, 40
 
 class QueueManager:
     name = QUEUE_MANAGER
-    version = 2
+    version = 3
 
     def __init__(self, families: Families) -> None:
         self.state = State(families)
