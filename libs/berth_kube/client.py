@@ -38,11 +38,20 @@ class _Cause(msgspec.Struct):
     reason: str = ""
 
 
-class _Details(msgspec.Struct):
-    causes: list[_Cause] = []
+class Details(msgspec.Struct, frozen=True):
+    """The object that a Status is about."""
+
+    name: str = ""
+    kind: str = ""  # Mostly the resource, such as `pods`.
+    group: str = ""
+
+
+class _Details(Details, frozen=True):
+    causes: list[_Cause] | None = None
 
 
 class _Status(msgspec.Struct):
+    kind: str = ""
     code: int = 500
     reason: str = ""
     message: str = ""
@@ -50,27 +59,44 @@ class _Status(msgspec.Struct):
 
 
 class ApiError(BerthError):
-    """The API server answered, and refused."""
+    """A refusal. Only one that `is_status` is the API server's own word; any other may be a proxy's."""
 
-    def __init__(self, status: int, reason: str, message: str, causes: tuple[str, ...] = ()) -> None:
-        super().__init__(status, reason, message, causes)
-        self.status = status
-        self.reason = reason
-        self.message = message
-        self.causes = causes
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        message: str,
+        causes: tuple[str, ...] = (),
+        details: Details = Details(),  # noqa: B008
+        is_status: bool = True,
+    ) -> None:
+        super().__init__(status, reason, message, causes, details, is_status)
+        self.status, self.reason, self.message = status, reason, message
+        self.causes, self.details, self.is_status = causes, details, is_status
 
     def __str__(self) -> str:
-        return " ".join(f"the API server answered {self.status} {self.reason}: {self.message}".split())
+        who = "the API server" if self.is_status else "the API server, or a proxy before it,"
+        return " ".join(f"{who} answered {self.status} {self.reason}: {self.message}".split())
+
+    @property
+    def is_gone(self) -> bool:
+        """The API server says that the object in `details` does not exist. A 404 for a path names none."""
+        return self.is_status and (self.status, self.reason) == (404, "NotFound") and bool(self.details.name)
 
     @classmethod
     def from_body(cls, body: bytes, http_status: int | None = None) -> "ApiError":
         try:
             status = msgspec.json.decode(body, type=_Status)
         except (msgspec.DecodeError, UnicodeError):  # Proxies and unknown paths answer in plain text.
-            status = _Status(message=body[:200].decode(errors="replace").strip())
+            status = _Status()
         code = http_status or status.code
-        causes = tuple(cause.reason for cause in status.details.causes) if status.details else ()
-        return cls(code, status.reason or status_phrases.get(code, ""), status.message, causes)
+        phrase = status_phrases.get(code, "")
+        if (status.kind, status.code) != ("Status", code):
+            return cls(code, phrase, body[:200].decode(errors="replace").strip(), is_status=False)
+        about = status.details or _Details()
+        causes = tuple(cause.reason for cause in about.causes or ())
+        details = Details(about.name, about.kind, about.group)
+        return cls(code, status.reason or phrase, status.message, causes, details)
 
 
 class Api:

@@ -27,6 +27,35 @@ class SyncRequested(Event, frozen=True, tag="sync.requested"):
     why: str
 
 
+class ProblemKind(StrEnum):
+    SOURCE = "source"  # A kind of object that cannot be listed or watched.
+    OBJECT = "object"  # One that cannot be read or recorded.
+    CONFIG = "config"  # The configuration file.
+    OFFER = "offer"  # One that could not be decided.
+    WRITER = "writer"  # A write that the API server refuses.
+    NODE = "node"  # One that gets no pods for a while.
+    PLUGIN = "plugin"  # From `node.stalled`.
+    DEVICES = "devices"  # From a node's facts.
+    STREAM = "stream"  # JetStream.
+
+
+class ProblemRaised(Event, frozen=True, tag="problem.raised"):
+    """Something is set aside, stale or refused, until it is cleared or its pod or node is gone."""
+
+    kind: ProblemKind
+    subject: str
+    why: str
+    on_pod: str = ""
+    on_node: str = ""
+
+
+class ProblemCleared(Event, frozen=True, tag="problem.cleared"):
+    """It works again, or is no longer needed."""
+
+    kind: ProblemKind
+    subject: str
+
+
 # Operator
 
 

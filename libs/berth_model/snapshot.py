@@ -11,6 +11,7 @@ from berth_model.batch import Folder, Header
 from berth_model.config import Config
 from berth_model.objects import Allocation, Node, Pod, Seat, Shape
 from berth_model.pauses import Pauses
+from berth_model.problems import Problem
 from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
 from berth_model.repair.image import RepairsImage
@@ -105,6 +106,7 @@ class Image(Value, frozen=True):
     sync_requested_at: int = 0
     cluster_synced_at: int = 0
     ledger_synced: bool = False
+    problems: tuple[Problem, ...] = ()
 
 
 class ParkedLine(Value, frozen=True):

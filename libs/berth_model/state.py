@@ -17,6 +17,7 @@ from berth_model.ledger import Ledger
 from berth_model.mix import Mix
 from berth_model.objects import Allocation, Pod, Seat, Shape
 from berth_model.pauses import Pauses
+from berth_model.problems import Problems
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Refusal
 from berth_model.repair.book import Repairs
@@ -96,6 +97,7 @@ class State:
         self.cluster_synced_at = 0  # 0 while the log may be behind the cluster.
         self.ledger_synced = False
         self.pauses = Pauses()
+        self.problems = Problems(self.pods, self.ledger)
         self.voided: dict[str, int] = {}
         self._interner = Interner()
 
@@ -149,6 +151,7 @@ class State:
                 self.waiting.pop(uid, None)
                 self.chosen_under.pop(uid, None)
                 self.voided.pop(uid, None)
+                self.problems.forget_pod(uid)
             case e.OfferRefused(offer) | e.PlanRejected(offer) | e.PlanShadowed(offer):
                 self.offers.pop(offer, None)
             case e.RestartOrdered(offer):
@@ -200,6 +203,8 @@ class State:
         self.sharing.evolve(record, pod_of(event))
         self.repairs.evolve(record)
         self.fabric.evolve(event)
+        if type(event) in Problems.EVENTS:
+            self.problems.evolve(record)
 
     def apply_to_ledger(self, event: e.Event) -> None:
         """The part of `evolve` that a ledger trial can undo."""

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 from msgspec.json import decode, encode
 
 from berth_kube import client
-from berth_kube.client import ApiError, Patch
+from berth_kube.client import ApiError, Details, Patch
 from berth_model.errors import Unreachable
 from tests.faultsim.loop import PROCESS
 from tests.faultsim.network import API_SERVER, Fault
@@ -67,7 +67,7 @@ class ApiServer:
                 else self._create(resource, key[0], body)
             )
         if (item := self.objects[resource].get(key)) is None:
-            raise ApiError(404, "NotFound", f"{resource} {key[1]} not found")
+            raise ApiError(404, "NotFound", f"{resource} {key[1]} not found", (), Details(key[1], resource))
         match subresource or method:
             case "GET":
                 return item

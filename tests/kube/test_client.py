@@ -29,6 +29,28 @@ async def test_every_verb_on_a_real_server(api, config_maps):
         await api.get(path)
 
 
+async def test_only_a_status_that_names_an_object_says_that_it_is_gone(api, config_maps):
+    async def refusal_of(path):
+        with pytest.raises(ApiError) as caught:
+            await api.get(path)
+        assert caught.value.status == 404
+        return caught.value
+
+    missing = await refusal_of(f"{config_maps}/absent")
+    assert missing.is_gone
+    assert missing.details == client.Details("absent", "configmaps")
+    for path in ("/apis/unknown.example/v1/things/a", "/api/v1/things/a"):
+        assert not (await refusal_of(path)).is_gone
+    for body in (
+        b"Not Found",
+        b"{}",
+        b"[]",
+        b'{"code": 404, "reason": "NotFound", "details": {"name": "a"}}',
+    ):
+        error = ApiError.from_body(body, 404)
+        assert (error.is_status, error.is_gone) == (False, False)
+
+
 async def test_a_refusal_carries_its_causes(api, config_maps):
     with pytest.raises(ApiError) as caught:
         await api.post(config_maps, {"metadata": {"name": "Not A Name"}})
