@@ -13,7 +13,8 @@ from berth_sandbox.workload import pod_manifest
 from berth_simulator.replay import Replay
 from berth_simulator.simulation import Simulation
 from berth_watcher.ascend import with_health
-from berth_watcher.manifests import NodeManifest, PodManifest
+from berth_watcher.manifests import NodeManifest
+from berth_watcher.pod_fields import convert_pod
 from berth_watcher.pods import read_pod
 from berth_watcher.sources import FACT_SOURCES, NODES
 
@@ -21,7 +22,7 @@ from berth_watcher.sources import FACT_SOURCES, NODES
 def pod_fact(manifest, config=None):
     """A pod's uid is its name, unless the manifest gives one."""
     manifest["metadata"].setdefault("uid", manifest["metadata"]["name"])
-    return read_pod(msgspec.convert(manifest, PodManifest), config or Config(), FAMILIES)
+    return read_pod(convert_pod(manifest), config or Config(), FAMILIES)
 
 
 def node_fact(manifest, config=None):

@@ -66,6 +66,9 @@ class Config(Section, frozen=True):
     node_selector: dict[str, str] = {}
     """The labels of Berth's node pool. It places nothing on other nodes, and queues share the pool alone. Empty
     means all nodes."""
+    ignored_pod_fields: tuple[Annotated[str, msgspec.Meta(pattern=r"^spec(\.[A-Za-z0-9]+)+$")], ...] = ()
+    """[Fields of a newer Kubernetes](rules.md#newer-kubernetes) that no pod need wait for, as the pod's reason
+    spells them: `spec.containers.someField`."""
 
     def __post_init__(self) -> None:
         try:

@@ -96,6 +96,9 @@ def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:
         return Miss(Cause.CORDONED)
     if node.taints and (taint := rules.barred_by(node.taints)):
         return Miss(Cause.TAINT, detail=str(taint))
+    for feature in rules.features:
+        if feature not in node.features:
+            return Miss(Cause.NODE_FEATURE, detail=feature)
     return Miss(Cause.NODE_FAULT, detail=node.fault) if node.fault else None
 
 

@@ -14,6 +14,8 @@ from berth_model.value import Value
 
 # How many of a pod's allocations the binder has made void. See `berth_binder.binding`.
 VOID_MARK = "berth.dev/voided"
+# Stands for a list of label keys that is too long to keep. No label has this key.
+ALL_LABELS = "*"
 
 
 def read_void_mark(text: str) -> int:
@@ -32,6 +34,7 @@ class Node(Value, frozen=True):
     address: str = ""  # Its InternalIP. Only for nodes with NPUs, which the map of switches names by it.
     health: Health | None = None
     isolated: bool = False  # By ClusterD.
+    features: tuple[str, ...] = ()  # Of `status.declaredFeatures`, those that a pod can require.
 
     @property
     def fault(self) -> str:
@@ -75,6 +78,7 @@ class PodStatus(Value, frozen=True):
     crashed: bool = False  # A container was started again after an error. Only for Berth's own pods.
     crashed_ms: int = 0  # The last such error, if the kubelet says when.
     rejected: str = ""  # The kubelet's reason for not admitting it.
+    nominated: str = ""  # `status.nominatedNodeName`. This one is read only from unbound pods.
 
     @property
     def finished(self) -> bool:
@@ -98,7 +102,7 @@ class Pod(Value, frozen=True):
     voided: int = 0
     controller: str = ""  # As Kind/name. Only for Berth's own pods.
     deletion_cost: int | None = 0  # As Berth wrote it. None if the user has set one.
-    # Set once another pod's anti-affinity selects this one: the label keys that such terms read.
+    # Set once another pod's anti-affinity selects this one: the label keys that such terms read, or ALL_LABELS.
     repelled_on: tuple[str, ...] | None = None
     # Of further families. Berth places no such pod, but has to charge one that others placed.
     other_devices: tuple[DeviceRequest, ...] = ()
@@ -123,6 +127,8 @@ class Pod(Value, frozen=True):
         if not rules and self.repelled_on is None:
             return None
         keys = {key for rule in rules for key in rule.pods.label_keys()}.union(self.repelled_on or ())
+        if ALL_LABELS in keys:
+            keys.update(self.labels)
         return self.namespace, {key: self.labels.get(key) for key in sorted(keys)}
 
 

@@ -15,6 +15,7 @@ class Cause(StrEnum):
     NO_RESOURCE = "no-resource"
     CORDONED = "cordoned"
     TAINT = "taint"
+    NODE_FEATURE = "node-feature"
     NODE_FAULT = "node-fault"
     NO_TOPOLOGY_KEY = "no-topology-key"
     POD_AFFINITY = "pod-affinity"
@@ -44,6 +45,7 @@ class Cause(StrEnum):
     HOST_PORT = "host-port"
     ATTACH_LIMIT = "attach-limit"
     NUMA_ROOM = "numa-room"
+    NOMINATED = "nominated"  # Another scheduler has promised the room to a pod of its own.
     CLAIM_NOT_READY = "claim-not-ready"
     CLAIM_IN_USE = "claim-in-use"
     CHANGED = "changed"  # The node is not as it was when the round or the plan was made.
@@ -57,6 +59,7 @@ _LAST_HURDLES = (
     Cause.HOST_PORT,
     Cause.ATTACH_LIMIT,
     Cause.NUMA_ROOM,
+    Cause.NOMINATED,
 )
 # These can pass when other pods leave. Eviction cannot help with any other.
 CROWDING = frozenset(

@@ -8,6 +8,8 @@ from berth_model.value import Value
 Labels = Mapping[str, str]
 
 _INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
+# Tolerations are stricter than selectors: no plus sign and no leading zero.
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
 
 
 class Requirement(Value, frozen=True):
@@ -77,7 +79,16 @@ class Toleration(Value, frozen=True):
     def tolerates(self, taint: Taint) -> bool:
         if self.effect not in ("", taint.effect) or self.key not in ("", taint.key):
             return False
+        if self.operator in ("Gt", "Lt"):
+            own, taints = _as_int64(self.value), _as_int64(taint.value)
+            if own is None or taints is None:
+                return False
+            return taints > own if self.operator == "Gt" else taints < own
         return self.operator == "Exists" or (self.operator in ("Equal", "") and self.value == taint.value)
+
+
+def _as_int64(text: str) -> int | None:
+    return int(text) if _CANONICAL_INTEGER.fullmatch(text) and -(2**63) <= int(text) < 2**63 else None
 
 
 class NodePreference(Value, frozen=True):
@@ -92,6 +103,7 @@ class NodeRules(Value, frozen=True):
     affinity: tuple[NodeTerm, ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     preferred: tuple[NodePreference, ...] = ()
+    features: tuple[str, ...] = ()  # That the node must declare.
 
     def selects(self, name: str, labels: Labels) -> bool:
         affine = not self.affinity or any(term.matches(name, labels) for term in self.affinity)

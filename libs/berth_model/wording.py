@@ -16,6 +16,7 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     Cause.NO_RESOURCE: ("without {resource}", "offers no {resource}"),
     Cause.CORDONED: ("cordoned", "is cordoned"),
     Cause.TAINT: ("with a taint that is not tolerated", "has the taint {detail}"),
+    Cause.NODE_FEATURE: ("without a feature that the pod needs", "does not declare the feature {detail}"),
     Cause.NODE_FAULT: ("with a hardware fault", "takes no pods: {detail}"),
     Cause.NO_TOPOLOGY_KEY: ("without a topology label", "lacks the topology label {detail}"),
     Cause.POD_AFFINITY: (
@@ -66,6 +67,10 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
         "is at the volume limit of {resource}: wanted {wanted}, free {free}",
     ),
     Cause.NUMA_ROOM: ("short of NUMA-aligned room", "has no room for {detail}"),
+    Cause.NOMINATED: (
+        "with room that is nominated to another pod",
+        "keeps its room for {detail}, which another scheduler has nominated there",
+    ),
     Cause.CLAIM_NOT_READY: ("waiting for a claim", "cannot take it while {detail}"),
     Cause.CLAIM_IN_USE: ("waiting for a claim that is in use", "cannot take it while {detail}"),
     Cause.CHANGED: ("changed meanwhile", "has changed meanwhile"),

@@ -64,10 +64,10 @@ class LabelColumns:
         return self._numbered(key)[1]
 
     def by_standing(self, value: Callable[[Node], int]) -> Column:
-        """For what depends on nothing but a node's cordon, taints and fault. Nodes that are alike are asked once."""
+        """For what depends on nothing but a node's cordon, taints, features and fault. Like nodes are asked once."""
 
         def number(node: Node) -> int:
-            standing = node.cordoned, node.taints, bool(node.fault)
+            standing = node.cordoned, node.taints, node.features, bool(node.fault)
             return self._standings.setdefault(standing, len(self._standings))
 
         column = self.of_nodes(("standing",), number)

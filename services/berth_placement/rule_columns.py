@@ -15,7 +15,7 @@ _NAME = "metadata.name"
 def rule_causes(labels: LabelColumns, rules: NodeRules | None) -> Column:
     """0 for a node that the rules allow. Others have equal numbers if their misses have equal causes."""
     rules = rules or NodeRules()
-    tolerant = NodeRules(tolerations=rules.tolerations)
+    tolerant = NodeRules(tolerations=rules.tolerations, features=rules.features)
     causes = labels.by_standing(lambda node: _NUMBERS[it.cause] if (it := check_rules(tolerant, node)) else 0)
     if rules.affinity:
         is_affine = np.logical_or.reduce([_matches(labels, term) for term in rules.affinity])

@@ -60,10 +60,15 @@ class Port(Manifest, frozen=True):
     host_ip: str = msgspec.field(default="", name="hostIP")
 
 
+class RestartRule(Manifest, frozen=True):
+    action: str = ""
+
+
 class Container(Manifest, frozen=True):
     name: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     restart_policy: str = ""
+    restart_policy_rules: tuple[RestartRule, ...] = ()
     ports: tuple[Port, ...] = ()
 
 
@@ -171,6 +176,10 @@ class PodSpec(Manifest, frozen=True):
     volumes: tuple[Volume, ...] = ()
     resource_claims: tuple[Named, ...] = ()
     scheduling_group: Manifest | None = None
+    workload_ref: Manifest | None = None
+    host_network: bool = False
+    host_users: bool | None = None
+    unknown_fields: tuple[str, ...] = ()  # No field of Kubernetes. `berth_watcher.pod_fields` fills it in.
 
 
 class Condition(Manifest, frozen=True):
@@ -195,9 +204,18 @@ class ContainerStatus(Manifest, frozen=True):
     last_state: ContainerState = ContainerState()
 
 
+class ClaimedAmounts(Manifest, frozen=True):
+    resources: Quantities = {}
+
+
 class PodStatusManifest(Manifest, frozen=True):
     phase: str = "Pending"
     reason: str = ""
+    message: str = ""
+    nominated_node_name: str = ""
+    resources: ResourceRequirements | None = None
+    allocated_resources: Quantities = {}
+    node_allocatable_resource_claim_statuses: tuple[ClaimedAmounts, ...] = ()
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -225,6 +243,7 @@ class NodeAddress(Manifest, frozen=True):
 class NodeStatus(Manifest, frozen=True):
     allocatable: Quantities = {}
     addresses: tuple[NodeAddress, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeManifest(Manifest, frozen=True):

@@ -9,6 +9,7 @@ from berth_model.pool import OUTSIDE_POOL, is_in_pool
 from berth_model.quantity import Resources, parse_amount
 from berth_model.text import printable
 from berth_watcher.manifests import NodeManifest
+from berth_watcher.node_features import offered_features
 
 
 def read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
@@ -40,4 +41,5 @@ def read_node(manifest: NodeManifest, config: Config, families: Families) -> Nod
         cordoned=manifest.spec.unschedulable,
         devices=tuple(devices),
         problems=problems,
+        features=offered_features(manifest.status.declared_features),
     )

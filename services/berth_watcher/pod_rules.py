@@ -1,5 +1,7 @@
 """Reads where a pod may and would like to go: node rules, rules about other pods, ports and claims."""
 
+from collections.abc import Collection
+
 from berth_model.rules.wants import ClaimUse, HostPort, PeerRules, PodSet, PodTerm, Spread
 from berth_model.selectors import LabelSelector, NodePreference, NodeRules, NodeTerm, Requirement, Toleration
 from berth_model.text import printable
@@ -12,18 +14,20 @@ from berth_watcher.manifests import (
     PodSpec,
     SpreadConstraint,
 )
+from berth_watcher.node_features import required_features
 
 _NO_NODE_RULES = NodeRules()
 _NO_PEER_RULES = PeerRules()
 
 
-def read_node_rules(spec: PodSpec) -> NodeRules | None:
+def read_node_rules(spec: PodSpec, ignored_fields: Collection[str]) -> NodeRules | None:
     affinity = spec.affinity.node_affinity
     rules = NodeRules(
         spec.node_selector,
         read_node_terms(affinity.required),
         tuple(Toleration(it.key, it.operator, printable(it.value), it.effect) for it in spec.tolerations),
         tuple(NodePreference(it.weight, _node_term(it.preference)) for it in affinity.preferred),
+        required_features(spec, ignored_fields),
     )
     return None if rules == _NO_NODE_RULES else rules
 

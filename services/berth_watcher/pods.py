@@ -17,13 +17,14 @@ from berth_model.sharing.facts import Membership
 from berth_model.text import advise, printable, quoted, some_of
 from berth_watcher.fabric import lint_marks, read_post
 from berth_watcher.groups import read_membership
+from berth_watcher.list_limits import exceeded_limits, without_own_rules
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
 from berth_watcher.pod_rules import read_claims, read_node_rules, read_peers, read_ports
 from berth_watcher.recovery import with_failure
 from berth_watcher.requests import pod_request
 from berth_watcher.scaling import read_controller
-from berth_watcher.support import unsupported_requirements
+from berth_watcher.support import unknown_requirements, unsupported_requirements
 
 NODE_POLICY = "hami.io/node-scheduler-policy"
 
@@ -57,20 +58,27 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     warnings += lint_recovery(member.recovery) if member.recovery else ()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = read_status(manifest, config, [families[each.family] for each in requests], warnings)
+    shape = Shape(
+        resources,
+        devices,
+        read_node_rules(spec, config.ignored_pod_fields) if ours else None,
+        node_policy,
+        peers=read_peers(manifest, ours),
+        ports=read_ports(spec),
+        claims=read_claims(manifest),
+        numa=numa,
+    )
+    if ours and (exceeded := list(exceeded_limits(shape))):
+        shape, unsupported = without_own_rules(shape, bool(spec.node_name)), unsupported + exceeded
+    obstacle = None
+    if ours and not spec.node_name:
+        obstacle = _find_obstacle(manifest, problems, unsupported)
+        obstacle = obstacle or unknown_requirements(spec, config.ignored_pod_fields)
     return Pod(
         uid=metadata.uid,
         namespace=metadata.namespace,
         name=metadata.name,
-        shape=Shape(
-            resources,
-            devices,
-            read_node_rules(spec) if ours else None,
-            node_policy,
-            peers=read_peers(manifest, ours),
-            ports=read_ports(spec),
-            claims=read_claims(manifest),
-            numa=numa,
-        ),
+        shape=shape,
         status=status,
         version=metadata.resource_version,
         labels=metadata.labels,
@@ -78,7 +86,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
         priority=spec.priority,
         member=member,
         other_scheduler="" if ours else printable(spec.scheduler_name, 253),
-        obstacle=_find_obstacle(manifest, problems, unsupported) if ours and not spec.node_name else None,
+        obstacle=obstacle,
         warnings=tuple(warnings),
         voided=read_void_mark(metadata.annotations.get(VOID_MARK, "")),
         controller=read_controller(metadata) if ours else "",
@@ -138,6 +146,8 @@ def read_status(
     status = PodStatus(node, phase, deleting=manifest.metadata.deletion_timestamp is not None)
     if manifest.spec.scheduler_name in config.scheduler_names:
         status = with_failure(status, manifest.status)
+    if manifest.status.nominated_node_name and not node:
+        status = replace(status, nominated=printable(manifest.status.nominated_node_name, 253))
     # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
     if not (node and families):
         return status

@@ -34,23 +34,39 @@ def pod_request(pod: PodManifest, ignored: frozenset[str]) -> tuple[Resources, l
             add_to(init_peaks[-1], request_of(container))
     for container in pod.spec.containers:
         add_to(running, request_of(container))
-    total = _peak([running, *init_peaks]) | amounts(pod.spec.resources.requests)
+    total = _peak([running, *init_peaks])
+    for claimed in pod.status.node_allocatable_resource_claim_statuses:
+        add_to(total, amounts(claimed.resources))
+    total |= _pod_level_request(pod, amounts)
     add_to(total, amounts(pod.spec.overhead))
     total[PODS] = 1
     return {name: min(amount, MAX_AMOUNT) for name, amount in sorted(total.items()) if amount}, problems
 
 
-def _container_reader(
-    pod: PodManifest, amounts: Callable[[Quantities], Resources]
-) -> Callable[[Container], Resources]:
-    """During an in-place resize a container holds the larger of its old and its new size."""
-    statuses: dict[str, ContainerStatus] = {
-        status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses
-    }
+def _pod_level_request(pod: PodManifest, amounts: Callable[[Quantities], Resources]) -> Resources:
+    wanted, status = amounts(pod.spec.resources.requests), pod.status
+    if not wanted or status.resources is None:
+        return wanted
+    held = _peak([amounts(status.resources.requests), amounts(status.allocated_resources)])
+    # The status sums up the containers too, for resources that the pod's own request does not name.
+    return _while_resized(pod, wanted, {name: amount for name, amount in held.items() if name in wanted})
+
+
+def _while_resized(pod: PodManifest, wanted: Resources, held: Resources) -> Resources:
+    """The larger of the old and the new size, unless the kubelet will never grant the new one."""
     infeasible = any(
         condition.type == "PodResizePending" and condition.reason == "Infeasible"
         for condition in pod.status.conditions
     )
+    return wanted | held if infeasible else _peak([wanted, held])
+
+
+def _container_reader(
+    pod: PodManifest, amounts: Callable[[Quantities], Resources]
+) -> Callable[[Container], Resources]:
+    statuses: dict[str, ContainerStatus] = {
+        status.name: status for status in pod.status.container_statuses + pod.status.init_container_statuses
+    }
 
     def request_of(container: Container) -> Resources:
         wanted = amounts(container.resources.limits | container.resources.requests)
@@ -58,7 +74,7 @@ def _container_reader(
         if status is None or not (status.resources.requests or status.allocated_resources):
             return wanted
         held = _peak([amounts(status.resources.requests), amounts(status.allocated_resources)])
-        return wanted | held if infeasible else _peak([wanted, held])
+        return _while_resized(pod, wanted, held)
 
     return request_of
 

@@ -28,6 +28,7 @@ from berth_watcher.circumstances import Circumstances
 from berth_watcher.deferral import Deferral
 from berth_watcher.manifests import PodManifest
 from berth_watcher.owners import Owners
+from berth_watcher.pod_fields import decode_pod
 from berth_watcher.sources import PODS, SOURCES, Source
 
 MAX_BATCH_EVENTS = 2000
@@ -38,7 +39,6 @@ CONFIG_POLL_SECONDS = 1
 MAX_UNRECORDED = 100_000
 _BACKLOG_SECONDS = 0.1
 
-_decode_pod_manifest = msgspec.json.Decoder(PodManifest).decode
 logger = logging.getLogger(__name__)
 
 
@@ -160,7 +160,7 @@ class Watcher:
 
     def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
         """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
-        manifest = _decode_pod_manifest(raw)
+        manifest = decode_pod(raw)
         return self._pods.read(manifest) if manifest.spec.node_name else manifest
 
     def _note(
