@@ -11,5 +11,9 @@ Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9]([-A-Za-z0-9_./]*[A-Za-
 Seconds = Annotated[int, msgspec.Meta(ge=1, le=30 * 86_400)]
 
 
-class Section(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """Defaults are written out, so a later change of default does not change the meaning of a log."""
+class Section(msgspec.Struct, frozen=True, rename="camel"):
+    """Defaults are written out, so a later change of default does not change the meaning of a log.
+
+    An unknown key is passed over, since a newer watcher records its settings while older services still run.
+    It is `berth_runtime.config` that refuses one in the file.
+    """

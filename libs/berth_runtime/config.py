@@ -49,7 +49,7 @@ def read_config(path: Path | None) -> Config:
 
 
 def _tidy(value: Any, expected: types.Type, key: str) -> Any:
-    """Drops keys with no value, and refuses wrong words with better advice than msgspec gives."""
+    """Drops keys with no value, and refuses unknown keys, which the log's reader passes over, and wrong words."""
     match expected, value:
         case types.StructType(fields=fields), dict():
             known = {field.encode_name: field.type for field in fields}
