@@ -28,7 +28,15 @@ LABELS: Schema = {"type": "object", "additionalProperties": TEXT}
 REPLICAS: Schema = {"type": "integer", "minimum": 1}
 QUANTITY: Schema = {"type": ["string", "number"], "pattern": r"^[0-9]+(\.[0-9]+)?([mkMGTPE]|[KMGTPE]i)?$"}
 # Keys that the templates can do without.
-OPTIONAL = {"resources", "imagePullSecrets", "nodeSelector", "tolerations", "podAnnotations", "extraEnv"}
+OPTIONAL = {
+    "streamReplicas",
+    "resources",
+    "imagePullSecrets",
+    "nodeSelector",
+    "tolerations",
+    "podAnnotations",
+    "extraEnv",
+}
 
 
 def section(**properties: Schema) -> Schema:
@@ -81,11 +89,12 @@ def values_schema() -> Schema:
     service = section(replicas=REPLICAS, resources=resources)
     image = {"registry": TEXT, "repository": WORD, "tag": TEXT}
     variable = section(name=WORD, value=TEXT, valueFrom=OBJECT) | {"required": ["name"]}
-    server = section(
-        external=section(secretName=TEXT, urlKey=WORD, caKey=TEXT),
-        bundled=section(
-            image=section(**image), storage=section(size=QUANTITY, className=TEXT), resources=resources
-        ),
+    external = {"secretName": TEXT, "urlKey": WORD, "caKey": TEXT}
+    external_nats = dict.fromkeys(("credsKey", "certKey", "keyKey"), TEXT) | {
+        "streamReplicas": {"type": "integer", "minimum": 0, "maximum": 5}
+    }
+    bundled = section(
+        image=section(**image), storage=section(size=QUANTITY, className=TEXT), resources=resources
     )
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | section(
         **{"global": OBJECT},  # Helm adds it where this is a subchart.
@@ -102,8 +111,8 @@ def values_schema() -> Schema:
             watcher=service, queueManager=service, placement=service, inventory=service, binder=service
         ),
         extraEnv={"type": "array", "items": variable},
-        postgres=server,
-        nats=server,
+        postgres=section(external=section(**external), bundled=bundled),
+        nats=section(external=section(**external, **external_nats), bundled=bundled),
         webhook=section(
             enabled=FLAG,
             replicas=REPLICAS,

@@ -12,7 +12,7 @@ scheduler:
   #  nodeSchedulerPolicy: binpack
   #  gpuSchedulerPolicy: spread
 
-# Build it from the Dockerfile, and push it where your nodes can pull it.
+# Build it from the Dockerfile, and push it where your nodes can pull it. A name with no registry is Docker Hub's.
 image:
   registry: ""
   repository: berth
@@ -59,8 +59,13 @@ postgres:
 nats:
   external:
     secretName: ""
-    urlKey: url # nats://USER:PASSWORD@HOST:PORT, or tls://...
+    urlKey: url # nats://USER:PASSWORD@HOST:PORT, or tls://..., or several with commas between
+    # The keys of further files in that Secret.
     caKey: ""
+    credsKey: "" # A credentials file, with a user's JWT and seed.
+    certKey: "" # A client certificate,
+    keyKey: "" # and its private key.
+    streamReplicas: 0 # 1 to 5. With 0, a new stream has one, and an existing one stays as it is.
   bundled:
     image: {registry: "", repository: nats, tag: "2.11"}
     storage: {size: 2Gi, className: ""}

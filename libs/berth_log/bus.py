@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Callable, Sequence
-from urllib.parse import unquote
 
 import nats.errors
 from nats.aio.client import Client
@@ -14,7 +13,7 @@ from nats.js.errors import NotFoundError
 
 from berth_log.cancelling import stop_if_cancelled
 from berth_log.codec import SUBJECT_PREFIX, messages_of
-from berth_log.urls import split_url
+from berth_log.nats_url import NatsUrl, Seed
 from berth_model.batch import Batch, Record
 from berth_model.errors import BadInput, BerthError, Unreachable
 
@@ -33,17 +32,8 @@ logger = logging.getLogger(__name__)
 
 class Bus:
     def __init__(self, url: str) -> None:
-        try:
-            parts = split_url(url)
-            self.address = f"{parts.netloc.rpartition('@')[2]}{'' if parts.port else ':4222'}"
-        except ValueError:
-            raise BadInput(
-                "the NATS URL is garbled; write nats://USER:PASSWORD@HOST:PORT, percent-encoded"
-            ) from None
-        if parts.scheme not in ("nats", "tls") or not parts.hostname:
-            raise BadInput("the NATS URL must look like nats://USER:PASSWORD@HOST:PORT")
-        self._server = f"{parts.scheme}://{self.address}"
-        self._user, self._password = unquote(parts.username or ""), unquote(parts.password or "")
+        self._url = NatsUrl(url)
+        self.address = ",".join(seed.address for seed in self._url.seeds)
         self._client = Client()
         self.connections = 0  # So far.
 
@@ -57,8 +47,22 @@ class Bus:
 
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[asyncio.Event]:
-        """One connection, with no reconnecting. The event is set when it is lost."""
-        client, lost = Client(), asyncio.Event()
+        """One connection, to the first seed that takes it, with no reconnecting. The event is set when it is lost."""
+        failures: list[BerthError] = []
+        async with contextlib.AsyncExitStack() as stack:
+            for seed in self._url.seeds:
+                try:
+                    lost = await stack.enter_async_context(self._connection_to(seed))
+                    break
+                except BerthError as error:
+                    failures.append(error)
+            else:
+                raise next((it for it in failures if isinstance(it, BadInput)), failures[0])
+            yield lost
+
+    @contextlib.asynccontextmanager
+    async def _connection_to(self, seed: Seed) -> AsyncIterator[asyncio.Event]:
+        client, lost, options = Client(), asyncio.Event(), self._url.options(seed)
         errors: list[Exception] = []
 
         async def on_error(error: Exception) -> None:
@@ -70,10 +74,7 @@ class Bus:
         try:
             try:
                 await client.connect(
-                    self._server,
-                    user=self._user if self._password else None,
-                    password=self._password or None,
-                    token=None if self._password else self._user or None,
+                    **options,
                     allow_reconnect=False,
                     no_echo=True,  # A writer has its own batches.
                     # The first connect obeys these too, and would take two minutes to give up.
@@ -87,11 +88,9 @@ class Bus:
             except (OSError, nats.errors.Error) as error:
                 cause = errors[0] if errors else error
                 if "authorization" in str(cause).lower():
-                    raise BadInput(
-                        f"NATS at {self.address} refused the credentials in the NATS URL"
-                    ) from None
+                    raise BadInput(f"NATS at {seed.address} refused the credentials") from None
                 raise Unreachable(
-                    f"cannot reach NATS at {self.address}: {str(cause) or 'no answer'}"
+                    f"cannot reach NATS at {seed.address}: {str(cause) or 'no answer'}"
                 ) from None
             self._client = client
             self.connections += 1
@@ -103,14 +102,21 @@ class Bus:
 
     async def ensure_stream(self) -> None:
         """For outside readers. Berth itself uses plain subscriptions."""
-        streams = self.streams
+        streams, replicas = self.streams, self._url.replicas
         try:
             try:
-                await streams.stream_info(STREAM)
+                config = (await streams.stream_info(STREAM)).config
             except NotFoundError:
                 await streams.add_stream(
-                    name=STREAM, subjects=[ALL_EVENTS], max_age=_STREAM_SECONDS, max_bytes=_STREAM_BYTES
+                    name=STREAM,
+                    subjects=[ALL_EVENTS],
+                    max_age=_STREAM_SECONDS,
+                    max_bytes=_STREAM_BYTES,
+                    num_replicas=replicas,
                 )
+                return
+            if replicas and config.num_replicas != replicas:
+                await streams.update_stream(config, num_replicas=replicas)
         except (nats.errors.Error, TimeoutError) as error:
             raise Unreachable(
                 f"NATS at {self.address} cannot keep the JetStream stream {STREAM}: {error}"

@@ -89,6 +89,7 @@ async def start_berth(
     from berth_binder.defaults import install_defaults
     from berth_kube.client import ApiError, connect
     from berth_log.bus import check_bus
+    from berth_log.nats_url import VARIABLES
     from berth_log.schema import migrate
     from berth_model.batch import BINDER, SERVICES, WATCHER
     from berth_runtime.config import FORCE_SHADOW, read_config
@@ -121,6 +122,7 @@ async def start_berth(
     supervisor.report_step("Starting Berth's five services")
     for service in SERVICES:
         settings = {"BERTH_DATABASE_URL": database_url, "BERTH_NATS_URL": nats_url}
+        settings |= {name: os.environ[name] for name in VARIABLES.values() if name in os.environ}
         if service in (WATCHER, BINDER):
             settings["BERTH_KUBECONFIG"] = str(kubeconfig)
             settings |= {FORCE_SHADOW: "true"} if shadow else {}

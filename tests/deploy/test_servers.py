@@ -45,18 +45,21 @@ def test_external_servers_must_prove_themselves_to_the_authority_in_their_secret
     run_aside(postgres.start())
     try:
         bus_url = f"tls://berth:secret@{LOOPBACK}:{nats_port}"
+        client = {"client": authority, "client-key": (tmp_path / "tls.key").read_text()}
+        keys = {"urlKey": "address", "caKey": "ca", "certKey": "client", "keyKey": "client-key"}
         tools.create(
             secret(release, "database", url=postgres.url, ca=authority),
-            secret(release, "bus", address=bus_url, ca=authority),
+            secret(release, "bus", address=bus_url, ca=authority, **client),
         )
         release.helm(
             "install",
             postgres={"external": {"secretName": "database", "caKey": "ca"}},
-            nats={"external": {"secretName": "bus", "urlKey": "address", "caKey": "ca"}},
+            nats={"external": {"secretName": "bus", **keys}},
         )
         pod = next(each for each in release.pods(10) if component(each) == "queue-manager")
         with Host(release, tmp_path, run_aside) as host:
             flags = ["--jetstream", "--store_dir=.", "--user=berth", "--pass=secret", "--tls"]
+            flags += ["--tlsverify", "--tlscacert=tls.crt"]
             flags += ["--tlscert=tls.crt", "--tlskey=tls.key", f"--addr={LOOPBACK}", f"--port={nats_port}"]
             host.start("nats", Command([run_aside(fetch_nats()), *flags], {}, tmp_path))
             host.migrate([pod])
@@ -74,6 +77,36 @@ def test_external_servers_must_prove_themselves_to_the_authority_in_their_secret
     finally:
         run_aside(postgres.stop())
         release.uninstall()
+
+
+def pod_specs(tools, **values):
+    workloads = [it for it in tools.render(**values) if it and it["kind"] in ("Deployment", "StatefulSet")]
+    return {component(it): it["spec"]["template"]["spec"] for it in workloads}
+
+
+def test_a_credentials_file_and_the_replicas_reach_the_services(tools):
+    external = {"secretName": "bus", "credsKey": "berth.creds", "streamReplicas": 3}
+    pod = pod_specs(tools, nats={"external": external})["watcher"]
+    variables = {it["name"]: it.get("value") for it in pod["containers"][0]["env"]}
+    [volume] = [it["secret"] for it in pod["volumes"] if it["name"] == "nats"]
+    assert variables["BERTH_NATS_REPLICAS"] == "3"
+    assert variables["BERTH_NATS_CREDS"] == "/etc/berth/nats/user.creds"
+    assert volume == {"secretName": "bus", "items": [{"key": "berth.creds", "path": "user.creds"}]}
+
+
+IMAGES = {
+    "docker.io/library/postgres:18": {},
+    "docker.io/team/postgres:18": {"repository": "team/postgres"},
+    "mirror.example/postgres:18": {"registry": "mirror.example"},
+    "mirror:5000/postgres:18": {"repository": "mirror:5000/postgres"},
+}
+
+
+@pytest.mark.parametrize(("name", "image"), IMAGES.items())
+def test_images_have_their_full_names(tools, name, image):
+    pods = pod_specs(tools, postgres={"bundled": {"image": image}})
+    assert pods["postgres"]["containers"][0]["image"] == name
+    assert pods["nats"]["containers"][0]["image"] == "docker.io/library/nats:2.11"
 
 
 WRONG = {

@@ -40,10 +40,13 @@ matchLabels:
   berth.dev/role: service
 {{- end -}}
 
-{{/* Takes (list $ IMAGE). */}}
+{{/* Takes (list $ IMAGE). CRI-O refuses a short name, so it is completed as containerd would. */}}
 {{- define "berth.image" -}}
 {{- $image := last . -}}
 {{- $path := list $image.registry $image.repository | compact | join "/" -}}
+{{- if not (regexMatch "^([^/]*[.:][^/]*|localhost)/" $path) -}}
+  {{- $path = printf "docker.io/%s%s" (ternary "" "library/" (contains "/" $path)) $path -}}
+{{- end -}}
 {{- printf "%s:%s" $path ($image.tag | default (first .).Chart.AppVersion) | quote -}}
 {{- end -}}
 

@@ -1,4 +1,15 @@
-{{- /* Takes (list $ SERVICE). */}}
+{{- /* Takes (list $ SERVER): the files from its Secret, as their keys by their names. */}}
+{{- define "berth.serverFiles" -}}
+{{- $external := (get (first .).Values (last .)).external -}}
+{{- range $value, $file := dict "caKey" "ca.crt" "credsKey" "user.creds" "certKey" "tls.crt" "keyKey" "tls.key" }}
+{{- with get $external $value }}
+{{- if not $external.secretName }}{{ fail (printf "%s.external.%s needs %s.external.secretName" (last $) $value (last $)) }}{{ end }}
+{{ $file }}: {{ quote . }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes (list $ SERVICE). */}}
 {{- define "berth.serviceEnv" -}}
 {{- $ := first . -}}
 {{- $service := last . -}}
@@ -7,8 +18,13 @@
 {{ include "berth.databaseEnv" $ }}
 - name: BERTH_NATS_URL
   valueFrom: {{ include "berth.urlSource" (list $ "nats") }}
-{{- if $.Values.nats.external.caKey }}
-- {name: SSL_CERT_FILE, value: /etc/berth/nats/ca.crt}
+{{- $variables := dict "ca.crt" "CA" "user.creds" "CREDS" "tls.crt" "CERT" "tls.key" "KEY" }}
+{{- range $file, $_ := include "berth.serverFiles" (list $ "nats") | fromYaml }}
+- {name: BERTH_NATS_{{ get $variables $file }}, value: /etc/berth/nats/{{ $file }}}
+{{- end }}
+{{- with $.Values.nats.external.streamReplicas }}
+{{- if not $.Values.nats.external.secretName }}{{ fail "nats.external.streamReplicas needs nats.external.secretName" }}{{ end }}
+- {name: BERTH_NATS_REPLICAS, value: {{ quote . }}}
 {{- end }}
 {{- if and $.Values.config.shadow (has $service (list "watcher" "binder")) }}
 # Their rights change with the upgrade, and the mounted file only some time after.
@@ -102,7 +118,7 @@ spec:
             - {name: config, mountPath: /etc/berth/config, readOnly: true}
             {{- end }}
             {{- range $server := list "postgres" "nats" }}
-            {{- if (get $.Values $server).external.caKey }}
+            {{- if include "berth.serverFiles" (list $ $server) }}
             - {name: {{ $server }}, mountPath: /etc/berth/{{ $server }}, readOnly: true}
             {{- end }}
             {{- end }}
@@ -112,12 +128,14 @@ spec:
         - {name: config, configMap: {name: {{ include "berth.name" $ }}-config}}
         {{- end }}
         {{- range $server := list "postgres" "nats" }}
-        {{- $external := (get $.Values $server).external }}
-        {{- if $external.caKey }}
+        {{- with include "berth.serverFiles" (list $ $server) | fromYaml }}
         - name: {{ $server }}
           secret:
-            secretName: {{ quote $external.secretName }}
-            items: [{key: {{ quote $external.caKey }}, path: ca.crt}]
+            secretName: {{ quote (get $.Values $server).external.secretName }}
+            items:
+              {{- range $file, $key := . }}
+              - {key: {{ quote $key }}, path: {{ $file }}}
+              {{- end }}
         {{- end }}
         {{- end }}
 {{- end }}
