@@ -19,7 +19,6 @@ _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NO_RULES = NodeRules()
 _MAX_HOLDERS = 10
 _UNREGISTERED = Miss(Cause.BAD_REGISTRATION, detail="its pods share cards that it no longer registers")
-_REPULSION = (Cause.POD_ANTI_AFFINITY, Cause.REPELLED)
 
 
 def likeness(pod: Pod) -> bytes:
@@ -71,16 +70,14 @@ def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
 def check_commit(state: State, pod: Pod, grants: tuple[Grant, ...], account: Account) -> Miss | None:
     """As `recheck`, for a pod that is about to be bound, on a ledger without its charge.
 
-    Its volumes are being bound already, and pod affinity and spread would count pods that were placed after it.
+    Its volumes are being bound already. Rules about other pods are the caller's, who knows the order of commits.
     """
     rules, node, shape = state.rules, account.node, shape_in_job(state, pod)
-    repelled = (fence.check(node.labels) for fence in rules.fences(pod) if fence.cause in _REPULSION)
     numa = rules.numa.predict(shape, account)
     return (
         _check_node(state, pod, account)
         or _check_room(state, shape, grants, account)
         or rules.check_ports(pod, node.name)
-        or next(filter(None, repelled), None)
         or (numa if isinstance(numa, Miss) else None)
     )
 
