@@ -200,9 +200,10 @@ class State:
                 self.cluster_synced_at = self.position
             case e.LedgerSynced() if 0 < self.cluster_synced_at <= header.seen:
                 self.ledger_synced = True
-        self.sharing.evolve(record, pod_of(event))
+        pod = pod_of(event)
+        self.sharing.evolve(record, pod)
         self.repairs.evolve(record)
-        self.fabric.evolve(event)
+        self.fabric.evolve(event, pod)
         if type(event) in Problems.EVENTS:
             self.problems.evolve(record)
 

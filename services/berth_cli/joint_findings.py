@@ -71,7 +71,7 @@ def _problem(state: State, group: Group) -> str:
         # A PodGroup that is not among the files would have the last word on every setting.
         return refusal.message if refusal.reason is Reason.INVALID else ""
     try:
-        resolve_policy(group, state.sharing.workloads, state.config.ascend)
+        resolve_policy(state.fabric.members(group), state.sharing.workloads, state.config.ascend)
     except BadInput as error:
         return f"Its group cannot be scheduled: {error}."
     return ""

@@ -22,7 +22,7 @@ CACHES = {
     "Usage": {"_unsummed"},
     "Repairs": {"with_new_policy"},
     "Capacity": {"_least", "_config"},
-    "Fabric": {"_tree", "_policies"},
+    "Fabric": {"_tree", "_policies", "_members"},
     "Whereabouts": {"_views"},
     "Roster": {"_stale_groups", "_stale_pods"},
     "Waking": {"_index"},

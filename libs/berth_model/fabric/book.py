@@ -7,6 +7,7 @@ from berth_model import events as e
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import SWITCH_MAP, HealthReport, HyperNode, SwitchMap
+from berth_model.fabric.members import Members
 from berth_model.fabric.policy import TOR_AFFINITY, Policy, resolve_policy
 from berth_model.fabric.tree import Tree
 from berth_model.ledger import Ledger
@@ -18,6 +19,8 @@ from berth_model.sharing.groups import Group
 from berth_model.text import advise, quoted
 
 _PLAIN = Policy()
+# For smaller groups it is cheaper to make the index each time than to keep it.
+_INDEXED_FROM_PODS = 4
 
 _EVENTS = frozenset((e.NodeObserved, e.NodeRemoved, e.FactObserved, e.FactRemoved, e.ConfigChanged))
 
@@ -46,6 +49,7 @@ class Fabric:
         self._whereabouts: dict[str, object] = {}
         self._tree: Tree | None = None
         self._policies: dict[str, Policy] = {}
+        self._members: dict[str, Members] = {}
 
     @property
     def switch_map(self) -> SwitchMap | None:
@@ -63,7 +67,7 @@ class Fabric:
             return _PLAIN
         if group.key not in self._policies:
             try:
-                policy = resolve_policy(group, self._sharing.workloads, self._config.ascend)
+                policy = resolve_policy(self.members(group), self._sharing.workloads, self._config.ascend)
                 self._policies[group.key] = policy._replace(problem=next(self._lacks(group, policy), ""))
             except BadInput as error:
                 self._policies[group.key] = Policy(problem=str(error))
@@ -82,18 +86,30 @@ class Fabric:
             if uid in group.members and not self._sharing.is_leaving(uid)
         ]
 
-    def ranks(self, group: Group) -> set[int]:
-        """An order to evict can be called off, so a pod keeps its rank until it is really going."""
-        charged, going = self._sharing.charged.get(group.key, {}), self._sharing.deleting_since_ms
-        return {
-            it.post.rank
-            for uid, it in charged.items()
-            if it.post and uid in group.members and uid not in going
-        }
+    def members(self, group: Group) -> Members:
+        """It follows the ledger, in trials too."""
+        if members := self._members.get(group.key):
+            return members
+        members = Members(group, self._sharing)
+        if len(group.members) >= _INDEXED_FROM_PODS:
+            self._members[group.key] = members
+            # Not before, so that a cluster without such groups pays nothing for each charge.
+            if self._on_charge not in self._ledger.observers:
+                self._ledger.observers.append(self._on_charge)
+        return members
 
-    def evolve(self, event: e.Event) -> None:
-        for group in self._sharing.changed if self._policies else ():
+    def _on_charge(self, allocation: Allocation, sign: int) -> None:
+        if members := self._members.get(allocation.group):
+            members.review_charge(allocation.pod)
+
+    def evolve(self, event: e.Event, pod: str | None) -> None:
+        """`pod` is the one whose facts or charge the event changed."""
+        for group in self._sharing.changed if self._policies or self._members else ():
             self._policies.pop(group.key, None)
+            if group.key not in self._sharing.groups:
+                self._members.pop(group.key, None)
+            elif pod and group.key in self._members:
+                self._members[group.key].review(pod)
         if type(event) not in _EVENTS:
             return
         match event:

@@ -62,7 +62,8 @@ def _check_posts(state: State, group: Group, policy: Policy, seats: Sequence[Sea
     new = [(seat.node, seat.post) for seat in seats if seat.post]
     if not new:
         return ""
-    if len({post.rank for _, post in new} - state.fabric.ranks(group)) < len(new):
+    members = state.fabric.members(group)
+    if len({post.rank for _, post in new if not members.holds(post.rank)}) < len(new):
         return "two pods would have the same rank"
     nodes, held = [node for node, _ in new], posts_held(state, group) if policy.has_layout else []
     if policy.takes_servers and len(set(nodes) - {node for node, _ in held}) < len(new):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from berth_model.errors import BadInput
 from berth_model.fabric import forms
 from berth_model.fabric.facts import ChipTerms, Reach
-from berth_model.objects import Phase, Pod
+from berth_model.fabric.members import Kind, Members
 from berth_model.sharing.facts import Workload
 from berth_model.sharing.groups import Group
 from berth_model.text import advise, plural, quoted
@@ -62,26 +62,22 @@ class Policy(NamedTuple):
         return bool(self.switch_class or (self.blocks and self.npu_pods > 1))
 
 
-def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: AscendSettings) -> Policy:
+def resolve_policy(members: Members, workloads: Mapping[str, Workload], settings: AscendSettings) -> Policy:
     """Raises BadInput."""
-    pods = [pod for pod in group.members.values() if not pod.status.deleting]
-    marks = _merge(group, [pod for pod in pods if not pod.status.finished] or pods)
+    group, kinds = members.group, [kind for kind in members.kinds if not kind.deleting]
+    marks = _merge(group, [kind for kind in kinds if not kind.finished] or kinds)
     policy = Policy(
         (group.spec.reach if group.spec else None) or _reach(marks),
         any(each.reach for each in group.terms.minimum.subgroups),
     )
-    npu_pods = [pod for pod in pods if pod.npu_count and pod.status.phase is not Phase.FAILED]
-    if not npu_pods:
+    npu_kinds = [kind for kind in kinds if kind.chips and not kind.failed]
+    if not npu_kinds:
         return policy
-    owners = {pod.member.workload for pod in npu_pods}
+    owners, present = {kind.workload for kind in npu_kinds}, sum(members.kinds[kind] for kind in npu_kinds)
     declared = sum(workloads[key].replicas for key in owners if key in workloads)
-    size = (
-        max(declared, len(npu_pods), _least_size(group))
-        if group.terms.explicit
-        else declared or len(npu_pods)
-    )
-    form = _form(marks, {pod.shape.devices.model for pod in npu_pods if pod.shape.devices}, size)
-    counts = sorted({pod.npu_count for pod in npu_pods})
+    size = max(declared, present, _least_size(members)) if group.terms.explicit else declared or present
+    form = _form(marks, {kind.model for kind in npu_kinds}, size)
+    counts = sorted({kind.chips for kind in npu_kinds})
     blocks = _blocks(marks, form, counts, size, settings) if forms.is_super_pod(form) else None
     sizes = forms.FORMS[form].sizes_for(size > 1) if form else _SIZES_OF_ANY_FORM
     for count in counts:
@@ -99,16 +95,16 @@ def resolve_policy(group: Group, workloads: Mapping[str, Workload], settings: As
     return policy
 
 
-def _least_size(group: Group) -> int:
+def _least_size(members: Members) -> int:
     """An NPU pod that has failed or is leaving still counts, as long as the minimum needs its replacement."""
-    with_chips = sum(bool(pod.npu_count) for pod in group.members.values())
+    group, with_chips = members.group, sum(pods for kind, pods in members.kinds.items() if kind.chips)
     return min(with_chips, group.terms.minimum.members - (len(group.members) - with_chips))
 
 
-def _merge(group: Group, pods: Iterable[Pod]) -> dict[str, str]:
+def _merge(group: Group, kinds: Iterable[Kind]) -> dict[str, str]:
     decided = dict(group.spec.marks if group.spec else ())
     marks: dict[str, str] = {}
-    for key, value in sorted({mark for pod in pods for mark in pod.member.marks}):
+    for key, value in sorted({mark for kind in kinds for mark in kind.marks}):
         if key not in decided and marks.setdefault(key, value) != value:
             if key != ACCELERATOR_TYPE:
                 raise BadInput(f"its pods disagree on {key}: {quoted(marks[key])} and {quoted(value)}")

@@ -1,6 +1,6 @@
 """Gives each NPU pod of a plan its rank, its logical SuperPoD and its tenure of a switch."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
 from msgspec.structs import replace
@@ -21,38 +21,25 @@ def posts_held(state: State, group: Group) -> list[tuple[str, Post]]:
 
 def ranks_for(state: State, group: Group, pods: Iterable[Pod]) -> dict[str, int]:
     """A pod gets the rank that it names, else the lowest that no pod of its job has or names."""
-    wishes, taken = _wishes(group), state.fabric.ranks(group)
-    in_order = sorted((pod for pod in pods if pod.npu_count), key=pod_order)
-    ranks = {}
-    for pod in in_order:
-        if pod.uid in wishes and wishes[pod.uid] not in taken:
-            ranks[pod.uid] = wishes[pod.uid]
-            taken.add(wishes[pod.uid])
-    taken.update(rank for uid, rank in wishes.items() if state.is_pending(group.members[uid]))
-    unused = (rank for rank in count() if rank not in taken)
-    return ranks | {pod.uid: next(unused) for pod in in_order if pod.uid not in ranks}
-
-
-def _wishes(group: Group) -> dict[str, int]:
-    """Each task of a vcjob counts from 0, so the tasks follow each other in order of name."""
-    numbered = (
-        it for it in group.members.values() if it.member.rank is not None or it.member.task_index is not None
+    members, in_order = (
+        state.fabric.members(group),
+        sorted((it for it in pods if it.npu_count), key=pod_order),
     )
-    members = [pod for pod in numbered if pod.npu_count]
-    declared = group.spec.min_roles if group.spec else {}
-    sizes: dict[str, int] = {}
-    for pod in members:
-        if (index := pod.member.task_index) is not None:
-            role = pod.member.role
-            sizes[role] = max(sizes.get(role, 0), declared.get(role, 0), index + 1)
-    wishes = {}
-    for pod in members:
-        if pod.member.rank is not None:
-            wishes[pod.uid] = pod.member.rank
-        elif pod.member.task_index is not None:
-            before = sum(size for role, size in sizes.items() if role < pod.member.role)
-            wishes[pod.uid] = before + pod.member.task_index
-    return wishes
+    offsets, ranks, given = members.task_offsets(), dict[str, int](), set[int]()
+    for pod in in_order:
+        wanted = members.wanted_rank(pod.uid, offsets)
+        if wanted is not None and wanted not in given and not members.holds(wanted):
+            ranks[pod.uid] = wanted
+            given.add(wanted)
+
+    def unused() -> Iterator[int]:
+        rank = -1
+        while True:
+            rank = members.first_free_rank(rank + 1)
+            if rank not in given and not any(map(state.is_pending, members.wanting(rank, offsets))):
+                yield rank
+
+    return ranks | dict(zip((pod.uid for pod in in_order if pod.uid not in ranks), unused(), strict=False))
 
 
 def with_posts(state: State, group: Group, seats: Sequence[Seat]) -> list[Seat]:
