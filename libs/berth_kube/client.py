@@ -127,7 +127,7 @@ class Api:
     async def stream(
         self, path: str, query: Mapping[str, str | int], *, max_silence_seconds: float
     ) -> AsyncGenerator[bytes, None]:
-        """The body of a long GET, in pieces of whatever has arrived."""
+        """The body of a long GET, in pieces of whatever has arrived. An empty one says that it has begun."""
         limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=max_silence_seconds)
 
         async def attempt(access: Access) -> aiohttp.ClientResponse | Reply:
@@ -135,6 +135,7 @@ class Api:
 
         try:
             async with await self._insist(attempt) as response:
+                yield b""
                 while chunk := await response.content.readany():
                     yield chunk
         except (aiohttp.ClientError, OSError) as error:

@@ -8,11 +8,13 @@ import time
 from collections.abc import AsyncGenerator, Callable, Mapping
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, Literal, TypeVar
 
 import msgspec
 
 from berth_kube.client import Api, ApiError
+from berth_kube.discovery import is_unknown_kind, not_kubernetes
+from berth_kube.freshness import STEADY_SECONDS, Freshness
 from berth_model.errors import BadInput, Unreachable
 
 logger = logging.getLogger(__name__)
@@ -63,10 +65,10 @@ class Changes(Generic[T]):
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
+    resource_version: Annotated[str, msgspec.Meta(min_length=1)]
     uid: str = ""
     namespace: str = ""
     name: str = ""
-    resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
 
 
@@ -75,18 +77,21 @@ class _Object(msgspec.Struct):
 
 
 class _Page(msgspec.Struct):
+    """All of it is required, so that no other JSON passes for an empty list."""
+
+    kind: Annotated[str, msgspec.Meta(pattern="List$")]
     metadata: _Metadata
     items: list[msgspec.Raw] | None
 
 
 class _Event(msgspec.Struct):
-    type: str
+    type: Literal["ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR"]
     object: msgspec.Raw
 
 
 async def list_all(api: Api, path: str, item_type: type[T], **selectors: str) -> list[T]:
     """One consistent list. An object that does not decode is an error here, since it cannot be left out."""
-    listing, _ = await _list(api, path, msgspec.json.Decoder(item_type).decode, selectors)
+    listing, _ = await _list(api, path, msgspec.json.Decoder(item_type).decode, selectors, Freshness())
     items = []
     for item in listing.items:
         if isinstance(item, Undecodable):
@@ -109,9 +114,13 @@ async def follow(
 
 
 async def follow_with(
-    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str]
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], freshness: Freshness | None = None
 ) -> AsyncGenerator[Listing[T] | Changes[T], None]:
-    """As `follow`. A decoder that keeps little of each object keeps a long list small."""
+    """As `follow`. A decoder that keeps little of each object keeps a long list small.
+
+    Failures yield nothing, and show in `freshness`. A kind that does not exist is listed as empty.
+    """
+    freshness = freshness or Freshness()
     version: str | None = None
     absent = False
     backoff = 0.0
@@ -119,31 +128,37 @@ async def follow_with(
         started = time.monotonic()
         try:
             if version is None:
-                listing, version = await _list(api, path, decoder, selectors)
-                absent = False
-                yield listing
-                del listing  # It may be large, and this frame lives for ever.
-            async with aclosing(_watch(api, path, decoder, selectors, version)) as batches:
+                found = await _list_if_served(api, path, decoder, selectors, freshness, absent)
+                if found is None:
+                    if not absent:
+                        yield Listing([])
+                    absent = True
+                    freshness.succeed()
+                    await asyncio.sleep(ABSENT_POLL_SECONDS)
+                    continue
+                absent, version = False, found[1]
+                yield found[0]
+                del found  # It may be large, and this frame lives for ever.
+                freshness.succeed()
+            async with aclosing(_watch(api, path, decoder, selectors, version, freshness)) as batches:
                 async for changes, reached in batches:
                     version, backoff = reached, 0.0
                     if changes.items:
                         yield changes
+            if time.monotonic() - started < STEADY_SECONDS:
+                freshness.fail("its watch ends as soon as it begins")
         except Unreachable as error:
             logger.warning("following %s: %s", path, error)
+            freshness.fail(str(error))
         except ApiError as error:
-            if error.status == 404:
-                if not absent:
-                    yield Listing([])
-                version, absent = None, True
-                await asyncio.sleep(ABSENT_POLL_SECONDS)
-                continue
-            # 410: the history is gone. Too large: the cluster was restored to before our version.
-            # 500: the server cannot replay this stretch, and would fail on it again.
-            if error.status in (410, 500) or "ResourceVersionTooLarge" in error.causes:
+            # 404: the kind may be gone. 410: the history is. 500: the server cannot replay this stretch, and
+            # would fail on it again. Too large: the cluster was restored to before our version.
+            if error.status in (404, 410, 500) or "ResourceVersionTooLarge" in error.causes:
                 version = None
             logger.log(
                 logging.INFO if error.status == 410 else logging.WARNING, "following %s: %s", path, error
             )
+            freshness.fail(str(error))
         # Even a clean end backs off if it came at once, or a proxy that closes every watch makes us spin.
         if time.monotonic() - started > MAX_BACKOFF_SECONDS:
             backoff = 0.0
@@ -151,11 +166,30 @@ async def follow_with(
         backoff = min(max(2 * backoff, MIN_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
 
 
+async def _list_if_served(
+    api: Api,
+    path: str,
+    decoder: Decode[T],
+    selectors: Mapping[str, str],
+    freshness: Freshness,
+    was_absent: bool,
+) -> tuple[Listing[T], str] | None:
+    try:
+        return await _list(api, path, decoder, selectors, freshness)
+    except ApiError as error:
+        if error.status == 404:
+            with freshness.asking():
+                if (was_absent and not freshness.is_failing) or await is_unknown_kind(api, path):
+                    return None
+        raise
+
+
 async def _list(
-    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str]
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], freshness: Freshness
 ) -> tuple[Listing[T], str]:
     async def fetch(**query: str | int) -> _Page:
-        return _envelope(api, await api.get(path, **selectors, **query), _Page)
+        with freshness.asking():
+            return _envelope(api, await api.get(path, **selectors, **query), _Page)
 
     restarts = 0
     while True:
@@ -167,7 +201,10 @@ async def _list(
             while token := page.metadata.next_page:
                 # The server takes about as long to write a page as it takes to decode one.
                 following = fetch(limit=limit, **{"continue": token})
+                version = page.metadata.resource_version
                 page, decoded = await asyncio.gather(following, _decode_page(api, page, decoder))
+                if page.metadata.resource_version != version:
+                    raise Unreachable(f"{api.server} answered with a page of another list")
                 items += decoded
         except ApiError as error:
             if error.status != 410:
@@ -188,7 +225,7 @@ async def _decode_page(api: Api, page: _Page, decoder: Decode[T]) -> list[T | Un
 
 
 async def _watch(
-    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], version: str
+    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], version: str, freshness: Freshness
 ) -> AsyncGenerator[tuple[Changes[T], str], None]:
     """One connection's changes, each batch with the version that it reaches."""
     query: dict[str, str | int] = {
@@ -201,20 +238,25 @@ async def _watch(
     unfinished = b""
     stream = api.stream(path, query, max_silence_seconds=WATCH_SECONDS + WATCH_GRACE_SECONDS)
     async with aclosing(stream):
-        async for chunk in stream:
-            *lines, unfinished = (unfinished + chunk).split(b"\n")
-            events = [_envelope(api, line, _Event) for line in lines if line.strip()]
-            failure = events.pop() if events and events[-1].type == "ERROR" else None
-            if events:
-                changes = [
-                    Change(_item(api, event.object, decoder), deleted=event.type == "DELETED")
-                    for event in events
-                    if event.type in ("ADDED", "MODIFIED", "DELETED")
-                ]
-                reached = _envelope(api, bytes(events[-1].object), _Object).metadata.resource_version
-                yield Changes(changes), reached
-            if failure:
-                raise ApiError.from_body(bytes(failure.object))
+        with freshness.asking():
+            await anext(stream)
+        with freshness.watching():
+            async for chunk in stream:
+                *lines, unfinished = (unfinished + chunk).split(b"\n")
+                events = [_envelope(api, line, _Event) for line in lines if line.strip()]
+                failure = events.pop() if events and events[-1].type == "ERROR" else None
+                if events:
+                    changes = [
+                        Change(_item(api, event.object, decoder), deleted=event.type == "DELETED")
+                        for event in events
+                        if event.type in ("ADDED", "MODIFIED", "DELETED")
+                    ]
+                    reached = _envelope(api, bytes(events[-1].object), _Object).metadata.resource_version
+                    yield Changes(changes), reached
+                if failure:
+                    raise ApiError.from_body(bytes(failure.object))
+    if unfinished.strip():
+        raise not_kubernetes(api)
 
 
 def _item(api: Api, raw: msgspec.Raw, decoder: Decode[T]) -> T | Undecodable:
@@ -240,8 +282,8 @@ def _envelope(api: Api, data: bytes, shape: type[T]) -> T:
         elif shape is _Event:
             document["object"] = _raw(document["object"])
         return msgspec.convert(document, shape)
-    except (ValueError, LookupError, TypeError):
-        raise Unreachable(f"the answer from {api.server} is not that of a Kubernetes API server") from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise not_kubernetes(api) from None
 
 
 def _raw(value: object) -> msgspec.Raw:

@@ -121,6 +121,7 @@ class Reason(StrEnum):
     INVALID = "invalid"
     UNSUPPORTED = "unsupported"
     VOLUME = "volume"  # A claim cannot be used on any node.
+    STALE_SOURCE = "stale-source"  # It depends on a kind of object that cannot be read.
     BIND_FAILED = "bind-failed"
     NO_GROUP = "no-group"
     BAD_QUEUE = "bad-queue"

@@ -89,7 +89,7 @@ class ApiServer:
 
     def _list(self, resource, namespace, query):
         items = [it for _, it in sorted(self.objects[resource].items()) if selects(namespace, query, it)]
-        return {"metadata": {"resourceVersion": str(self.version)}, "items": items}
+        return {"kind": "List", "metadata": {"resourceVersion": str(self.version)}, "items": items}
 
     def _create(self, resource, namespace, item):
         if resource == "v1/events":
@@ -198,6 +198,7 @@ class Api(client.Api):
         def strikes(fault):
             return is_berth and network.strikes(fault, f"{resource} at version {unsent()[0].version}")
 
+        yield b""
         while True:
             if not unsent():
                 self._server.watchers[resource].append(news := asyncio.get_running_loop().create_future())

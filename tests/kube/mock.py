@@ -54,7 +54,7 @@ def thing(name, version="1", **fields):
 
 def page(*items, version="1", next_page=""):
     return web.json_response(
-        {"metadata": {"resourceVersion": version, "continue": next_page}, "items": items}
+        {"kind": "ThingList", "metadata": {"resourceVersion": version, "continue": next_page}, "items": items}
     )
 
 

@@ -7,9 +7,10 @@ import msgspec
 import pytest
 from aiohttp import web
 
-from berth_kube import watch
+from berth_kube import freshness, watch
 from berth_kube.watch import Changes, Listing, Undecodable, follow, list_all
 from berth_model.errors import BadInput, Unreachable
+from tests.e2e.harness import eventually
 from tests.kube.mock import event, page, refusal, status, stream, thing
 
 OURS = {"labelSelector": "ours"}
@@ -122,6 +123,34 @@ def b_is_added(**keywords):
     return stream(event("ADDED", thing("b", "2")), **keywords)
 
 
+def plain_404():
+    return web.Response(status=404, text="404 page not found")
+
+
+def groups(*versions):
+    ours = [{"name": "test.example", "versions": [{"version": it} for it in versions]}] if versions else []
+    return web.json_response({"kind": "APIGroupList", "groups": ours})
+
+
+def resources(name):
+    return web.json_response({"kind": "APIResourceList", "resources": [{"name": name}]})
+
+
+NO_LISTS = {
+    "a 404 for everything": lambda: [plain_404(), plain_404()],
+    "a 404 for a kind that is served": lambda: [refusal(404), groups("v1"), resources("things")],
+    "a kind that has only another version": lambda: [plain_404(), groups("v2"), resources("things")],
+    "a 404 beside an empty discovery": lambda: [plain_404(), web.json_response({})],
+    "a 404 for a later page": lambda: [page(next_page="x"), plain_404(), plain_404()],
+    "HTML": lambda: [web.Response(text="<html>")],
+    "no body": lambda: [web.Response(status=204)],
+    "an empty object": lambda: [web.json_response({})],
+    "another server's JSON": lambda: [web.json_response({"metadata": {}, "items": []})],
+    "a list without a version": lambda: [page(version="")],
+    "half a list": lambda: [web.Response(body=page(thing("a"), thing("b")).body[:-30])],
+    "a page of another list": lambda: [page(next_page="x"), page(version="2")],
+}
+
 # After a listing of `a` at version 1: the answers, what is yielded, and the versions that watches start from.
 SCRIPTS = {
     "a dropped connection resumes before its torn line": (
@@ -155,10 +184,28 @@ SCRIPTS = {
         [["z"]],
         ["1"],
     ),
-    "a resource that disappears is listed as empty once": (
-        lambda: [refusal(404), refusal(404), refusal(404), page(thing("z"))],
+    "a kind that discovery lacks is listed as empty once": (
+        lambda: [plain_404(), plain_404(), groups(), plain_404(), page(thing("z"))],
         [[], ["z"]],
         ["1"],
+    ),
+    "so is one that its group lacks": (
+        lambda: [refusal(404), refusal(404), groups("v1"), resources("others"), page(thing("z"))],
+        [[], ["z"]],
+        ["1"],
+    ),
+    **{
+        f"no empty list is made of {name}": (
+            lambda answers=answers: [plain_404(), *answers(), page(thing("z"))],
+            [["z"]],
+            ["1"],
+        )
+        for name, answers in NO_LISTS.items()
+    },
+    "an event without a version": (
+        lambda: [stream(event("DELETED", {"metadata": {"name": "a"}})), b_is_added()],
+        ["+b"],
+        ["1", "1"],
     ),
     "a page that is not Kubernetes'": (lambda: [stream(b"<html>\n"), b_is_added()], ["+b"], ["1", "1"]),
 }
@@ -169,7 +216,7 @@ async def test_following(server, mock_api, monkeypatch, answers, yielded, versio
     monkeypatch.setattr(watch, "WATCH_SECONDS", 0)
     monkeypatch.setattr(watch, "WATCH_GRACE_SECONDS", 0.5)
     server.answers = [page(thing("a")), *answers()]
-    async with aclosing(follow(mock_api, "/things", Thing)) as updates:
+    async with aclosing(follow(mock_api, "/apis/test.example/v1/things", Thing)) as updates:
         assert await take(updates, 1 + len(yielded)) == [["a"], *yielded]
     assert [r.query["resourceVersion"] for r in server.requests if "watch" in r.query] == versions
 
@@ -192,7 +239,13 @@ async def test_an_undecodable_object_hurts_only_itself(server, mock_api, bad):
 
     items = [thing("a"), thing("bad", size=13)]
     server.answers = [
-        web.Response(body=spoil(json.dumps({"metadata": {"resourceVersion": "1"}, "items": items}).encode())),
+        web.Response(
+            body=spoil(
+                json.dumps(
+                    {"kind": "ThingList", "metadata": {"resourceVersion": "1"}, "items": items}
+                ).encode()
+            )
+        ),
         stream(spoil(event("MODIFIED", thing("bad", "5", size=13)))),
         stream(event("ADDED", thing("c", "6"))),
     ]
@@ -209,3 +262,43 @@ async def test_list_all_leaves_nothing_out(server, mock_api):
         await list_all(mock_api, "/things", Thing)
     with pytest.raises(Unreachable, match="not that of a Kubernetes API server"):
         await list_all(mock_api, "/things", Thing)
+
+
+STALE = {
+    "refused lists": (lambda: [refusal(500) for _ in range(8)], "answered 500"),
+    "a list that hangs": (lambda: [slowly(page())], "has not served it"),
+    "a refused watch": (lambda: [page(), *(refusal(403) for _ in range(8))], "answered 403"),
+    "a watch that is put off": (lambda: [page(), refusal(429, retry_after=1)], "has not served it"),
+    "watches that are empty": (lambda: [page(), *(stream() for _ in range(8))], "ends as soon as it begins"),
+    "watches that are {}": (lambda: [page(), *(stream(b"{}") for _ in range(8))], "not that of a Kubernetes"),
+}
+
+
+def slowly(answer):
+    async def later(_):
+        await asyncio.sleep(0.7)
+        return answer
+
+    return later
+
+
+@pytest.mark.parametrize(("answers", "why"), STALE.values(), ids=STALE.keys())
+async def test_a_follower_says_when_it_is_stale_and_when_it_is_fresh_again(
+    server, mock_api, monkeypatch, answers, why
+):
+    async def work(request):
+        server.answers.append(work)
+        return await stream(then="hang")(request) if "watch" in request.query else page()
+
+    async def consume():
+        async for _ in watch.follow_with(mock_api, "/things", bytes, {}, fresh):
+            pass
+
+    for name, seconds in (("FAILING", 0.02), ("SILENT", 0.5), ("STEADY", 0.5)):
+        monkeypatch.setattr(freshness, f"{name}_SECONDS", seconds)
+    told = []
+    fresh = freshness.Freshness(on_change=lambda: told.append(fresh.why))
+    server.answers = [*answers(), work]
+    following = asyncio.create_task(consume())
+    await eventually(lambda: any(why in it for it in told) and not fresh.why)
+    following.cancel()
