@@ -41,6 +41,8 @@ class Changes:
                 self._rules_changed_at = record.position
             case e.SchedulingPaused() | e.SchedulingResumed():
                 self._rules_changed_at = record.position
+            case e.ProblemCleared(e.ProblemKind.SOURCE):
+                self._rules_changed_at = record.position  # Pods may be evicted again.
             case event if changes_topology(event):
                 self._topology_changed_at = record.position
             case _:

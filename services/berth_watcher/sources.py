@@ -3,8 +3,9 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
@@ -34,6 +35,16 @@ class Source(Generic[M, F]):
     known: Callable[[State], Iterable[str]]
     # The event that brings the log up to date with a fact, or with None for a deleted object.
     news: Callable[[State, str, F | None], e.Event | None]
+
+    @cached_property
+    def name(self) -> str:
+        """As kubectl has it. ConfigMaps are told apart by their namespace and selector."""
+        path, _, query = self.path.partition("?")
+        parts = path.split("/")
+        if query:
+            selector = unquote(query.partition("=")[2])
+            return f"configmaps/{parts[-2]}/{selector.removeprefix('metadata.name=').removesuffix('=true')}"
+        return f"{parts[-1]}.{parts[2]}" if parts[1] == "apis" else parts[-1]
 
 
 def _read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
