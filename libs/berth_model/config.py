@@ -36,6 +36,9 @@ class Config(Section, frozen=True):
     hami_node_selector: dict[str, str] = msgspec.field(default_factory=lambda: {"gpu": "on"})
     """The labels of nodes that run HAMi's plugin, as in its chart. Set `{}` if nodes with NVIDIA's own plugin
     have them too."""
+    hami_preferred_allocation: bool = True
+    """Whether HAMi's plugin may have `enablegetpreferredallocation` on some node. If it has it on none, `false` saves
+    room for pods with [init containers](hami.md#init-containers)."""
     device_config: DeviceConfig = DeviceConfig()
     """HAMi's `device-config.yaml`: its content, or the path of the file or of its ConfigMap, from the folder of
     Berth's file. Changes are followed. Keys that are not listed here belong to plugins or other vendors and are

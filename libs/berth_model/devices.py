@@ -1,9 +1,11 @@
 """Accelerators in terms that all vendors share. Memory is in MiB, cores in percent of one device."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
 from functools import lru_cache
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from berth_model.fabric.facts import ChipTerms
 from berth_model.value import Value
@@ -48,8 +50,19 @@ class Device(Value, frozen=True):
         return min(self.physical_mib or self.memory_mib, self.memory_mib)
 
 
+def devices_among(devices: Sequence[Device], keep: Callable[[Device], bool]) -> tuple[Device, ...]:
+    """Some of a node's devices, with their links to each other. Links go by position, so they are cut too."""
+
+    def relinked(device: Device) -> Device:
+        peers = (each for each in devices if each.family == device.family)
+        links = (link for link, peer in zip(device.links, peers, strict=True) if keep(peer))
+        return replace(device, links=tuple(links))
+
+    return tuple(relinked(device) if device.links else device for device in devices if keep(device))
+
+
 class Stage(StrEnum):
-    """When a container runs. Init containers run one at a time, beside the sidecars only."""
+    """When a container runs. Init containers run one at a time, beside the sidecars that precede them."""
 
     INIT = "init"
     SIDECAR = "sidecar"
@@ -119,6 +132,7 @@ class DeviceRequest(Value, frozen=True):
     unsized: tuple[int, ...] = ()  # Containers that get all memory because they name none.
     init_containers: int = 0  # Where the plugin has no entries for them.
     chip_terms: ChipTerms | None = None  # Never recorded: the fit check takes it from the pod's group.
+    follows_ids: bool = False  # The plugin may run a container on the cards whose ids the kubelet reuses.
 
 
 class Grant(Value, frozen=True):
@@ -134,6 +148,9 @@ class Grant(Value, frozen=True):
     placement: tuple[int, int] | None = None
     apart: str = ""
     unsized: bool = False
+    # The plugin is not told of this share. It is charged since a reused id can take the container here.
+    spare: bool = False
+    pool: int = 0  # Of a pod's grants with the same pool, other than 0, at most one is in use on a device.
 
 
 class Use(NamedTuple):
@@ -155,6 +172,9 @@ class Use(NamedTuple):
             self.exclusive + sign * other.exclusive,
         )
 
+    def peak(self, other: "Use") -> "Use":
+        return Use(*map(max, self, other))
+
 
 IDLE = Use()
 _shared_use = lru_cache(maxsize=4096)(Use)
@@ -165,22 +185,26 @@ def use_of(grant: Grant) -> Use:
 
 
 def charge_of(grants: Iterable[Grant]) -> dict[str, Use]:
-    """What a pod costs each device: its sidecars, plus the larger of its app total and its init peak."""
+    """What a pod costs each device: the most that its containers use at one time."""
     grants = tuple(grants)
     charge = {grant.device: use_of(grant) for grant in grants}
     if len(charge) == len(grants):
         return charge
-    sidecars: dict[str, Use] = {}
-    phases: dict[tuple[str, int | None], Use] = {}
-    for grant in grants:
-        if grant.stage is Stage.SIDECAR:
-            sidecars[grant.device] = sidecars.get(grant.device, IDLE).plus(use_of(grant))
+    running: dict[str, Use] = {}  # Sidecars and app containers that have started.
+    pools: dict[tuple[str, int], Use] = {}
+    inits: dict[tuple[str, int], Use] = {}
+    for grant in sorted(grants, key=lambda grant: (grant.stage is Stage.APP, grant.container)):
+        device, use = grant.device, use_of(grant)
+        if grant.pool:
+            counted = pools.get((device, grant.pool), IDLE)
+            use = use.peak(counted)
+            if grant.stage is not Stage.INIT:
+                pools[device, grant.pool] = use
+            use = use.plus(counted, -1)
+        beside = running.get(device, IDLE)
+        if grant.stage is Stage.INIT:
+            total = inits[device, grant.container] = inits.get((device, grant.container), beside).plus(use)
         else:
-            phase = (grant.device, grant.container if grant.stage is Stage.INIT else None)
-            phases[phase] = phases.get(phase, IDLE).plus(use_of(grant))
-    charge = {}
-    for (device, _), use in phases.items():
-        charge[device] = Use(*map(max, use, charge[device])) if device in charge else use
-    for device, use in sidecars.items():
-        charge[device] = charge.get(device, IDLE).plus(use)
+            total = running[device] = beside.plus(use)
+        charge[device] = charge[device].peak(total)
     return charge

@@ -71,4 +71,4 @@ def _record_stands(charged: Allocation, annotated: Iterable[Grant]) -> bool:
 
 
 def _shares(grants: Iterable[Grant]) -> Counter[tuple[str, int, int]]:
-    return Counter((grant.device, grant.memory_mib, grant.cores) for grant in grants)
+    return Counter((grant.device, grant.memory_mib, grant.cores) for grant in grants if not grant.spare)

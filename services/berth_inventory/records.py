@@ -9,6 +9,7 @@ from berth_model.devices import DeviceRequest, Grant, Stage
 from berth_model.family import Families
 from berth_model.ledger import Account
 from berth_model.objects import Pod
+from berth_model.rules.device_reuse import add_spares
 from berth_model.text import quoted
 
 
@@ -68,7 +69,8 @@ def _believe(
             least = grant if grant.placement else asked[ask.container, grant.device]
             raised = _covering(grant, (least,), account)
             believed.append(raised if in_place else replace(raised, stage=Stage.APP))
-    return believed
+    cards = [device for device in account.node.devices if device.family == request.family]
+    return add_spares(request, believed, cards)
 
 
 def _covering(grant: Grant, others: Sequence[Grant], account: Account) -> Grant:

@@ -35,8 +35,14 @@ RECORDS = {
     "no entry for init containers": (AFTER_INIT, f"{B},NVIDIA,50,0:;", [(0, 0), (50, 0)], ""),
     "an init container that is done": (
         BOTH_ASK,
-        f"{A},NVIDIA,90,0:;{B},NVIDIA,50,0:;",
+        f"{B},NVIDIA,90,0:;{B},NVIDIA,50,0:;",
         [(0, 0), (50, 0)],
+        "",
+    ),
+    "one whose card the kubelet reuses": (
+        BOTH_ASK,
+        f"{A},NVIDIA,90,0:;{B},NVIDIA,50,0:;",
+        [(50, 0), (50, 0)],
         "",
     ),
     "a container left out": (BOTH_ASK, f"{A},NVIDIA,50,0:;;", [(50, 0), (50, 0)], "one entry for each"),

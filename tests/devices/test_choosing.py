@@ -127,6 +127,8 @@ def test_a_choice_passes_the_recheck_and_the_prefilter_and_survives_more_room(ki
 def test_a_miss_means_that_no_choice_of_cards_fits(kind):
     for seed in range(12):
         for ledger, request, answer in history(kind, seed):
+            if request.follows_ids:
+                continue  # See test_id_reuse.py.
             account = ledger.nodes["n"]
             ways = (
                 [

@@ -7,15 +7,15 @@ def allocation(pod, cpu):
     return Allocation(pod, "default", pod, "n", {"cpu": cpu}, (Grant("card", cpu, 10),))
 
 
-def test_a_card_is_charged_sidecars_plus_the_larger_of_init_peak_and_app_total():
+def test_a_card_is_charged_the_most_that_runs_at_one_time():
     grants = [
         Grant("a", 9000, 10, 0, Stage.INIT),
-        Grant("a", 8000, 5, 1, Stage.INIT),
-        Grant("a", 100, 1, 2, Stage.SIDECAR),
+        Grant("a", 100, 1, 1, Stage.SIDECAR),
+        Grant("a", 8950, 5, 2, Stage.INIT),
         Grant("a", 2000, 20, 3),
         Grant("a", 3000, 25, 4),
     ]
-    assert charge_of(grants) == {"a": Use(slots=3, memory_mib=9100, cores=46)}
+    assert charge_of(grants) == {"a": Use(slots=3, memory_mib=9050, cores=46)}
 
 
 def test_a_trial_undoes_what_inner_trials_kept():

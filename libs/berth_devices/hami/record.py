@@ -25,8 +25,9 @@ def allocated_key(word: str) -> str:
 def shares_by_container(request: DeviceRequest, grants: Sequence[Grant], kind: str) -> list[list[Share]]:
     containers: list[list[Share]] = [[] for _ in range(request.containers)]
     for grant in grants:
-        share = Share(grant.device, kind, grant.memory_mib // request.unit_mib, grant.cores)
-        containers[grant.container].append(share)
+        if not grant.spare:
+            share = Share(grant.device, kind, grant.memory_mib // request.unit_mib, grant.cores)
+            containers[grant.container].append(share)
     return containers
 
 

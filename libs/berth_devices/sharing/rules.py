@@ -16,6 +16,7 @@ from berth_model.devices import (
 )
 from berth_model.ledger import Account
 from berth_model.reasons import Cause, Miss
+from berth_model.rules.device_reuse import reuse_on
 from berth_model.text import quoted, some_of
 
 _TAKEN = Miss(Cause.DEVICE_EXCLUSIVE, detail="another container has all its cores")
@@ -34,27 +35,47 @@ class Fitting:
     def __init__(self, request: DeviceRequest, account: Account) -> None:
         self.request, self.account = request, account
         self.grants: list[Grant] = []
+        self._own: dict[str, list[Grant]] = {}  # The same, by card.
         self.cards = [
             card
             for card in account.node.devices
             if card.family == request.family and card.resource == request.resource
         ]
+        self.reuse = reuse_on(request, self.cards)
 
     def asks(self) -> Sequence[Ask]:
-        """Init containers come last: they can have what the app containers will use later."""
+        """Unless the kubelet's order matters, init containers come last, to take what the others will use."""
+        if self.reuse:
+            return self.reuse.asks
         asks = self.request.asks
         return asks if len(asks) == 1 else sorted(asks, key=lambda ask: ask.stage is Stage.INIT)
+
+    def push(self, grant: Grant) -> None:
+        self.grants.append(grant)
+        self._own.setdefault(grant.device, []).append(grant)
+
+    def pop(self, count: int = 1) -> None:
+        for _ in range(count):
+            self._own[self.grants.pop().device].pop()
+
+    def own_on(self, card: Device) -> Sequence[Grant]:
+        return self._own.get(card.id, ())
+
+    def share(self, ask: Ask, card: Device) -> Grant:
+        return share_of(self.request, ask, card, self._pool(ask))
 
     def use(self, ask: Ask, card: Device) -> Use:
         """What others use, and the pod's own containers while this one runs."""
         use = self.account.device_use.get(card.id, IDLE)
-        if not self.grants:
+        if not (own := self._own.get(card.id)):
             return use
+        pool, is_init = self._pool(ask), ask.stage is Stage.INIT
         beside = (
             grant
-            for grant in self.grants
-            if grant.device == card.id
-            and (ask.stage is not Stage.INIT or grant.stage is Stage.SIDECAR or grant.placement)
+            for grant in own
+            if grant.stage is not Stage.INIT
+            and not (pool and grant.pool == pool)
+            and (not is_init or grant.container < ask.container or grant.placement)
         )
         return use.plus(charge_of(beside).get(card.id, IDLE))
 
@@ -86,8 +107,7 @@ class Fitting:
         if choosy and use.slots and (miss := self._check_company(ask, card, use)):
             return miss
         if request.one_size_per_device and any(
-            grant.device == card.id and (grant.memory_mib, grant.cores) != (memory_mib, ask.cores)
-            for grant in self.grants
+            (grant.memory_mib, grant.cores) != (memory_mib, ask.cores) for grant in self.own_on(card)
         ):
             return _OTHER_SIZE
         return self._check_instances(ask, card, use) if card.profiles else None
@@ -95,8 +115,8 @@ class Fitting:
     def options(self, ask: Ask, card: Device, use: Use) -> list[Grant]:
         """For a card that passed `check`: its one share, or each instance that it has room for."""
         if not card.profiles:
-            return [share_of(self.request, ask, card)]
-        taken = _slices_in_use([*self._others_on(card), *(g for g in self.grants if g.device == card.id)])
+            return [self.share(ask, card)]
+        taken = _slices_in_use([*self._others_on(card), *self.own_on(card)])
         # The plugin keeps an init container's instance until the pod ends.
         stage = Stage.SIDECAR if ask.stage is Stage.INIT else ask.stage
         exclusive = ask.cores == WHOLE
@@ -126,6 +146,9 @@ class Fitting:
                 "as a container whose limits name no GPU memory got all of it by default"
             )
         return Miss(cause, wanted=miss.wanted, free=miss.free, detail=detail, device=card.id)
+
+    def _pool(self, ask: Ask) -> int:
+        return self.reuse.pools.get(ask.container, 0) if self.reuse else 0
 
     def _check_company(self, ask: Ask, card: Device, use: Use) -> Miss | None:
         # Cores alone would not say so on a card whose cores are overcommitted.
@@ -161,7 +184,7 @@ class Fitting:
         return f"{written} matches no card of the node, which has {found}"
 
 
-def share_of(request: DeviceRequest, ask: Ask, card: Device) -> Grant:
+def share_of(request: DeviceRequest, ask: Ask, card: Device, pool: int = 0) -> Grant:
     return Grant(
         card.id,
         ask.memory_on(card),
@@ -172,6 +195,7 @@ def share_of(request: DeviceRequest, ask: Ask, card: Device) -> Grant:
         profile=ask.profile,
         apart=request.apart,
         unsized=ask.container in request.unsized,
+        pool=pool,
     )
 
 

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from berth_devices.sharing import layout
+from berth_devices.sharing import chains, layout
 from berth_devices.sharing.order import Weights, sort_key
 from berth_devices.sharing.rules import Fitting, share_of
 from berth_model.card_policy import TOPOLOGY_AWARE, policy_words
 from berth_model.devices import Ask, Device, DeviceRequest, Grant, Layout, Stage
 from berth_model.ledger import Account
 from berth_model.reasons import Cause, Miss
+from berth_model.rules.device_reuse import mark_spares
 
 # Choices taken back on one node. Cards that are alike count once. Past this, the pod does not fit.
 MAX_RETRIES = 1000
@@ -32,8 +33,11 @@ def choose(
 def recheck(request: DeviceRequest, grants: Sequence[Grant], account: Account) -> Miss | None:
     fitting = Fitting(request, account)
     cards = {card.id: card for card in fitting.cards}
+    entries: dict[int, list[Grant]] = {}
+    for grant in grants:
+        entries.setdefault(grant.container, []).append(replace(grant, spare=False) if grant.spare else grant)
     for ask in fitting.asks():
-        own = [grant for grant in grants if grant.container == ask.container]
+        own = entries.get(ask.container, [])
         if len(own) != ask.count or len({(grant.device, grant.placement) for grant in own}) != ask.count:
             return Miss(Cause.CHANGED)
         for grant in own:
@@ -44,10 +48,14 @@ def recheck(request: DeviceRequest, grants: Sequence[Grant], account: Account) -
                 return fitting.explain(ask, card, miss)
             if grant not in fitting.options(ask, card, use):
                 return Miss(Cause.CHANGED)
-            fitting.grants.append(grant)
+            fitting.push(grant)
         if not layout.holds(request.layout, [cards[grant.device] for grant in own]):
             return Miss(Cause.CHANGED)
-    return None if len(fitting.grants) == len(grants) else Miss(Cause.CHANGED)
+    if fitting.reuse:
+        holds = chains.holds(fitting) and mark_spares(request, fitting.grants) == tuple(grants)
+    else:
+        holds = len(fitting.grants) == len(grants) and not any(grant.spare for grant in grants)
+    return None if holds else Miss(Cause.CHANGED)
 
 
 class _Search:
@@ -56,6 +64,7 @@ class _Search:
         self._words, self._key = policy_words(policy), sort_key(policy, self._layout, weights)
         self._retries = 0
         self._visited: set[object] = set()
+        self._chain_pools: dict[int, list[list[Device]]] = {}  # By a chain's first container.
         self._first_miss: Miss | None = None
 
     def run(self) -> tuple[Grant, ...] | Miss:
@@ -65,6 +74,8 @@ class _Search:
             if request.resource in fitting.account.node.allocatable:
                 return Miss(Cause.DEVICE_EXCLUDED, detail=f"it is not shared as {request.resource}")
             return Miss(Cause.NO_RESOURCE, request.resource)
+        if fitting.reuse and fitting.reuse.unpredictable:
+            return chains.unpredictable_miss(fitting.reuse.unpredictable)
         # No search can help a container that has no room even alone.
         for ask in asks:
             if isinstance(cards := self._cards_with_room(ask), Miss):
@@ -72,7 +83,8 @@ class _Search:
             if len(asks) == 1 and not any(card.profiles for card in cards):
                 return self._best_shares(ask, cards)
         if self._place(asks):
-            return tuple(sorted(fitting.grants, key=lambda grant: grant.container))
+            grants = sorted(fitting.grants, key=lambda grant: grant.container)
+            return mark_spares(request, grants) if fitting.reuse else tuple(grants)
         return self._first_miss or Miss(Cause.DEVICE_LAYOUT, detail="its containers do not fit together")
 
     def _best_shares(self, ask: Ask, cards: list[Device]) -> tuple[Grant, ...] | Miss:
@@ -124,6 +136,9 @@ class _Search:
     def _choices(self, ask: Ask) -> Iterator[bool]:
         """Stops at each way to serve the container, with its grants added to the fitting."""
         fitting = self._fitting
+        if fitting.reuse and (chain := fitting.reuse.chains.get(ask.container)):
+            yield from self._chained_choices(ask, chain)
+            return
         # Equal containers that swap places leave the same room, which has been tried in vain.
         room = (ask.container, frozenset(Counter(replace(it, container=0) for it in fitting.grants).items()))
         if room in self._visited:
@@ -143,6 +158,44 @@ class _Search:
             yield from self._pick(ask, options, ask.count)
         self._first_miss = self._first_miss or layout.layout_miss(self._layout, cards, ask.count)
 
+    def _chained_choices(self, ask: Ask, chain: list[Ask]) -> Iterator[bool]:
+        """The cards of the container before, and more that have room for the rest of the chain too.
+
+        The last container has the most cards and runs longest, so the policy orders cards for that one.
+        """
+        fitting = self._fitting
+        reused = chains.reused_cards(fitting, ask)
+        if not reused:
+            self._chain_pools[ask.container] = self._pools_for(chain)
+        for card in reused:
+            fitting.push(fitting.share(ask, card))
+        if len(reused) == ask.count:
+            yield True
+        else:
+            rest = chain[chain.index(ask) :]
+            for pool in self._chain_pools[chain[0].container]:
+                if all(card in pool for card in reused):
+                    more = (it for it in pool if it not in reused and chains.has_room(fitting, rest, it))
+                    options = [(card, fitting.share(ask, card)) for card in more]
+                    yield from self._pick(ask, options, ask.count - len(reused))
+            self._first_miss = self._first_miss or chains.NO_ROOM_FOR_ALL
+        fitting.pop(len(reused))
+
+    def _pools_for(self, chain: list[Ask]) -> list[list[Device]]:
+        last = chain[-1]
+        if isinstance(cards := self._cards_with_room(last), Miss):
+            self._first_miss = self._first_miss or cards
+            return []
+        sizes = chains.of_equal_size(cards, chain)
+        pools = [pool for alike in sizes for pool in self._pools(last, alike) if len(pool) >= last.count]
+        if not pools and not self._first_miss:
+            self._first_miss = (
+                chains.UNEQUAL_SIZES
+                if len(sizes) > 1
+                else layout.layout_miss(self._layout, cards, last.count)
+            )
+        return pools
+
     def _pick(self, ask: Ask, options: list[_Option], needed: int) -> Iterator[bool]:
         if not needed:
             yield True
@@ -152,9 +205,9 @@ class _Search:
             if (likeness := self._likeness(card, grant)) in tried:
                 continue
             tried.add(likeness)
-            fitting.grants.append(grant)
+            fitting.push(grant)
             yield from self._pick(ask, self._still_open(ask, card, options[position + 1 :]), needed - 1)
-            fitting.grants.pop()
+            fitting.pop()
             self._retries += 1
             if self._retries > MAX_RETRIES:
                 return
@@ -171,8 +224,7 @@ class _Search:
         """Equal for options that leave the containers to come the same room."""
         fitting = self._fitting
         use = fitting.account.use(card.id)
-        held = any(each.device == card.id for each in fitting.grants)
-        if held or self._layout is Layout.PAIRS or (card.profiles and use.slots):
+        if fitting.own_on(card) or self._layout is Layout.PAIRS or (card.profiles and use.slots):
             return grant
         group = card.numa if self._layout is Layout.ONE_GROUP else 0
         alike = replace(card, id="", index=0, numa=group, links=())

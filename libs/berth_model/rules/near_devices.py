@@ -5,7 +5,7 @@ import dataclasses
 from msgspec.structs import replace
 
 from berth_model.config import Config
-from berth_model.devices import Grant
+from berth_model.devices import Grant, devices_among
 from berth_model.family import Family
 from berth_model.ledger import Account
 from berth_model.objects import Shape
@@ -24,7 +24,7 @@ def choose_near(
     zones, devices = {share.zone for share in shares}, account.node.devices
     if all(device.numa == 0 for device in devices):
         return anywhere  # That is also how a plugin says that it does not know.
-    near = replace(account.node, devices=tuple(device for device in devices if device.numa in zones))
+    near = replace(account.node, devices=devices_among(devices, lambda device: device.numa in zones))
     choice = family.choose(shape.devices, dataclasses.replace(account, node=near), config)
     if not isinstance(choice, Miss):
         return choice
