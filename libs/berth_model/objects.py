@@ -66,18 +66,25 @@ class Phase(StrEnum):
     FAILED = "Failed"
 
 
+def lacks_verdict(phase: str, start_time: str | None) -> bool:
+    """A kubelet writes a pod's first status, with the start time, once it has admitted or rejected the pod."""
+    return phase == Phase.PENDING and not start_time
+
+
 class PodStatus(Value, frozen=True):
     node: str = ""
     phase: Phase = Phase.PENDING
     deleting: bool = False
     # The rest is read only from bound pods: an unbound pod's own annotations are never believed.
     grants: tuple[Grant, ...] = ()
-    awaits_devices: bool = False
+    awaits_devices: bool = False  # It asks for some, and its kubelet has yet to admit or reject it.
     init_done: bool = False  # Set only where that frees a device.
     post: Post | None = None
     crashed: bool = False  # A container was started again after an error. Only for Berth's own pods.
     crashed_ms: int = 0  # The last such error, if the kubelet says when.
     rejected: str = ""  # The kubelet's reason for not admitting it.
+    # The node whose plugin could serve an entry in this pod's annotations to another pod. Of unbound pods too.
+    stray_entry_on: str = ""
     nominated: str = ""  # `status.nominatedNodeName`. This one is read only from unbound pods.
 
     @property

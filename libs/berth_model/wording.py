@@ -31,7 +31,7 @@ _PHRASES: dict[Cause, tuple[str, str]] = {
     ),
     Cause.NUMA_REPORT: ("with an unreadable NUMA report", "has an unreadable NUMA report ({detail})"),
     Cause.NUMA_SHAPE: ("whose NUMA layout does not suit", "could never align {detail}"),
-    Cause.BAD_REGISTRATION: ("with an unreadable device list", "has an unreadable device list ({detail})"),
+    Cause.BAD_REGISTRATION: ("with an unusable device list", "has an unusable device list ({detail})"),
     Cause.PLUGIN_STALLED: ("with a stalled device plugin", "has a stalled device plugin ({detail})"),
     Cause.CHIP_FORM: ("whose hardware form does not suit", "does not suit: {detail}"),
     Cause.TOO_FEW_DEVICES: ("with too few cards", "has too few cards: wanted {wanted}, has {free}"),

@@ -15,6 +15,7 @@ from berth_model.objects import Node
 from berth_model.state import State
 from berth_model.text import printable
 from berth_watcher.manifests import Manifest, Metadata, NodeManifest, key_of
+from berth_watcher.shortfalls import find_shortfalls
 
 T = TypeVar("T")
 
@@ -162,5 +163,9 @@ def with_health(state: State, node: Node) -> Node:
         return node
     health = merge([state.fabric.reports[key].nodes[node.name] for key in keys])
     down = (*health.unhealthy, *health.recovering)
-    devices = (replace(it, healthy=it.id not in down) if it.family == NPU else it for it in node.devices)
-    return replace(node, health=health if keys else None, devices=tuple(devices))
+    devices = tuple(replace(it, healthy=it.id not in down) if it.family == NPU else it for it in node.devices)
+    problems = node.problems
+    if chips := [it for it in devices if it.family == NPU]:
+        problems = {what: why for what, why in problems.items() if what != NPU}
+        problems |= find_shortfalls(chips, node.allocatable, {})
+    return replace(node, health=health if keys else None, devices=devices, problems=problems)

@@ -210,6 +210,7 @@ class ClaimedAmounts(Manifest, frozen=True):
 
 class PodStatusManifest(Manifest, frozen=True):
     phase: str = "Pending"
+    start_time: str | None = None
     reason: str = ""
     message: str = ""
     nominated_node_name: str = ""
@@ -241,6 +242,7 @@ class NodeAddress(Manifest, frozen=True):
 
 
 class NodeStatus(Manifest, frozen=True):
+    capacity: Quantities = {}
     allocatable: Quantities = {}
     addresses: tuple[NodeAddress, ...] = ()
     declared_features: tuple[str, ...] = ()

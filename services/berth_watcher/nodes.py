@@ -10,6 +10,7 @@ from berth_model.quantity import Resources, parse_amount
 from berth_model.text import printable
 from berth_watcher.manifests import NodeManifest
 from berth_watcher.node_features import offered_features
+from berth_watcher.shortfalls import find_shortfalls
 
 
 def read_node(manifest: NodeManifest, config: Config, families: Families) -> Node:
@@ -33,6 +34,7 @@ def read_node(manifest: NodeManifest, config: Config, families: Families) -> Nod
         except BadInput as error:
             problems[family.name] = str(error)
         problems |= family.lint_node(view, config)
+    problems |= find_shortfalls(devices, allocatable, manifest.status.capacity)
     return Node(
         name=metadata.name,
         allocatable=allocatable,

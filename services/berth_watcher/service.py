@@ -196,7 +196,11 @@ class Watcher:
 
     def _is_routine(self, fact: object) -> bool:
         """Nothing waits for the news that a pod with no device handover is bound as committed, or running."""
-        if not isinstance(fact, Pod) or fact.status != PodStatus(fact.status.node, fact.status.phase):
+        if not isinstance(fact, Pod):
+            return False
+        if fact.status != PodStatus(
+            fact.status.node, fact.status.phase, awaits_devices=fact.status.awaits_devices
+        ):
             return False
         charged = self.state.ledger.allocations.get(fact.uid)
         return charged is not None and charged.node == fact.status.node and not fact.status.finished

@@ -135,7 +135,7 @@ def test_a_garbled_register_takes_out_that_nodes_cards_alone():
     world.pod("cpu")
     world.settle()
     assert world.node_of("cpu") == "garbled"
-    assert f"unreadable device list (annotation {REGISTER}" in world.reason("gpu")
+    assert f"unusable device list (annotation {REGISTER}" in world.reason("gpu")
     world.put_node(node_manifest(NodeSpec("garbled", gpus=4)))
     world.settle()
     assert world.node_of("gpu") == "garbled"
