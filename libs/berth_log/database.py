@@ -1,8 +1,8 @@
 """Connections to Postgres, and its failures in words."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import asyncpg
@@ -11,14 +11,18 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.ext.asyncio import create_async_engine
 
-from berth_log.urls import split_url
+from berth_log.connector import DRIVER_ERRORS, Connector
+from berth_log.postgres_url import PostgresUrl
 from berth_model.errors import BadInput, BerthError, Unreachable
 from berth_model.text import printable
 
-_CONNECT_SECONDS = 5
 _STATEMENT_SECONDS = 60
-# The last is what asyncpg raises once a server that shuts down has said so, and has not yet hung up.
-_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+_CLOSE_SECONDS = 2
+_READ_ONLY_SERVER = "25006"
+_MAY_WRITE = """
+    SELECT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')) FROM pg_class
+    WHERE relkind = 'r' AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'events'::regclass)
+"""
 
 
 class Fenced(BerthError):
@@ -29,39 +33,28 @@ class Rewound(BerthError):
     """The log no longer holds what was read from it, as after a restore from backup."""
 
 
-async def _connect(url: str, patient: bool = False) -> asyncpg.Connection:
-    # asyncpg reads the URL itself, so libpq's parameters such as sslmode work.
-    return await asyncpg.connect(
-        url, timeout=_CONNECT_SECONDS, command_timeout=None if patient else _STATEMENT_SECONDS
-    )
-
-
-async def _connect_as_reader(url: str) -> asyncpg.Connection:
-    connection = await _connect(url)
+async def _become_reader(connection: asyncpg.Connection) -> None:
+    await connection.execute("SET default_transaction_read_only = on")
     try:
-        await connection.execute("SET default_transaction_read_only = on")
-        # On a managed server, the role may be an administrator's to make and to grant.
-        with suppress(asyncpg.InsufficientPrivilegeError, asyncpg.InvalidParameterValueError):
-            await connection.execute("SET ROLE berth_reader")
-    except BaseException:
-        connection.terminate()
-        raise
-    return connection
+        await connection.execute("SET ROLE berth_reader")
+    except (asyncpg.InsufficientPrivilegeError, asyncpg.InvalidParameterValueError) as error:
+        # On a managed server, the role may be an administrator's to make. An account that only reads needs none.
+        if await connection.fetchval(_MAY_WRITE):
+            raise BadInput(
+                f"this database account can change the log, and cannot take the role berth_reader ({error}); "
+                "have an administrator grant it that role, or use an account that can only read"
+            ) from None
 
 
 class Database:
     def __init__(self, url: str, read_only: bool = False, patient: bool = False) -> None:
         """A `patient` writer puts no time limit on a statement."""
-        try:
-            parts = split_url(url)
-            self.address = f"{parts.hostname or 'localhost'}:{parts.port or 5432}"
-        except ValueError:
-            raise BadInput(
-                "the database URL is garbled; write postgresql://USER:PASSWORD@HOST/NAME, percent-encoded"
-            ) from None
-        if parts.scheme not in ("postgresql", "postgres"):
-            raise BadInput("the database URL must start with postgresql://")
-        self._connect = partial(_connect_as_reader, url) if read_only else partial(_connect, url, patient)
+        parsed = PostgresUrl(url)
+        self.address = ",".join(map(str, parsed.hosts))
+        self._connector, self._read_only = (
+            Connector(parsed, None if patient else _STATEMENT_SECONDS),
+            read_only,
+        )
         self.engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
@@ -86,9 +79,13 @@ class Database:
             return row
 
     async def close(self) -> None:
-        if self._direct:
-            self._direct.terminate()
-        await self.engine.dispose()
+        try:
+            # Politely, which a server that is gone would never answer.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await self.engine.dispose()
+        finally:
+            await self._connector.close()
 
     async def run(self, statement: Executable, **parameters: object) -> Sequence[Row[*tuple[Any, ...]]]:
         with self.explained():
@@ -99,11 +96,24 @@ class Database:
     @contextmanager
     def explained(self) -> Iterator[None]:
         try:
-            yield
-        except DBAPIError as error:
-            raise self._explain(error.orig or error) from None
-        except (OSError, PoolTimeout, *_DRIVER_ERRORS) as error:
-            raise self._explain(error) from None
+            with self._connector.watching():
+                yield
+        except (DBAPIError, PoolTimeout, *DRIVER_ERRORS) as error:
+            cause = (error.orig or error) if isinstance(error, DBAPIError) else error
+            if getattr(cause, "sqlstate", None) == _READ_ONLY_SERVER and not self._read_only:
+                # It was demoted. Only a new connection can find the primary.
+                self._connector.disconnect()
+            raise self._explain(cause) from None
+
+    async def _connect(self) -> asyncpg.Connection:
+        connection = await self._connector.connect()
+        try:
+            if self._read_only:
+                await _become_reader(connection)
+        except BaseException:
+            connection.terminate()
+            raise
+        return connection
 
     def _explain(self, error: BaseException) -> BerthError:
         state = getattr(error, "sqlstate", None) or ""
@@ -114,10 +124,14 @@ class Database:
             return Rewound(message)
         if state in ("42P01", "42883"):
             return BadInput(f"the database at {self.address} has no Berth tables; run `berth migrate`")
-        if state.startswith(("28", "3D", "42501")) or isinstance(error, asyncpg.ClientConfigurationError):
+        if state.startswith(("28", "3D", "42501", "42704")) or isinstance(
+            error, asyncpg.ClientConfigurationError
+        ):
             return BadInput(f"Postgres at {self.address} refused the database URL: {message}")
+        if isinstance(error, asyncpg.TargetServerAttributeNotMatched):
+            message = "no host there is the primary, or what target_session_attrs asks for"
         # Lost connections, rollbacks, exhausted resources, shutdowns and a demoted primary all pass.
-        if not state or state.startswith(("08", "40", "53", "55", "57", "58", "25006")):
+        if not state or state.startswith(("08", "40", "53", "55", "57", "58", _READ_ONLY_SERVER)):
             return Unreachable(f"cannot reach Postgres at {self.address}: {message}")
         return BerthError(f"Postgres at {self.address} failed: {message}")
 

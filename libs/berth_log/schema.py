@@ -8,6 +8,7 @@ from berth_log.database import Database, open_database
 from berth_model.errors import BadInput
 
 REVISION = 3
+LEAST_POSTGRES = 14
 
 _MIGRATION_LOCK = int.from_bytes(b"berth")
 
@@ -39,9 +40,20 @@ def _upgrade(connection: Connection) -> None:
     connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _MIGRATION_LOCK})
     if connection.scalar(text("SELECT to_regclass('berth_schema')")):
         _refuse_newer(int(connection.scalar(text("SELECT version_num FROM berth_schema"))))
+    else:
+        _check_server(connection)
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(files("berth_migrations")).replace("%", "%%"))
     command.upgrade(config, "head")
+
+
+def _check_server(connection: Connection) -> None:
+    version = int(connection.scalar(text("SHOW server_version_num"))) // 10_000
+    if version < LEAST_POSTGRES:
+        raise BadInput(f"this is Postgres {version}, and Berth needs {LEAST_POSTGRES} or later")
+    # Any other would refuse some of the text that the API server accepts.
+    if (encoding := connection.scalar(text("SHOW server_encoding"))) not in ("UTF8", "SQL_ASCII"):
+        raise BadInput(f"the database has the encoding {encoding}; create it with ENCODING 'UTF8'")
 
 
 def _refuse_newer(revision: int) -> None:

@@ -133,6 +133,20 @@ async def test_it_takes_the_readers_role_and_needs_no_more(start_console, instal
                 await database.run(text("DELETE FROM events"))
 
 
+async def test_without_the_readers_role_only_an_account_that_cannot_write_will_do(installation):
+    name, address = f"viewer_{secrets.token_hex(4)}", urlsplit(installation.url)
+    url = f"postgresql://{name}:{name}@{address.hostname}:{address.port}{address.path}"
+    async with open_database(installation.url) as admin:
+        await admin.run(text(f"CREATE ROLE {name} LOGIN PASSWORD '{name}'"))
+        await admin.run(text(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {name}"))
+        async with open_database(url, read_only=True) as database:
+            assert await database.run(text("SELECT 1 FROM events LIMIT 1"))
+        await admin.run(text(f"GRANT UPDATE ON leaders TO {name}"))
+    async with open_database(url, read_only=True) as database:
+        with pytest.raises(BerthError, match="can change the log, and cannot take the role berth_reader"):
+            await database.run(text("SELECT 1 FROM events LIMIT 1"))
+
+
 async def test_a_wrong_question_is_named_and_an_odd_name_is_only_unknown(console):
     wrong = [
         ("at", "yesterday"),
