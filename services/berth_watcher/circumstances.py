@@ -12,22 +12,26 @@ from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.fabric.facts import HealthReport
 from berth_model.imaging import restore_state
-from berth_model.objects import AllocationState, Pod
+from berth_model.objects import ALL_LABELS, AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
-from berth_model.rules.indexes import SelectorIndex, anchors, count
+from berth_model.rules.facts import Namespace
+from berth_model.rules.indexes import SelectorIndex, count
+from berth_model.rules.term_lists import TermList
 from berth_model.rules.volumes import check_claims
-from berth_model.rules.wants import PodSet
 from berth_model.snapshot import Snapshot
 from berth_model.state import PASSING_EVENTS, State, pod_of
 from berth_model.value import fingerprint
 from berth_watcher.ascend import with_health
+
+# Beyond this, a pod's fact says that all its labels count.
+_MAX_LABEL_KEYS = 32
 
 
 class Circumstances:
     def __init__(self, state: State) -> None:
         self._state = state
         # Of waiting pods too, so that the pods they repel are told apart before they are placed.
-        self._repelled: SelectorIndex[bytes, PodSet] = SelectorIndex()
+        self._repelled: SelectorIndex[bytes, TermList] = SelectorIndex()
         self._repellers: dict[bytes, int] = {}
         self._waiting: dict[str, None] = {}
         self._claiming: dict[str, None] = {}
@@ -52,6 +56,9 @@ class Circumstances:
         elif before is after or after is None:
             # Its charge may have begun or ended, which matters for a ReadWriteOncePod claim.
             self._doubt_claiming |= before is not None and bool(before.shape.claims)
+        match event:
+            case e.FactObserved(Namespace()) | e.FactRemoved("Namespace") if self._repelled.items:
+                self._doubt_waiting = True
         if before is not after:
             self._count_terms(after, +1)
             self._count_terms(before, -1)
@@ -117,24 +124,28 @@ class Circumstances:
         return Refusal(Reason.VOLUME, f"It waits because {miss.detail}.") if miss else None
 
     def _repelled_on(self, pod: Pod, so_far: tuple[str, ...] | None) -> tuple[str, ...] | None:
-        """It only grows, so that pods which come and go do not rewrite it. Namespaces are not compared."""
-        sets = [
-            it for it in self._repelled.near(pod.labels) if it.selector and it.selector.matches(pod.labels)
-        ]
-        keys = {key for each in sets for key in each.label_keys()}
-        own = replace(pod, repelled_on=so_far).as_selected()
-        if not sets or (own and keys <= own[1].keys()):
+        """It only grows, so that pods which come and go do not rewrite it."""
+        answers = (
+            it.selection(pod, self._state.rules.namespace_labels) for it in self._repelled.near(pod.labels)
+        )
+        selected = [it.label_keys for it in answers if it.weights]
+        if not selected or ALL_LABELS in (so_far or ()):
             return so_far
-        return tuple(sorted(keys.union(so_far or ())))
+        own = replace(pod, repelled_on=so_far).as_selected()
+        if own and all(own[1].keys() >= keys for keys in selected):
+            return so_far
+        keys = set(so_far or ()).union(*selected)
+        return tuple(sorted(keys)) if len(keys) <= _MAX_LABEL_KEYS else (ALL_LABELS,)
 
     def _count_terms(self, pod: Pod | None, sign: int) -> None:
-        for term in pod.shape.peers.anti_affinity if pod and pod.shape.peers else ():
-            name = fingerprint(term.pods.selector)
+        if pod and pod.shape.peers and (terms := pod.shape.peers.anti_affinity):
+            name = fingerprint(terms)
             count(self._repellers, name, sign)
             if name not in self._repellers:
                 self._repelled.remove(name)
             elif name not in self._repelled.items:
-                self._repelled.put(name, anchors(term.pods.selector), term.pods)
+                listed = TermList(terms)
+                self._repelled.put(name, listed.anchors(), listed)
                 self._doubt_waiting = True
 
     def _file(self, uid: str, pod: Pod | None) -> None:
