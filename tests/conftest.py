@@ -20,6 +20,16 @@ def pytest_collection_modifyitems(items):
     items.sort(key=turn)
 
 
+@pytest.fixture(autouse=True)
+def failures():
+    """Berth survives an exception in a decision or a reader, and a test must not. One that plants any clears this."""
+    from berth_model.failures import logged
+
+    logged.clear()
+    yield logged
+    assert not logged, "an exception was caught and its subject set aside; the captured log has the traceback"
+
+
 @pytest.fixture(scope="session")
 def run_aside():
     """Runs a coroutine to its end on one lasting thread, whatever event loop the test has.

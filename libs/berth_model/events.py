@@ -56,6 +56,16 @@ class ProblemCleared(Event, frozen=True, tag="problem.cleared"):
     subject: str
 
 
+# Any deciding service
+
+
+class OfferSetAside(Event, frozen=True, tag="offer.set-aside"):
+    """Berth's code raised an exception for this pod or group. It sits out until it changes, or for a backoff."""
+
+    offer: str
+    why: str
+
+
 # Operator
 
 
@@ -177,6 +187,12 @@ class GroupOffered(Event, frozen=True, tag="group.offered"):
     decisive: bool = False
     restart: Restart | None = None  # Then the offer is the group's key with `+repair` at its end.
     occasion: Occasion = Occasion.NEW  # Why it is offered now.
+
+
+class OfferRetried(Event, frozen=True, tag="offer.retried"):
+    """What was set aside takes part again."""
+
+    offer: str
 
 
 class RestartDeferred(Event, frozen=True, tag="restart.deferred"):

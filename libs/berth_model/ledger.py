@@ -59,9 +59,12 @@ class Ledger:
         self.observers: list[Callable[[Allocation, int], None]] = []
         # Those of them that keep allocations. Each is told when one changes its state and nothing else.
         self.keepers: list[Callable[[Allocation], None]] = []
+        # Each makes an observer forget all charges, so that it can be told of them anew.
+        self.resets: list[Callable[[], None]] = []
         # Pods can be bound to a node that is gone, or that has not been seen yet.
         self.absent: dict[str, Account] = {}
         self._undo: list[tuple[str, Allocation | None]] | None = None
+        self._is_half_changed = False  # Outside `_replace`, only if an exception has cut that short.
 
     def put_node(self, node: Node) -> None:
         account = self.nodes.get(node.name) or self.absent.pop(node.name, None) or Account(node)
@@ -96,21 +99,48 @@ class Ledger:
 
     @contextmanager
     def trial(self) -> Iterator["Trial"]:
-        """Changes to allocations within the block are undone at its end, unless it calls `keep`."""
+        """Changes to allocations within the block are undone at its end, unless it calls `keep`.
+
+        That holds after any exception too, even one from an observer.
+        """
         outer, self._undo = self._undo, []
         undo, trial = self._undo, Trial()
         try:
             yield trial
         finally:
-            if not trial.kept:
+            if not trial.kept or self._is_half_changed:
                 self._undo = None
-                for pod, allocation in reversed(undo):
-                    self._replace(pod, allocation)
+                try:
+                    for pod, allocation in () if self._is_half_changed else reversed(undo):
+                        self._replace(pod, allocation)
+                except Exception:
+                    self._is_half_changed = True
+                    raise
+                finally:
+                    self._undo = outer
+                    if self._is_half_changed:
+                        self._recount(undo)
             elif outer is not None:
                 outer.extend(undo)
             self._undo = outer
 
+    def _recount(self, undo: list[tuple[str, Allocation | None]]) -> None:
+        for pod, allocation in reversed(undo):
+            self.allocations.pop(pod, None)
+            if allocation:
+                self.allocations[pod] = allocation
+        for account in (*self.nodes.values(), *self.absent.values()):
+            account.used, account.device_use, account.allocations = {}, {}, {}
+        for reset in self.resets:
+            reset()
+        for allocation in self.allocations.values():
+            self._charge(allocation, +1)
+        self.absent = {name: account for name, account in self.absent.items() if account.allocations}
+        self.touched.update(self.nodes)
+        self._is_half_changed = False
+
     def _replace(self, pod: str, new: Allocation | None) -> None:
+        self._is_half_changed = True
         old = self.allocations.pop(pod, None)
         if self._undo is not None:
             self._undo.append((pod, old))
@@ -118,12 +148,13 @@ class Ledger:
             self.allocations[pod] = (self.nodes.get(new.node) or self.absent[new.node]).allocations[pod] = new
             for keeper in self.keepers:
                 keeper(new)
-            return
-        if old:
-            self._charge(old, -1)
-        if new:
-            self.allocations[pod] = new
-            self._charge(new, +1)
+        else:
+            if old:
+                self._charge(old, -1)
+            if new:
+                self.allocations[pod] = new
+                self._charge(new, +1)
+        self._is_half_changed = False
 
     def _charge(self, allocation: Allocation, sign: int) -> None:
         name = allocation.node

@@ -123,6 +123,7 @@ class Reason(StrEnum):
     VOLUME = "volume"  # A claim cannot be used on any node.
     STALE_SOURCE = "stale-source"  # It depends on a kind of object that cannot be read.
     BIND_FAILED = "bind-failed"
+    ERROR = "error"  # Berth's own code raised an exception for it.
     NO_GROUP = "no-group"
     BAD_QUEUE = "bad-queue"
     TOO_FEW_PODS = "too-few-pods"

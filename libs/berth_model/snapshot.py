@@ -54,10 +54,19 @@ class HoldsImage(Value, frozen=True):
     plans_ms: tuple[int, ...] = ()
 
 
+class Aside(Value, frozen=True):
+    offer: str
+    why: str
+    failures: int
+    until_ms: int  # The end of its backoff or, once it is retried, of its probation.
+    is_retried: bool = False
+
+
 class SharingImage(Value, frozen=True):
     groups: tuple[GroupImage, ...] = ()
     holds: HoldsImage = HoldsImage()
     deleting_since_ms: Numbers = ()
+    set_aside: tuple[Aside, ...] = ()
 
 
 class OfferImage(Value, frozen=True):

@@ -37,6 +37,7 @@ _CONDITION_REASONS = {
     Reason.UNSUPPORTED: "UnsupportedFeature",
     Reason.VOLUME: "VolumeNotReady",
     Reason.BIND_FAILED: "SchedulerError",
+    Reason.ERROR: "SchedulerError",
 }
 _CLAIM_CAUSES = (Cause.CLAIM_NOT_READY, Cause.CLAIM_IN_USE)
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from berth_inventory.plans import enact, end_hold
 from berth_model import events as e
+from berth_model.failures import Deciding, describe_failure
 from berth_model.fit import recheck
 from berth_model.objects import Seat, allocation_for
 from berth_model.reasons import CROWDING, Miss
@@ -15,6 +16,8 @@ from berth_model.sharing.plans import Docket
 from berth_model.sharing.refusals import check_group
 from berth_model.state import Plan, State
 from berth_model.wording import describe_miss
+
+_STEP = "check the room that is held for it"
 
 
 class HoldKeeper:
@@ -65,17 +68,21 @@ class HoldKeeper:
             # While it is on offer again, that offer decides.
             if hold.is_repair or hold.offer in docket.ended or hold.offer in state.offers:
                 continue
-            with state.ledger.trial():
-                # A reservation is charged on top of what it waits for, which may be this very hold.
-                for other in holds[younger:]:
-                    if other.terms.is_reservation:
-                        docket.lift(other.offer)
-                if not self._is_free(hold):
-                    continue
-                group, plan = state.sharing.groups[hold.group], self._plan_now(docket, hold)
-                approval = docket.check(hold.offer, group, plan)
-            if not isinstance(approval, str):
-                yield from enact(docket, hold.offer, group, plan, approval)
+            with Deciding(_STEP, hold.offer):
+                yield from self._commit_if_free(docket, hold, holds[younger:])
+
+    def _commit_if_free(self, docket: Docket, hold: Hold, younger: list[Hold]) -> Iterator[e.Event]:
+        with self._state.ledger.trial():
+            # A reservation is charged on top of what it waits for, which may be this very hold.
+            for other in younger:
+                if other.terms.is_reservation:
+                    docket.lift(other.offer)
+            if not self._is_free(hold):
+                return
+            group, plan = self._state.sharing.groups[hold.group], self._plan_now(docket, hold)
+            approval = docket.check(hold.offer, group, plan)
+        if not isinstance(approval, str):
+            yield from enact(docket, hold.offer, group, plan, approval)
 
     def next_deadline_ms(self) -> int | None:
         holds, pauses = self._state.sharing.holds.by_offer.values(), self._state.pauses
@@ -89,7 +96,14 @@ class HoldKeeper:
             return "the replacements did not come in time" if is_over else ""
         if hold.refusal:
             return hold.refusal
+        if refusal := sharing.set_aside.refusal(hold.offer):
+            return refusal.message
         if hold.offer in self.doomed:
+            # If an exception doomed it, it must be set aside, or it would be planned again at once.
+            with Deciding(_STEP, hold.offer):
+                for uid in hold.pods:
+                    if uid in self._state.ledger.allocations:
+                        self._objection(hold, uid)
             return self.doomed[hold.offer]
         if refusal := check_group(sharing, sharing.groups[hold.group]):
             return refusal.message
@@ -99,14 +113,21 @@ class HoldKeeper:
     def _review(self, hold: Hold, uid: str) -> None:
         if hold.is_repair:
             return  # Its seats are checked when the replacements come.
+        try:
+            why = self._objection(hold, uid)
+        except Exception as error:
+            why = describe_failure(_STEP, hold.offer, error)
+        if why:
+            self.doomed.setdefault(hold.offer, why)
+
+    def _objection(self, hold: Hold, uid: str) -> str:
         state = self._state
         pod, group = state.pods.get(uid), state.sharing.group_of.get(uid)
         if pod is None or pod.obstacle or not pod.wants_node or group is None or group.key != hold.group:
-            self.doomed.setdefault(hold.offer, f"pod {state.ledger.allocations[uid].key} no longer wants it")
-            return
+            return f"pod {state.ledger.allocations[uid].key} no longer wants it"
         seat = hold.seat_of[uid]
-        if (miss := self._miss(seat)) and miss.cause not in CROWDING:
-            self.doomed.setdefault(hold.offer, describe_miss(seat.node, miss))
+        miss = self._miss(seat)
+        return describe_miss(seat.node, miss) if miss and miss.cause not in CROWDING else ""
 
     def _is_free(self, hold: Hold) -> bool:
         likely = [self._last_missed[hold.offer]] if hold.offer in self._last_missed else []

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from berth_inventory.records import Reading, read_record
 from berth_model import events as e
 from berth_model.devices import Grant, Stage
-from berth_model.objects import Allocation, AllocationState, Pod, Seat
+from berth_model.failures import describe_failure
+from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
 from berth_model.pool import is_outside_pool
 from berth_model.sharing.plans import charge_for
 from berth_model.state import State
@@ -28,7 +29,10 @@ def correction(state: State, uid: str, now_ms: int) -> e.Event | None:
             if charged and state.attempt(pod) > charged.attempt
             else None
         )
-    running = _as_running(state, pod, charged, now_ms)
+    try:
+        running = _as_running(state, pod, charged, now_ms)
+    except Exception as error:
+        running = _at_worst(state, pod, charged, now_ms, describe_failure("read them", pod.key, error))
     if charged is None or replace(charged, state=AllocationState.BOUND) != running:
         return e.AllocationAdopted(running)
     return None if charged.state is AllocationState.BOUND else e.AllocationConfirmed(uid)
@@ -60,6 +64,25 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int)
         return replace(allocation, state=AllocationState.BOUND, resources={}, grants=(), shares={})
     return replace(
         allocation, state=AllocationState.BOUND, assumed=reading.assumed and bool(grants), doubt=reading.doubt
+    )
+
+
+def _at_worst(state: State, pod: Pod, charged: Allocation | None, now_ms: int, doubt: str) -> Allocation:
+    """Asks no device family, since that is what may have failed. A running pod must never go uncharged."""
+    node, group = pod.status.node, state.sharing.group_of.get(pod.uid)
+    account = state.ledger.account(node)
+    if charged and charged.node == node and not charged.doubt:
+        return replace(charged, state=AllocationState.BOUND)
+    devices = account.node.devices if account and pod.shape.devices else ()
+    grants = tuple(Grant(it.id, it.memory_mib, it.cores, exclusive=True) for it in devices)
+    return replace(
+        allocation_for(pod, Seat(pod.uid, node, grants), state.attempt(pod)),
+        state=AllocationState.BOUND,
+        group=group.key if group else "",
+        queue=group.terms.queue if group else "",
+        since_ms=charged.since_ms if charged else now_ms,
+        assumed=bool(grants),
+        doubt=doubt,
     )
 
 

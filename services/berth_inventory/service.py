@@ -13,6 +13,7 @@ from berth_inventory.shadow import end_all_holds, judge_in_shadow
 from berth_model import events as e
 from berth_model.batch import INVENTORY, Record
 from berth_model.decider import Decision, earliest
+from berth_model.failures import Deciding, Undecided
 from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.sharing.plans import Docket
@@ -70,6 +71,16 @@ class Inventory:
         self._detector.misjudged = dict.fromkeys(memory.misjudged)
 
     def decide(self, now_ms: int) -> Decision:
+        try:
+            return self._decide(now_ms)
+        except Undecided as undecided:
+            # Nothing else of this decision stands. The next one does the rest.
+            offer, why = undecided.offers[0], undecided.why
+            if offer in self.state.offers and self.state.offers[offer].plan:
+                return Decision([e.PlanRejected(offer, why), e.OfferSetAside(offer, why)])
+            return Decision(self.state.sharing.set_aside.events_for(undecided))
+
+    def _decide(self, now_ms: int) -> Decision:
         state = self.state
         if not state.cluster_synced_at:
             return Decision()
@@ -104,16 +115,20 @@ class Inventory:
             if called_off := list(call_off(docket)):
                 return Decision(events + called_off)
             if state.config.shadow:
-                return Decision(events + [judge_in_shadow(docket, *each) for each in plans])
+                for offered, plan in plans:
+                    with Deciding("check its plan", offered.offer):
+                        events.append(judge_in_shadow(docket, offered, plan))
+                return Decision(events)
             # Undoing changes who counts as standing, so plans are judged in the next decision.
             if undoing := list(self._launches.undo_failed(now_ms)) or list(release_broken(docket)):
                 return Decision(events + undoing)
             events += self._holds.commit_free(docket)
             for offered, plan in plans:
-                if not offered.restart:
-                    events += judge(docket, offered, plan)
-                elif not findings:  # They may clear the very fault that the plan is for.
-                    events += judge_restart(docket, offered, plan)
+                with Deciding("check its plan", offered.offer):
+                    if not offered.restart:
+                        events += judge(docket, offered, plan)
+                    elif not findings:  # They may clear the very fault that the plan is for.
+                        events += judge_restart(docket, offered, plan)
         return Decision(events, wake_at_ms)
 
     def _corrections(self, now_ms: int) -> Iterator[e.Event]:

@@ -29,11 +29,14 @@ class Columns:
     def refresh(self) -> None:
         """Catches up with the ledger. Rows are in order of name, so the first of equals wins every tie."""
         touched, accounts = self._ledger.touched, self._ledger.nodes
-        if len(accounts) != len(self.rows) or any(not self._has_room_for(name) for name in touched):
+        if self._is_void or len(accounts) != len(self.rows) or not all(map(self._has_room_for, touched)):
             self._rebuild()
         for name in touched:
             self._fill(self.rows[name], accounts[name])
         touched.clear()
+
+    def invalidate(self) -> None:
+        self._is_void = True
 
     def candidates(self, shape: Shape) -> Mask:
         mask = self.allowed_by(shape.rules).copy()
@@ -88,6 +91,7 @@ class Columns:
         for row, account in enumerate(self.accounts):
             self._fill(row, account)
         self._ledger.touched.clear()
+        self._is_void = False
 
     def _fill(self, row: int, account: Account) -> None:
         node = account.node

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from berth_model import events as e
 from berth_model.batch import PLACEMENT, Record
 from berth_model.decider import Decision
+from berth_model.failures import Deciding, Undecided
 from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.repair.restarts import enact_restart
 from berth_model.sharing.plans import Docket
 from berth_model.sharing.refusals import LimitRefusals
+from berth_model.sharing.set_aside import refusal_for
 from berth_model.snapshot import PlacementMemory, Snapshot
 from berth_model.state import Plan, State
 from berth_placement.answers import WITHDRAWN, Effort, No
@@ -23,6 +25,7 @@ SEATS_PER_EVENT = 128
 VICTIMS_PER_EVENT = 2048
 # A round ends early past this, so that hard cases cannot hold up new work for long.
 MAX_WEIGHED = 5000
+FAILURE_EFFORT = 500
 
 
 class Placement:
@@ -60,21 +63,37 @@ class Placement:
         offers = [offer.event for offer in self.state.offers.values()]
         effort = Effort(LimitRefusals(self.state.sharing))
         for position, offered in enumerate(offers, start=1):
-            group = self.state.sharing.groups.get(offered.group)
-            weighed = effort.weighed
-            answer = answer_offer(docket, seater, offered, group, effort) if group else WITHDRAWN
-            if isinstance(answer, No):
-                yield e.OfferRefused(offered.offer, *answer, effort.weighed - weighed)
-            elif offered.restart and group:
-                enact_restart(docket, group, *answer)
-                yield from _parts(offered.offer, answer[0])
-            else:
-                docket.enact(offered.offer, *answer)
-                yield from _parts(offered.offer, answer[0])
-            upsets_order = offered.decisive and isinstance(answer, No)
-            if position < len(offers) and (upsets_order or effort.weighed > MAX_WEIGHED):
+            try:
+                with Deciding("place it", offered.offer):
+                    answer = self._answer(docket, seater, offered, effort)
+                upsets_order = offered.decisive and isinstance(answer[0], e.OfferRefused)
+                ends_round = upsets_order or effort.weighed > MAX_WEIGHED
+            except Undecided as undecided:
+                # The docket may be half changed, so it answers nothing more.
+                answer, ends_round = self._set_aside(offered.offer, undecided.why), True
+            yield from answer
+            if ends_round and position < len(offers):
                 yield e.OffersReturned(tuple(each.offer for each in offers[position:]))
                 return
+
+    def _answer(
+        self, docket: Docket, seater: Seater, offered: e.GroupOffered, effort: Effort
+    ) -> list[e.Event]:
+        group, weighed = self.state.sharing.groups.get(offered.group), effort.weighed
+        answer = answer_offer(docket, seater, offered, group, effort) if group else WITHDRAWN
+        if isinstance(answer, No):
+            return [e.OfferRefused(offered.offer, *answer, effort.weighed - weighed)]
+        if offered.restart and group:
+            enact_restart(docket, group, *answer)
+        else:
+            docket.enact(offered.offer, *answer)
+        return list(_parts(offered.offer, answer[0]))
+
+    def _set_aside(self, offer: str, why: str) -> list[e.Event]:
+        """Its tenant is charged for the round that it cuts short, and for the columns, which are built anew."""
+        self._columns.invalidate()
+        effort = FAILURE_EFFORT + len(self.state.ledger.nodes)
+        return [e.OfferRefused(offer, refusal_for(why), effort=effort), e.OfferSetAside(offer, why)]
 
 
 def _parts(offer: str, plan: Plan) -> Iterator[e.PlanProposed]:

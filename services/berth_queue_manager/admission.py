@@ -6,6 +6,7 @@ from typing import NamedTuple
 from berth_model import events as e
 from berth_model.config import Config
 from berth_model.decider import earliest
+from berth_model.failures import Deciding
 from berth_model.quantity import Resources
 from berth_model.reasons import Refusal
 from berth_model.sharing.groups import Group
@@ -105,9 +106,10 @@ class Admission:
             self._tree, self._config = sharing.tree, self._state.config
             self._unexamined, self._eligible, self._calm = dict(self._waiting), _ByQueue(), {}
         for group in sorted(self._unexamined.values(), key=_turn):
-            refusal = None
-            if group.key not in sharing.charged:
-                refusal = check_group(sharing, group) or check_size(sharing, group, minimum_of(group))
+            refusal = sharing.set_aside.refusal(group.key)
+            if not refusal and group.key not in sharing.charged:
+                with Deciding("admit it", group.key):
+                    refusal = check_group(sharing, group) or check_size(sharing, group, minimum_of(group))
             if refusal is None:
                 self._eligible.add(group)
             elif _is_news(group, refusal):
@@ -125,7 +127,8 @@ class Admission:
         for group in sorted(self._eligible.groups[queue].values(), key=_turn):
             if (overdue_ms := self._overdue_ms(group)) > now_ms:
                 overdue_soon.append(overdue_ms)
-            refusal = gate.refusal(group, overdue_ms <= now_ms)
+            with Deciding("admit it", group.key):
+                refusal = gate.refusal(group, overdue_ms <= now_ms)
             if refusal is None or _is_news(group, refusal):
                 has_news = True
                 yield e.GroupWaiting(group.key, refusal) if refusal else e.GroupAdmitted(group.key)

@@ -6,6 +6,7 @@ from berth_queue_manager.hurdles import Scene
 from berth_queue_manager.lines import Line, Lines
 from berth_queue_manager.retries import Retries
 from berth_queue_manager.room_watch import RoomWatch, needs_more_than_a_seat
+from berth_queue_manager.set_aside import deciding
 from berth_queue_manager.sleepers import ByTenant
 
 
@@ -34,7 +35,8 @@ class LineIndex:
         for line in self._lines.by_key.values() if self.is_outdated else ():
             self.stir(line)
         for line in self._unfiled:
-            self._file(line)
+            with deciding(line):
+                self._file(line)
         self._unfiled.clear()
         if self.is_outdated:
             self.is_outdated = False

@@ -7,6 +7,7 @@ from berth_model.sharing.prospects import could_claim
 from berth_model.state import State
 from berth_queue_manager.hurdles import Clock, Prospect, Scene, Vacancy
 from berth_queue_manager.lines import NEVER, Line, Lines, Parking, Tenant
+from berth_queue_manager.set_aside import deciding
 from berth_queue_manager.sleepers import Sleepers
 
 # Nearly any change can help a group that may evict, so it is retried by the clock, less and less often.
@@ -50,9 +51,10 @@ class Retries:
             for line in list(sleepers.restless.get(tenant, ())):
                 if line.parking is None:
                     sleepers.discard(line)
-                elif (
-                    time_ms := time_of(scene, line, line.parking, helped_at > line.parking.seen)
-                ) is not None:
+                    continue
+                with deciding(line):
+                    time_ms = time_of(scene, line, line.parking, helped_at > line.parking.seen)
+                if time_ms is not None:
                     yield line, time_ms
 
     def _claim_ms(self, scene: Scene, line: Line, parking: Parking, was_helped: bool) -> int | None:

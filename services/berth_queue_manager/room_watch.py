@@ -9,6 +9,7 @@ from berth_model.state import State
 from berth_queue_manager.changes import Changes
 from berth_queue_manager.hurdles import Headroom, Hurdle, Scene, label_of, room_for
 from berth_queue_manager.lines import Line, Parking, Request
+from berth_queue_manager.set_aside import deciding
 from berth_queue_manager.sleepers import ByTenant, Sleepers
 
 
@@ -63,7 +64,8 @@ class RoomWatch:
         for line in lines:
             shape = self._watched[line][0].samples[0].shape
             label = label_of(shape.rules)
-            hurdles[line] = room_for(shape, (label and newest.get(label)) or opened[0])
+            with deciding(line):
+                hurdles[line] = room_for(shape, (label and newest.get(label)) or opened[0])
             trial.put_to_sleep(line, *hurdles[line])
         for line in hurdles.keys() - trial.cleared(scene._replace(opened=opened), newest):
             self._put_to_sleep(line, *hurdles[line])
@@ -90,7 +92,9 @@ class RoomWatch:
     def has_room(self, line: Line) -> bool:
         """If not, it is put to sleep."""
         self.rouse(line)
-        if obstacle := self._obstacle(line, *self._watched[line]):
+        with deciding(line):
+            obstacle = self._obstacle(line, *self._watched[line])
+        if obstacle:
             self._put_to_sleep(line, *obstacle)
         return not obstacle
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.fabric.book import changes_topology
+from berth_model.failures import describe_failure
 from berth_model.objects import Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.facts import Queue
 from berth_model.sharing.groups import Group
 from berth_model.sharing.refusals import check_group, held, too_few_pods
 from berth_model.sharing.selection import pod_order, select
+from berth_model.sharing.set_aside import refusal_for
 from berth_model.snapshot import RosterMemory
 from berth_model.state import State, pod_of
 from berth_queue_manager.backoff import Setback, Setbacks
@@ -34,6 +36,9 @@ class Roster:
         self._moods: dict[str, object] = {}  # By group: what decides for all its pods at once.
         self._untold: dict[str, Group] = {}  # Pods aside whose recorded reason is outdated.
         self._grown_ms: dict[str, int] = {}
+        self._failed: dict[
+            str, str
+        ] = {}  # By pod or group, why its review raised. It is yet to be set aside.
         self._stale_groups: dict[str, None] = {}
         self._stale_pods: dict[str, None] = {}
 
@@ -54,6 +59,8 @@ class Roster:
             case e.FactObserved(Queue()) | e.FactRemoved("Queue") | e.ConfigChanged():
                 self._moods.clear()
                 self._stale_groups.update(dict.fromkeys(sharing.groups))
+            case e.OfferSetAside(offer) | e.OfferRetried(offer) if offer in self._state.pods:
+                self._stale_pods[offer] = None
             case _ if changes_topology(event):
                 self._stale_groups.update((key, None) for key, it in sharing.groups.items() if it.uses_fabric)
         if record.position == record.header.last:
@@ -88,6 +95,9 @@ class Roster:
         ]
         return dict.fromkeys(pods), dict.fromkeys(group_of[uid].key for uid in pods)
 
+    def failures(self) -> Iterator[e.Event]:
+        return (e.OfferSetAside(offer, why) for offer, why in self._failed.items())
+
     def reasons(self, now_ms: int) -> Iterator[e.PodWaiting]:
         for uid, group in self._untold.items():
             if (refusal := self.reason_aside(group, group.members[uid])) and now_ms >= self._due_ms(
@@ -103,7 +113,7 @@ class Roster:
         state = self._state
         if hold := state.sharing.holds.of_pod.get(pod.uid):
             return held(hold)
-        if refusal := pod.obstacle or self._check_group(group):
+        if refusal := self._check_pod(group, pod):
             return refusal
         if not group.is_admitted:
             return group.not_admitted
@@ -120,10 +130,17 @@ class Roster:
         told = self._state.waiting.get(uid)
         return told is not None and told.refusal.kind() == refusal.kind()
 
+    def _check_pod(self, group: Group, pod: Pod) -> Refusal | None:
+        return pod.obstacle or self._state.sharing.set_aside.refusal(pod.uid) or self._check_group(group)
+
     def _check_group(self, group: Group) -> Refusal | None:
+        if group.key in self._failed:
+            return refusal_for(self._failed[group.key])
         return check_group(self._state.sharing, group) or self._state.fabric.refusal(group)
 
     def _due_ms(self, group: Group, refusal: Refusal) -> int:
+        if refusal.reason is Reason.ERROR:
+            return 0
         may_pass = refusal.reason in _OFTEN_PASSING or refusal == self._state.fabric.refusal(group)
         return self._grown_ms.get(group.key, 0) + SETTLE_MS if may_pass else 0
 
@@ -131,21 +148,37 @@ class Roster:
         sharing, pods = self._state.sharing, self._stale_pods
         for key in self._stale_groups:
             group = sharing.groups.get(key)
-            if group and group.terms.is_loose and len(group.members) == 1:
-                # A lone pod. Its own review covers all that its group's would.
+            self._failed.pop(key, None)
+            if group and ((group.terms.is_loose and len(group.members) == 1) or key in sharing.set_aside):
+                # The reviews of its pods cover all that its own would.
                 self._lines.leave(key)
                 self._moods.pop(key, None)
                 pods.update(dict.fromkeys(group.members))
             elif group:
-                pods.update(dict.fromkeys(self._review_group(group, record)))
+                try:
+                    pods.update(dict.fromkeys(self._review_group(group, record)))
+                except Exception as error:
+                    self._fail(key, error)
+                    pods.update(dict.fromkeys(group.members))
             else:
                 self._lines.leave(key)
                 self.setbacks.forget(key)
                 for table in (self._moods, self._grown_ms):
                     table.pop(key, None)
         for uid in pods:
-            self._review_pod(uid, record)
+            self._failed.pop(uid, None)
+            try:
+                self._review_pod(uid, record)
+            except Exception as error:
+                if uid not in self._state.pods or uid in sharing.set_aside:
+                    raise  # Setting it aside would not help.
+                self._fail(uid, error)
         self._stale_groups, self._stale_pods = {}, {}
+
+    def _fail(self, offer: str, error: Exception) -> None:
+        self._failed[offer] = describe_failure("queue it", offer, error)
+        self._moods.pop(offer, None)
+        self._lines.leave(offer)
 
     def _review_group(self, group: Group, record: Record) -> Sequence[str]:
         """Returns the pods for which that changes something."""
@@ -206,7 +239,7 @@ class Roster:
             self._lines.leave(uid)
             return
         hold = state.sharing.holds.of_pod.get(uid)
-        is_open = not (pod.obstacle or self._check_group(group)) and group.is_admitted
+        is_open = not self._check_pod(group, pod) and group.is_admitted
         if (
             is_open
             and _goes_alone(group, pod)

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from berth_model import events as e
 from berth_model.batch import QUEUE_MANAGER, Record
 from berth_model.decider import Decision, earliest
+from berth_model.failures import Undecided
 from berth_model.family import Families
 from berth_model.imaging import restore_state
 from berth_model.reasons import Reason, Refusal
@@ -21,6 +22,7 @@ from berth_queue_manager.restarts import decide_restarts
 from berth_queue_manager.room_watch import is_over_a_limit
 from berth_queue_manager.roster import Roster
 from berth_queue_manager.rounds import Rounds
+from berth_queue_manager.set_aside import review_set_aside
 from berth_queue_manager.waking import Awake, Waking
 
 MAX_REASONS = 1000
@@ -59,7 +61,8 @@ class QueueManager:
                 self._pace.begin_round(record.header.now_ms)
             case e.OfferRefused(refusal=refusal) as refused if refusal.reason is not Reason.WITHDRAWN:
                 self._charge(refused)
-                self._park(refused, record)
+                if refusal.reason is not Reason.ERROR:  # That says nothing of the others in its line.
+                    self._park(refused, record)
             case e.AllocationCommitted(offer) | e.HoldStarted(offer) if offer in self.state.offers:
                 if (line := self._lines.of(offer)) and line.parking:
                     line.stride += 1
@@ -124,6 +127,18 @@ class QueueManager:
         state = self.state
         if not state.ledger_synced or state.offers:
             return Decision()
+        aside = review_set_aside(state, now_ms)
+        if events := [*islice(self._roster.failures(), MAX_REASONS), *aside.events]:
+            return Decision(events)
+        try:
+            decision = self._decide(now_ms)
+        except Undecided as undecided:
+            self._waking.forget_index()
+            return Decision(state.sharing.set_aside.events_for(undecided))
+        return Decision(decision.events, earliest(decision.wake_at_ms, aside.wake_at_ms))
+
+    def _decide(self, now_ms: int) -> Decision:
+        state = self.state
         restarts = decide_restarts(state, now_ms)
         if restarts.events:
             return restarts

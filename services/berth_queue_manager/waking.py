@@ -56,9 +56,12 @@ class Waking:
         match record.event:
             case e.FactObserved(Queue()) | e.FactRemoved("Queue"):
                 # Its affinity may admit a pod to a node where it missed.
-                self._index = LineIndex(self._state, self._lines, self.changes)
+                self.forget_index()
             case _:
                 self._index.is_outdated = True
+
+    def forget_index(self) -> None:
+        self._index = LineIndex(self._state, self._lines, self.changes)
 
     def stir(self, line: Line) -> None:
         """Call it for any change to a line."""

@@ -32,6 +32,12 @@ class Residents:
         # A pod's last fact is kept until its charge ends.
         self.facts: dict[str, Pod] = {}
         self.changes = 0
+        self._forget_charges()
+        ledger.observers.append(self._charge)
+        ledger.resets.append(self._forget_charges)
+
+    def _forget_charges(self) -> None:
+        self.changes += 1
         self.repelling: SelectorIndex[bytes, HeldTerm] = SelectorIndex()
         self.preferring: SelectorIndex[bytes, HeldTerm] = SelectorIndex()
         self.ports_on: dict[str, dict[HostPort, int]] = {}
@@ -40,7 +46,6 @@ class Residents:
         # Both are caches, made when a rule first asks.
         self._tallies: SelectorIndex[bytes, _Tally] = SelectorIndex()
         self._labelled: dict[Label, dict[str, int]] | None = None
-        ledger.observers.append(self._charge)
 
     def put(self, pod: Pod) -> None:
         allocation = self._ledger.allocations.get(pod.uid)
@@ -84,10 +89,11 @@ class Residents:
         if not labels:
             return self._ledger.allocations
         if self._labelled is None:
-            self._labelled = {}
+            labelled: dict[Label, dict[str, int]] = {}
             for uid, allocation in self._ledger.allocations.items():
                 for label in pod.labels.items() if (pod := self.pod_of(allocation)) else ():
-                    count_in(self._labelled, label, uid, +1)
+                    count_in(labelled, label, uid, +1)
+            self._labelled = labelled
         return [uid for label in labels for uid in self._labelled.get(label, ())]
 
     def _counts(self, tally: _Tally, pod: Pod) -> bool:

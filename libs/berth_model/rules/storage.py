@@ -23,6 +23,7 @@ class Storage:
         self.picks_of: dict[str, dict[tuple[str, str], int]] = {}  # By claim, volume and node.
         self.picked_for: dict[str, dict[str, int]] = {}  # By volume, claims.
         ledger.observers.append(self._charge)
+        ledger.resets += (self.picks_of.clear, self.picked_for.clear)
 
     def index(self, fact: f.AnyFact, sign: int) -> None:
         match fact:

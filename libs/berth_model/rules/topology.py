@@ -55,11 +55,12 @@ class Topology:
         if name not in self._maps:
             if len(self._maps) >= _MAX_MAPS:
                 del self._maps[next(iter(self._maps))]
-            domains = self._maps[name] = Domains()
+            domains = Domains()
             for node, account in sorted(self._ledger.nodes.items()):
                 if (value := account.node.labels.get(key)) is not None and scope.has(account.node):
                     domains.of_node[node] = value
                     domains.nodes.setdefault(value, []).append(node)
+            self._maps[name] = domains
         return self._maps[name]
 
     def around(self, node: str, key: str) -> list[str]:
@@ -86,10 +87,11 @@ class Whereabouts:
         if domains not in self._views:
             if len(self._views) >= _MAX_VIEWS:
                 del self._views[next(iter(self._views))]
-            counts = self._views[domains] = {}
+            counts: dict[str, int] = {}
             for node, pods in self.by_node.items():
                 if node in domains.of_node:
                     count(counts, domains.of_node[node], pods)
+            self._views[domains] = counts
         return self._views[domains]
 
 

@@ -8,9 +8,11 @@ from berth_model.batch import Record
 from berth_model.ledger import Ledger
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod, Shape
 from berth_model.quantity import Resources
+from berth_model.repair.facts import REPAIR
 from berth_model.sharing.facts import Budget, PodGroup, PriorityClass, Queue, Quota, Workload
 from berth_model.sharing.groups import Group, group_key, resolve_terms
 from berth_model.sharing.holds import Holds
+from berth_model.sharing.set_aside import SetAside
 from berth_model.sharing.tree import Tree
 from berth_model.sharing.usage import Capacity, Usage, add_under
 from berth_model.snapshot import GroupImage, SharingImage
@@ -41,6 +43,7 @@ class Sharing:
         self.capacity, self.usage, self.holds = Capacity(), Usage(), Holds()
         self.groups: dict[str, Group] = {}
         self.group_of: dict[str, Group] = {}  # By pod.
+        self.set_aside = SetAside(pods, self.groups)
         self.wanted: dict[str, Resources] = {}  # By queue: what its pending pods will be charged at least.
         self.charged: dict[str, dict[str, Allocation]] = {}  # By group. It follows the ledger, in trials too.
         self.charged_in: dict[str, dict[str, Allocation]] = {}  # The same by queue.
@@ -53,6 +56,7 @@ class Sharing:
         self._to_refile: set[str] = set()
         self._tree: Tree | None = None
         ledger.observers += (self.usage.on_charge, self._on_charge)
+        ledger.resets += (self.usage.forget_charges, self.charged.clear, self.charged_in.clear)
         ledger.keepers += (self.usage.on_new_state, self._on_new_state)
 
     @property
@@ -80,12 +84,24 @@ class Sharing:
             self._evolve_groups(record)
         if pod and not (kind in _PROGRESS_EVENTS and self._stays_standing(pod)):
             self._review_pod(pod, record.header.now_ms)
+        if kind is e.OfferSetAside or self.set_aside.by_offer:
+            self._evolve_set_aside(record, pod)
         for group in self.changed:
             self._file_by_priority(group)
         # A charge can outlast its pod's membership, and then its end changes no group.
         while self._to_refile:
             if charged := self.groups.get(self._to_refile.pop()):
                 self._file_by_priority(charged)
+
+    def _evolve_set_aside(self, record: Record, pod: str | None) -> None:
+        aside = self.set_aside
+        aside.evolve(record)
+        aside.forget_if_gone(pod or "", *(it.key + end for it in self.changed for end in ("", REPAIR)))
+        match record.event:
+            case e.OfferSetAside(offer) | e.OfferRetried(offer):
+                self.touch(offer)
+            case e.PodObserved() | e.PodRemoved() | e.FactObserved():
+                aside.note_change(pod or "", *(it.key for it in self.changed))
 
     def _evolve_groups(self, record: Record) -> None:
         match record.event:
@@ -117,11 +133,17 @@ class Sharing:
 
     def image(self) -> SharingImage:
         groups = tuple(group.image() for group in self.groups.values())
-        return SharingImage(groups, self.holds.image(), tuple(self.deleting_since_ms.items()))
+        return SharingImage(
+            groups,
+            self.holds.image(),
+            tuple(self.deleting_since_ms.items()),
+            tuple(self.set_aside.by_offer.values()),
+        )
 
     def restore(self, image: SharingImage) -> None:
         """Once the tables, the pods and the ledger are there."""
         self.holds.restore(image.holds)
+        self.set_aside.by_offer = {it.offer: it for it in image.set_aside}
         self.deleting_since_ms.update(image.deleting_since_ms)
         for each in image.groups:
             self._restore_group(each)

@@ -17,8 +17,8 @@ _MAX_HOLDERS = 10
 
 
 def check_group(sharing: Sharing, group: Group) -> Refusal | None:
-    if group.terms.problem:
-        return group.terms.problem
+    if refusal := group.terms.problem or sharing.set_aside.refusal(group.key):
+        return refusal
     why = sharing.tree.refuses_work(group.terms.queue)
     return Refusal(Reason.BAD_QUEUE, why) if why else None
 

@@ -127,6 +127,9 @@ class Usage:
     """Follows the ledger, in trials too. Charges are summed when somebody asks: most end first, in their trial."""
 
     def __init__(self) -> None:
+        self.forget_charges()
+
+    def forget_charges(self) -> None:
         self._of_queue: dict[str, Resources] = {}
         self._held_by_queue: dict[str, Resources] = {}
         self._of_namespace: dict[tuple[str, str], Resources] = {}
@@ -155,7 +158,7 @@ class Usage:
         if sign > 0:
             self._unsummed[allocation.pod] = allocation
         elif self._unsummed.pop(allocation.pod, None) is None:
-            self._add([allocation], -1)
+            self._add([allocation], _nonzero_usage(allocation), -1)
 
     def on_new_state(self, allocation: Allocation) -> None:
         if allocation.pod in self._unsummed:
@@ -168,14 +171,15 @@ class Usage:
             for it in self._unsummed.values():
                 kind = it.queue, it.namespace, it.state, id(it.resources), id(it.shares)
                 alike.setdefault(kind, []).append(it)
-            for allocations in alike.values():
-                self._add(allocations, +1)
+            # What can raise comes first, so that no charge is ever summed twice.
+            usages = [_nonzero_usage(allocations[0]) for allocations in alike.values()]
             self._unsummed = {}
+            for allocations, usage in zip(alike.values(), usages, strict=True):
+                self._add(allocations, usage, +1)
         return table
 
-    def _add(self, alike: list[Allocation], sign: int) -> None:
+    def _add(self, alike: list[Allocation], usage: Resources, sign: int) -> None:
         first, times = alike[0], sign * len(alike)
-        usage = {resource: amount for resource, amount in usage_of(first).items() if amount}
         add_under(self._of_queue, first.queue, usage, times)
         add_under(self._of_namespace, (first.queue, first.namespace), usage, times)
         if first.state is AllocationState.HELD:
@@ -187,6 +191,10 @@ class Usage:
                 add_under(self._of_group, allocation.group, usage, sign)
             elif allocation.group:
                 self._of_group[allocation.group] = usage
+
+
+def _nonzero_usage(allocation: Allocation) -> Resources:
+    return {resource: amount for resource, amount in usage_of(allocation).items() if amount}
 
 
 def add_under(table: dict[K, Resources], key: K, usage: Resources, sign: int) -> None:
