@@ -2,17 +2,19 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from berth_binder.cluster import Notice, timestamp
 from berth_binder.desk import Desk
 from berth_binder.patience import wait_for
 from berth_binder.posting import YIELD_SECONDS, deliver
+from berth_binder.queue_state import write_queue_status
 from berth_model import events as e
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason
-from berth_model.sharing.facts import PLUGINS_DIALECT, GroupPhase, PodGroup, Queue
+from berth_model.rules.facts import Namespace
+from berth_model.sharing.facts import PLUGINS_DIALECT, GroupPhase, PodGroup, PriorityClass, Queue, Quota
 from berth_model.sharing.groups import Group
 from berth_model.sharing.phases import Progress, progress_of
 from berth_model.sharing.usage import format_usage
@@ -23,6 +25,8 @@ VOLCANO = "scheduling.volcano.sh/v1beta1"
 # Changes within this time become one write. Job controllers wait for a PodGroup's; a Queue's changes with every bind.
 GROUP_PAUSE_SECONDS, QUEUE_PAUSE_SECONDS = 0.2, 1.0
 RETRY_SECONDS = 3
+# A vcjob may be restarted for `Unknown`, so a controller has this long to replace a lost pod.
+UNKNOWN_AFTER_SECONDS = 2
 WRITES_AT_ONCE = 16
 
 Status = Mapping[str, object]
@@ -38,7 +42,8 @@ class Statuses:
         self._phases: dict[str, tuple[str, GroupPhase]] = {}  # By group, with its queue.
         # The state has forgotten a pod by the time its removal is followed.
         self._group_of: dict[str, str] = {}
-        self._told: dict[str, str] = {}
+        self._told: dict[str, str] = {}  # By queue, and by group.
+        self._unknown_at: dict[str, float] = {}
 
     def follow(self, events: Iterable[e.Event]) -> None:
         sharing = self._sharing
@@ -54,6 +59,10 @@ class Statuses:
                     | e.GroupWaiting(key)
                 ):
                     self._stale_groups[key] = None
+                case e.FactObserved(Namespace() | PriorityClass() | Quota()) | e.FactRemoved(
+                    "Namespace" | "PriorityClass" | "Quota"
+                ):
+                    self._stale_groups.update(dict.fromkeys(self._with_outdated_terms()))
                 case e.FactRemoved("Queue", name):
                     self._written.pop(_queue_path(name), None)
                     self._told.pop(name, None)
@@ -64,6 +73,12 @@ class Statuses:
                         self._stale_groups[key] = None
                     if group is None:
                         self._group_of.pop(pod, None)
+
+    def _with_outdated_terms(self) -> Iterator[str]:
+        for key, (queue, _) in self._phases.items():
+            group = self._sharing.groups.get(key)
+            if group and (group.terms.queue, group.terms.warning) != (queue, self._told.get(key, "")):
+                yield key
 
     async def write_groups(self) -> None:
         while True:
@@ -106,10 +121,13 @@ class Statuses:
         path = f"/apis/{api}/namespaces/{namespace}/podgroups/{name}{ending}"
         if group is None or group.spec is None:
             self._written.pop(path, None)
-            self._phases.pop(key, None)
+            for table in (self._phases, self._told, self._unknown_at):
+                table.pop(key, None)
             return
         self._group_of.update(dict.fromkeys(group.members, key))
-        progress = progress_of(self._desk.state, group)
+        progress = self._settled(group.spec, progress_of(self._desk.state, group))
+        about = ("PodGroup", namespace, name, group.spec.uid)
+        self._tell(key, Notice(*about, "SettingIgnored", group.terms.warning, True, api))
         self._phases[key] = (group.terms.queue, progress.phase)
         phase = progress.phase if is_volcanos else _plugins_phase(progress)
         status: dict[str, object] = {
@@ -130,9 +148,24 @@ class Statuses:
                     else None
                 )
             if condition and condition != was and condition["type"] == "Unschedulable":
-                about = ("PodGroup", namespace, name, group.spec.uid)
                 self._desk.notify(Notice(*about, "Unschedulable", condition["message"], True, VOLCANO))
-            await self._send(path, status, key)
+            await self._send(path, partial(self._desk.cluster.set_status, path, status), key)
+
+    def _settled(self, spec: PodGroup, progress: Progress) -> Progress:
+        if progress.phase is not GroupPhase.UNKNOWN or spec.phase == GroupPhase.UNKNOWN:
+            self._unknown_at.pop(spec.key, None)
+            return progress
+        loop = asyncio.get_running_loop()
+        if spec.key not in self._unknown_at:
+            self._unknown_at[spec.key] = loop.time() + UNKNOWN_AFTER_SECONDS
+        if loop.time() >= self._unknown_at[spec.key]:
+            return progress
+        loop.call_at(self._unknown_at[spec.key], self._look_again, spec.key)
+        return progress._replace(phase=GroupPhase.RUNNING, refusal=None)
+
+    def _look_again(self, group: str) -> None:
+        self._stale_groups[group] = None
+        self._news.set()
 
     async def _write_queue(self, queue: Queue, counts: Counter[tuple[str, GroupPhase]]) -> None:
         tree, usage, name = self._sharing.tree, self._sharing.usage, queue.key
@@ -146,27 +179,28 @@ class Statuses:
         status["allocated"] = {
             it: format_usage(it, allocated[it]) if it in allocated else None for it in names
         }
-        if not queue.state:
-            status["state"] = "Open"  # Volcano's controller would say so, and its webhooks insist on it.
-        if self._written.get(_queue_path(name)) != status:
-            self._written[_queue_path(name)] = status
-            await self._send(_queue_path(name), status)
+        if self._written.get(path := _queue_path(name)) != status | {"state": queue.state}:
+            self._written[path] = status | {"state": queue.state}
+            await self._send(path, partial(write_queue_status, self._desk.cluster.api, path, status))
         problem = tree.faults.get(name) or tree.warnings.get(name, "")
-        if not problem:
-            self._told.pop(name, None)
-        elif problem != self._told.get(name):
-            self._told[name] = problem
-            self._desk.notify(
-                Notice("Queue", "", name, "", "InvalidQueue", f"Queue {name}: {problem}.", True, VOLCANO)
-            )
+        message = problem and f"Queue {name}: {problem}."
+        self._tell(name, Notice("Queue", "", name, "", "InvalidQueue", message, True, VOLCANO))
+
+    def _tell(self, key: str, warning: Notice) -> None:
+        """Once, for as long as it holds. An empty message says that it has ended."""
+        if not warning.message:
+            self._told.pop(key, None)
+        elif warning.message != self._told.get(key):
+            self._told[key] = warning.message
+            self._desk.notify(warning)
 
     def _allocated_before(self, name: str) -> Iterable[str]:
         before = self._written.get(_queue_path(name), {}).get("allocated")
         return before if isinstance(before, dict) else ()
 
-    async def _send(self, path: str, status: Status, group: str | None = None) -> None:
+    async def _send(self, path: str, write: Callable[[], Awaitable[None]], group: str | None = None) -> None:
         """A job's controller may be waiting for this very write, so a refused one is tried again."""
-        if not await deliver(f"write {path}", partial(self._desk.cluster.set_status, path, status)):
+        if not await deliver(f"write {path}", write):
             asyncio.get_running_loop().call_later(RETRY_SECONDS, self._forget_write, path, group)
 
     def _forget_write(self, path: str, group: str | None) -> None:
@@ -190,8 +224,12 @@ def _plugins_phase(progress: Progress) -> str:
 
 def _condition(group: Group, progress: Progress) -> dict[str, str] | None:
     if progress.refusal:
-        short = max(0, group.terms.minimum.members - len(group.standing))
-        message = f"{short}/{len(group.members)} tasks in gang unschedulable: {describe(progress.refusal)}"
+        minimum, standing = group.terms.minimum, group.standing_tally
+        in_roles = sum(max(0, wanted - standing.roles[role]) for role, wanted in minimum.roles)
+        short = max(1, in_roles, minimum.members - standing.members)
+        # A controller may make the pods only once the group is admitted.
+        total = max(len(group.members), standing.members + short)
+        message = f"{short}/{total} tasks in gang unschedulable: {describe(progress.refusal)}"
         reason = "NotEnoughTasks" if progress.refusal.reason is Reason.TOO_FEW_PODS else "NotEnoughResources"
         return {"type": "Unschedulable", "status": "True", "reason": reason, "message": message}
     if progress.phase in (GroupPhase.RUNNING, GroupPhase.COMPLETED):

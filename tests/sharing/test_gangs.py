@@ -315,7 +315,7 @@ def test_phases_follow_a_job_through_its_life(world):
     world.delete(pods.pop())
     world.pod("intruder", gpus=1)
     world.advance(5000)
-    assert phase(world, "job") == "Inqueue"
+    assert phase(world, "job") == "Unknown"
     pods += world.members("job", 1, prefix="again", gpus=1)
     world.settle()
     assert phase(world, "job") == "Unknown"

@@ -79,7 +79,11 @@ spec:
         openAPIV3Schema:
           type: object
           properties:
-            status: {type: object, x-kubernetes-preserve-unknown-fields: true}
+            status:
+              type: object
+              x-kubernetes-preserve-unknown-fields: true
+              default: {}
+              properties: {state: {type: string, default: Open}}
             spec:
               type: object
               properties:

@@ -26,7 +26,8 @@
 - apiGroups: [""]
   resources: [nodes, persistentvolumeclaims, persistentvolumes, pods, pods/status]
   verbs: [patch]
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues/status], verbs: [patch]}
+# `queues` is for their managedFields, so that Volcano's controller can set `status.state`.
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues, queues/status], verbs: [patch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
 - apiGroups: [""]
   resources: [configmaps]

@@ -1,6 +1,6 @@
 """Every one of Berth's pods belongs to a group: the PodGroup that it names, else its controller's, else its own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -37,6 +37,7 @@ class Terms(NamedTuple):
     sla_ms: int = 0
     run_limit_ms: int = 0
     problem: Refusal | None = None
+    warning: str = ""
 
     @property
     def is_loose(self) -> bool:
@@ -58,6 +59,7 @@ def resolve_terms(
     workloads: Mapping[str, Workload],
     classes: Mapping[str, PriorityClass],
 ) -> Terms:
+    """All but what the group's namespace has a say in, which `Sharing` adds."""
     member = lead.member if lead else Membership()
     owner = workloads.get(member.workload)
     if lead and not (spec or owner or member.group or member.min_member):
@@ -125,6 +127,8 @@ class Group:
     )  # By node, refused binds since the last good one.
     filed_under: tuple[str, int] | None = None  # In `Sharing.by_priority`.
     on_fabric: int = 0  # Members that ask for NPUs or for a topology.
+    lowest: int = 0  # Of the members' priorities.
+    at_lowest: int = 0  # The members that have it.
 
     @property
     def uses_fabric(self) -> bool:
@@ -153,6 +157,10 @@ class Group:
     def has_enough_pods(self) -> bool:
         return not self.standing_tally.plus(self.pending_tally).lack()
 
+    def priority_of(self, pods: Iterable[Pod]) -> int:
+        """Without a PodGroup pods go by their own: a workload that is being rolled has two priorities."""
+        return self.terms.priority if self.terms.explicit else min(pod.priority for pod in pods)
+
     def image(self) -> GroupImage:
         members, lead = tuple(self.members), self.lead
         return GroupImage(
@@ -174,6 +182,9 @@ class Group:
 
     def add(self, pod: Pod, wanted: Resources | None, standing: bool) -> None:
         self.members[pod.uid] = pod
+        if not self.at_lowest or pod.priority < self.lowest:
+            self.lowest, self.at_lowest = pod.priority, 0
+        self.at_lowest += pod.priority == self.lowest
         self.on_fabric += bool(pod.member.marks or pod.npu_count)
         if wanted is not None:
             self.pending[pod.uid] = wanted
@@ -200,6 +211,11 @@ class Group:
 
     def discard(self, uid: str) -> None:
         pod = self.members.pop(uid)
+        self.at_lowest -= pod.priority == self.lowest
+        if not self.at_lowest:
+            priorities = [each.priority for each in self.members.values()]
+            self.lowest = min(priorities, default=0)
+            self.at_lowest = priorities.count(self.lowest)
         self.on_fabric -= bool(pod.member.marks or pod.npu_count)
         if uid in self.pending:
             self.pending_tally.add(pod, -1)

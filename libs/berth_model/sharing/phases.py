@@ -5,10 +5,10 @@ from typing import NamedTuple
 from berth_model.objects import Phase
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.facts import GroupPhase
+from berth_model.sharing.gang import Tally
 from berth_model.sharing.groups import Group
+from berth_model.sharing.refusals import too_few_pods
 from berth_model.state import State
-
-_NO_REPLACEMENT = (Reason.NO_ROOM, Reason.NEVER_FITS, Reason.LIMIT)
 
 
 class Progress(NamedTuple):
@@ -32,15 +32,22 @@ def progress_of(state: State, group: Group) -> Progress:
         refusal = group.not_admitted
     elif group.standing_tally.lack():
         refusal = next((state.waiting[uid].refusal for uid in group.members if uid in state.waiting), None)
-    # A vcjob may be restarted for `Unknown`, so a gang is not while it is only being bound or replaced.
-    if (
-        refusal
-        and refusal.reason in _NO_REPLACEMENT
-        and any(pod.status.phase is Phase.RUNNING for pod in group.standing.values())
-    ):
-        phase = GroupPhase.UNKNOWN
+    if group.is_admitted and any(pod.status.phase is Phase.RUNNING for pod in group.standing.values()):
+        refusal = refusal or (too_few_pods(group) if _has_lost_pods(group) else None)
+        # A vcjob may be restarted for `Unknown`, so a gang is not while it is only being bound or replaced.
+        is_broken = refusal and refusal.reason is not Reason.AWAITS_VICTIMS
+        phase = GroupPhase.UNKNOWN if is_broken else GroupPhase.RUNNING
     elif bound >= group.terms.minimum.members:
         phase = GroupPhase.COMPLETED if succeeded + failed == len(pods) else GroupPhase.RUNNING
     else:
         phase = GroupPhase.INQUEUE if group.is_admitted else GroupPhase.PENDING
     return Progress(phase, bound, running, succeeded, failed, refusal)
+
+
+def _has_lost_pods(group: Group) -> bool:
+    """A terminating pod still has its place, since its controller may be waiting to use its name again."""
+    if not group.standing_tally.lack():
+        return False
+    pods = group.members.values()
+    present = (pod for pod in pods if pod.uid in group.standing or not pod.status.finished)
+    return bool(Tally(group.terms.minimum, present).lack())
