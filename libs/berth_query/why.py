@@ -114,6 +114,7 @@ def _explain(oracle: Oracle, key: str, now_ms: int) -> Answer:
         )
     if group:
         answer.message = " ".join((answer.message, *story_of(state, group.key, now_ms)))
+        answer.warnings += (group.terms.warning,) if group.terms.warning else ()
     if (pause := state.pauses.current) and answer.state in ("waiting", "pending", AllocationState.COMMITTED):
         answer.message += f" In the whole cluster, {describe_pause(pause)}."
     answer.group = group_row(state, group) if group else None

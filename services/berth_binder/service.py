@@ -10,6 +10,7 @@ from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
 from berth_binder.patience import wait_for
 from berth_binder.posting import Posting
+from berth_binder.queue_gates import QueueGates
 from berth_binder.rank_tables import RankTables
 from berth_binder.restarts import Restarts
 from berth_binder.statuses import Statuses
@@ -104,6 +105,8 @@ class _Dispatcher:
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
         tasks.create_task(self._statuses.write_groups())
         tasks.create_task(self._statuses.write_queues())
+        self._queue_gates = QueueGates(desk)
+        tasks.create_task(self._queue_gates.run())
         self._restarts = Restarts(desk, tasks)
         tasks.create_task(RankTables(desk).run())
         self._stray_locks = StrayLocks(desk, self._nodes)
@@ -123,6 +126,7 @@ class _Dispatcher:
         self._evictions.follow(event for event, _ in news)
         self._restarts.follow(event for event, _ in news)
         self._statuses.follow(event for event, _ in news)
+        self._queue_gates.follow(event for event, _ in news)
         for event, nodes in news:
             match event:
                 case e.AllocationCommitted(allocation=allocation):

@@ -26,7 +26,7 @@ def make_request(
 ) -> Request:
     """`spare` has a gang's other waiting pods, which could stand in for the chosen ones."""
     terms, is_gang = group.terms, offer == group.key
-    need = state.least_need(chosen)
+    need, priority = state.least_need(chosen), group.priority_of(chosen)
     complete_ms = max(pod.created_ms for pod in chosen)
     created_ms = (
         group.spec.created_ms if group.spec and terms.explicit else min(pod.created_ms for pod in chosen)
@@ -44,6 +44,7 @@ def make_request(
         terms.queue,
         group.namespace,
         terms.priority,
+        priority,
         terms.never_preempts,
         may_claim(group),
         reserve_at_ms != NEVER,
@@ -57,7 +58,7 @@ def make_request(
         offer in state.sharing.holds.by_offer,
     )
     return Request(
-        ticket=Ticket(-terms.priority, not is_mending, due_ms, created_ms, arrived_at, offer),
+        ticket=Ticket(-priority, not is_mending, due_ms, created_ms, arrived_at, offer),
         group=group,
         key=fingerprint(traits),
         stream="" if len(group.members) == len(chosen) else group.key,

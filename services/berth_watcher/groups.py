@@ -3,6 +3,7 @@
 from berth_model.quantity import Resources
 from berth_model.selectors import LabelSelector, Requirement
 from berth_model.sharing import facts as s
+from berth_model.sharing.queue_gate import QUEUE_GATE
 from berth_model.sharing.usage import MILLI, counts_devices
 from berth_model.text import printable
 from berth_watcher.fabric import NetworkTopology, read_marks, read_rank, read_reach, read_task_index
@@ -93,6 +94,8 @@ def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.
         is_worker=metadata.labels.get("training.kubeflow.org/replica-type") == "worker",
         rank=read_rank(metadata) if has_npus else None,
         task_index=read_task_index(pod) if has_npus else None,
+        priority_class=printable(spec.priority_class_name, 253),
+        queue_gate=metadata.annotations.get(QUEUE_GATE) == "true",
     )
 
 

@@ -14,6 +14,7 @@ from berth_model.reasons import Reason, Refusal
 from berth_model.repair.policy import lint as lint_recovery
 from berth_model.rules.scaling import read_deletion_cost
 from berth_model.sharing.facts import Membership
+from berth_model.sharing.queue_gate import AT_QUEUE_GATE, QUEUE_GATE
 from berth_model.text import advise, printable, quoted, some_of
 from berth_watcher.fabric import lint_marks, read_post
 from berth_watcher.groups import read_membership
@@ -169,6 +170,8 @@ def read_status(
 
 def _find_obstacle(manifest: PodManifest, problems: list[str], unsupported: list[str]) -> Refusal | None:
     if gates := [gate.name for gate in manifest.spec.scheduling_gates]:
+        if gates == [QUEUE_GATE] and manifest.metadata.annotations.get(QUEUE_GATE) == "true":
+            return AT_QUEUE_GATE
         return Refusal(Reason.GATED, f"It has scheduling gates: {some_of(gates)}.")
     if problems:
         return Refusal(Reason.INVALID, f"The pod is invalid: {some_of(problems)}.")

@@ -63,8 +63,20 @@ class QueueManifest(Manifest, frozen=True):
     status: _QueueStatus = _QueueStatus()
 
 
+class _Scope(Manifest, frozen=True):
+    scope_name: str = ""
+    operator: str = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Manifest, frozen=True):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
 class _QuotaSpec(Manifest, frozen=True):
     hard: dict[str, str] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: _ScopeSelector = _ScopeSelector()
 
 
 class QuotaManifest(Manifest, frozen=True):
@@ -140,7 +152,21 @@ def read_quota(manifest: QuotaManifest) -> s.Quota | None:
     sizes = {name: text for name, text in limits.items() if is_accelerator(name) and not counts_devices(name)}
     # An amount too large to read is no limit.
     hard = read_amounts("spec.hard", sizes, [])
-    return s.Quota(key_of(manifest.metadata), hard) if hard else None
+    classes = _read_class_scope(manifest.spec)
+    return s.Quota(key_of(manifest.metadata), hard, classes) if hard or classes else None
+
+
+def _read_class_scope(spec: _QuotaSpec) -> s.ClassScope | None:
+    """Its other scopes are left out, so it may cover more pods than the quota does, and never fewer."""
+    scopes = (*map(_Scope, spec.scopes), *spec.scope_selector.match_expressions)
+    own = [scope for scope in scopes if scope.scope_name == "PriorityClass"]
+    if not (own and spec.hard) or any(scope.operator == "DoesNotExist" for scope in own):
+        return None
+    listed = [set(map(printable, scope.values)) for scope in own if scope.operator == "In"]
+    excluded = {printable(name) for scope in own if scope.operator == "NotIn" for name in scope.values}
+    only = tuple(sorted(set.intersection(*listed))) if listed else None
+    # The API server writes each quantity in its shortest form.
+    return s.ClassScope(only, tuple(sorted(excluded)), "0" in spec.hard.values())
 
 
 def read_class(manifest: ClassManifest) -> s.PriorityClass:

@@ -10,6 +10,7 @@ from berth_model.rules.facts import Balancer, BalancerTemplate, Namespace
 from berth_model.scaling_settings import NodeGroup, Target
 from berth_model.text import printable
 from berth_watcher.manifests import Manifest, Metadata, key_of
+from berth_watcher.marks import Marks
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,9 @@ class NamespaceManifest(Manifest, frozen=True):
 
 def read_namespace(manifest: NamespaceManifest) -> Namespace | None:
     name, labels = manifest.metadata.name, manifest.metadata.labels
-    return Namespace(name, {NAMESPACE_NAME: name} | labels) if labels.keys() - {NAMESPACE_NAME} else None
+    queue = Marks(manifest.metadata, []).queue()
+    matters = queue or labels.keys() - {NAMESPACE_NAME}
+    return Namespace(name, {NAMESPACE_NAME: name} | labels, queue) if matters else None
 
 
 class _PriorityGroup(Manifest, frozen=True):

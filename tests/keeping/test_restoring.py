@@ -9,7 +9,8 @@ from berth_devices import FAMILIES
 from berth_log.snapshots import unpack
 from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, WATCHER
-from berth_model.sharing.facts import PriorityClass, Quota, Workload
+from berth_model.rules.facts import Namespace
+from berth_model.sharing.facts import ClassScope, PriorityClass, Quota, Workload
 from berth_simulator.replay import Replay
 from berth_simulator.simulation import Simulation
 from tests.deciding import test_between_commit_and_bind as voiding
@@ -78,6 +79,10 @@ def odd_facts():
         *map(e.FactObserved, (PriorityClass("high", 9), Workload("job"), Quota("default/q", {"cpu": 1})))
     )
     world.group("early", 1, queue="missing")
+    world.observe(e.FactObserved(Namespace("default", {}, "team")))
+    world.observe(e.FactObserved(Quota("default/classes", classes=ClassScope())))
+    for name, priority in (("low", 1), ("high", 9)):
+        world.members("mixed", 2, prefix=name, priority=priority)
     world.settle()
 
 

@@ -16,9 +16,10 @@ class Fact(Value, frozen=True, tag_field="kind"):
 
 
 class Namespace(Fact, frozen=True, tag="Namespace"):
-    """Recorded only if it has more labels than the one with its name."""
+    """Recorded only if it names a queue, or has more labels than the one with its name."""
 
     labels: dict[str, str]
+    queue: str = ""  # It stands in for `default`.
 
 
 class Claim(Fact, frozen=True, tag="PersistentVolumeClaim"):

@@ -37,6 +37,8 @@ class Membership(Value, frozen=True):
     is_worker: bool = False  # Kubeflow counts its workers from 0, beside the leader.
     rank: int | None = None  # These two only for NPU pods.
     task_index: int | None = None
+    priority_class: str = ""
+    queue_gate: bool = False  # It asks for Volcano's gate.
 
     @property
     def workload(self) -> str:
@@ -130,10 +132,22 @@ class Budget(Fact, frozen=True, tag="Budget"):
     allowed: int = 0
 
 
+class ClassScope(Value, frozen=True):
+    """The priority classes whose pods a ResourceQuota counts."""
+
+    only: tuple[str, ...] | None = None  # None for any.
+    excluded: tuple[str, ...] = ()
+    is_ban: bool = False  # One of its limits is 0.
+
+    def __contains__(self, name: str) -> bool:
+        return name not in self.excluded and (self.only is None or name in self.only)
+
+
 class Quota(Fact, frozen=True, tag="Quota"):
-    """The part of a ResourceQuota that only a scheduler can enforce, since only it knows the real sizes."""
+    """The parts of a ResourceQuota that only a scheduler can enforce: real sizes, and the classes of groups."""
 
     hard: Resources = {}
+    classes: ClassScope | None = None
 
 
 SharingFact = Queue | PodGroup | Workload | PriorityClass | Budget | Quota

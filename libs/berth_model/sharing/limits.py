@@ -32,7 +32,7 @@ def check_limits(
     """Whether `more` may be added. With `charged` it is in the ledger already."""
     if not has_limits(sharing):
         return None
-    for kind, owner, resource, used, limit in _limits(sharing, queue, namespace, more):
+    for kind, owner, resource, used, limit in limits_on(sharing, queue, namespace, more):
         wanted = more[resource]
         before = used - wanted if charged else used
         if before + wanted > limit:
@@ -67,9 +67,10 @@ def ceiling(sharing: Sharing, queue: str, resource: str) -> tuple[LimitKind, str
     return min(found, key=lambda each: each[2], default=None)
 
 
-def _limits(
+def limits_on(
     sharing: Sharing, queue: str, namespace: str, more: Resources
 ) -> Iterator[tuple[LimitKind, str, str, int, int]]:
+    """Each as its kind, its owner, the resource, what is used, and the limit."""
     tree = sharing.tree
     path = tree.paths.get(queue, ())
     for resource, amount in more.items():

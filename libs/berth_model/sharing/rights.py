@@ -39,8 +39,7 @@ class Rights:
         self.used = self._tree.summed(state.sharing.usage.of_queue)
         self.held = self._tree.summed(state.sharing.usage.held_by_queue)
         self.grown = grown
-        # A workload that is being rolled has pods of two priorities, and the new ones claim by their own.
-        self._priority = group.terms.priority if group.terms.explicit else min(pod.priority for pod in pods)
+        self._priority = group.priority_of(pods)
         queue = group.terms.queue
         self._measure = shares.measure(queue, need)
         self._within = {name for name in self._tree.paths[queue] if self._is_within(name, need)}

@@ -1,0 +1,82 @@
+"""Volcano's scheduling gate, which hides a pod from autoscalers for as long as its queue has no room for it."""
+
+from collections.abc import Iterable, Iterator
+
+from berth_model.objects import Pod
+from berth_model.quantity import Resources, add_to
+from berth_model.reasons import Reason, Refusal
+from berth_model.sharing.gang import Tally
+from berth_model.sharing.groups import Group
+from berth_model.sharing.limits import limits_on
+from berth_model.sharing.refusals import check_group
+from berth_model.sharing.selection import pod_order, select
+from berth_model.state import State
+
+# The name of the gate, and of the annotation by which a pod asks for it.
+QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+AT_QUEUE_GATE = Refusal(
+    Reason.GATED, f"Its scheduling gate {QUEUE_GATE} is lifted once its queue has room for it.", about="queue"
+)
+
+
+def gates_to_lift(state: State, gated: Iterable[Pod], ungated: Iterable[Pod]) -> list[Pod]:
+    """Both are pending pods that asked for the gate. The ungated count against their queues as if they ran."""
+    sharing, promises = state.sharing, _Promises(state)
+    ahead: dict[Group, list[Pod]] = {}
+    for pod in ungated:
+        ahead.setdefault(sharing.group_of[pod.uid], []).append(pod)
+    for group, pods in ahead.items():
+        if not check_group(sharing, group):
+            promises.add(group, state.least_need(pods))
+    waiting: dict[Group, list[Pod]] = {}
+    for pod in gated:
+        waiting.setdefault(sharing.group_of[pod.uid], []).append(pod)
+    lifted: list[Pod] = []
+    blocked: set[str] = set()
+    for group in sorted(waiting, key=lambda it: (-it.terms.priority, min(p.created_ms for p in waiting[it]))):
+        queue = group.terms.queue
+        if queue in blocked or not group.is_admitted or check_group(sharing, group):
+            continue
+        for pods in _steps(group, waiting[group], ahead.get(group, [])):
+            need = state.least_need(pods)
+            if not promises.allow(group, need):
+                if sharing.tree.queues[queue].fifo:
+                    blocked.add(queue)
+                break
+            promises.add(group, need)
+            lifted += pods
+    return lifted
+
+
+def _steps(group: Group, gated: list[Pod], ungated: list[Pod]) -> Iterator[list[Pod]]:
+    """A gang's minimum goes at once, or two gangs could each keep half of a queue for ever."""
+    gated = sorted(gated, key=pod_order)
+    early = (pod for pod in ungated if pod.uid not in group.pending)
+    tally = group.standing_tally.plus(group.pending_tally).plus(Tally(group.terms.minimum, early))
+    first = select(tally, gated) if tally.lack() else gated[:1]
+    if first:
+        yield first
+        taken = {pod.uid for pod in first}
+        yield from ([pod] for pod in gated if pod.uid not in taken)
+
+
+class _Promises:
+    def __init__(self, state: State) -> None:
+        self._sharing = state.sharing
+        self._by_owner: dict[str, Resources] = {}  # By queue, and by `namespace/` for quotas.
+
+    def add(self, group: Group, need: Resources) -> None:
+        for owner in (*self._sharing.tree.paths[group.terms.queue], f"{group.namespace}/"):
+            add_to(self._by_owner.setdefault(owner, {}), need)
+
+    def allow(self, group: Group, need: Resources) -> bool:
+        return all(
+            used + self._promised(owner, resource) + need[resource] <= limit
+            for _, owner, resource, used, limit in limits_on(
+                self._sharing, group.terms.queue, group.namespace, need
+            )
+        )
+
+    def _promised(self, owner: str, resource: str) -> int:
+        name, slash, _ = owner.partition("/")
+        return self._by_owner.get(name + slash, {}).get(resource, 0)
