@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from berth_model.config import ALL_NODE_POLICIES, Config, NodePolicy
+from berth_model.device_limits import beyond_limits
 from berth_model.devices import DeviceRequest, Stage
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import NPU
@@ -123,6 +124,7 @@ def _read_devices(
                     request = family.read_request(view._replace(annotations={}), config)
         if request:
             requests.append(request)
+            problems += beyond_limits(request)
     if len(requests) > 1:
         problems.append(
             f"it asks for both {requests[0].family} and {requests[1].family} devices; use one kind"

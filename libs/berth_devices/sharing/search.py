@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from berth_devices.sharing import chains, layout
+from berth_devices.sharing.bounds import is_hopeless
 from berth_devices.sharing.order import Weights, sort_key
 from berth_devices.sharing.rules import Fitting, share_of
 from berth_model.card_policy import TOPOLOGY_AWARE, policy_words
@@ -20,6 +21,8 @@ from berth_model.rules.device_reuse import mark_spares
 
 # Choices taken back on one node. Cards that are alike count once. Past this, the pod does not fit.
 MAX_RETRIES = 1000
+# A retry costs in proportion to the pod's shares, so a pod with more than these gets fewer.
+_ORDINARY_SHARES = 16
 
 _Option = tuple[Device, Grant]
 
@@ -62,7 +65,7 @@ class _Search:
     def __init__(self, fitting: Fitting, policy: str, weights: Weights) -> None:
         self._fitting, self._layout = fitting, fitting.request.layout
         self._words, self._key = policy_words(policy), sort_key(policy, self._layout, weights)
-        self._retries = 0
+        self._retries = self._max_retries = 0
         self._visited: set[object] = set()
         self._chain_pools: dict[int, list[list[Device]]] = {}  # By a chain's first container.
         self._first_miss: Miss | None = None
@@ -82,6 +85,10 @@ class _Search:
                 return cards
             if len(asks) == 1 and not any(card.profiles for card in cards):
                 return self._best_shares(ask, cards)
+        # Where it is hopeless, one attempt still finds the miss to report.
+        if not is_hopeless(fitting):
+            shares = max(_ORDINARY_SHARES, sum(ask.count for ask in asks))
+            self._max_retries = MAX_RETRIES * _ORDINARY_SHARES // shares
         if self._place(asks):
             grants = sorted(fitting.grants, key=lambda grant: grant.container)
             return mark_spares(request, grants) if fitting.reuse else tuple(grants)
@@ -124,7 +131,7 @@ class _Search:
     def _place(self, asks: Sequence[Ask]) -> bool:
         """Depth first, on a stack of its own: a pod may have more containers than Python has frames."""
         stack = [self._choices(asks[0])]
-        while stack and self._retries <= MAX_RETRIES:
+        while stack and self._retries <= self._max_retries:
             if not next(stack[-1], False):
                 stack.pop()
             elif len(stack) == len(asks):
@@ -209,7 +216,7 @@ class _Search:
             yield from self._pick(ask, self._still_open(ask, card, options[position + 1 :]), needed - 1)
             fitting.pop()
             self._retries += 1
-            if self._retries > MAX_RETRIES:
+            if self._retries > self._max_retries:
                 return
 
     def _still_open(self, ask: Ask, carved: Device, options: list[_Option]) -> list[_Option]:
