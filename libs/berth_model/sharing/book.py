@@ -9,9 +9,11 @@ from berth_model.ledger import Ledger
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod, Shape
 from berth_model.quantity import Resources
 from berth_model.repair.facts import REPAIR
-from berth_model.sharing.facts import Budget, PodGroup, PriorityClass, Queue, Quota, Workload
-from berth_model.sharing.groups import Group, group_key, resolve_terms
+from berth_model.rules.facts import Namespace
+from berth_model.sharing.facts import DEFAULT_QUEUE, Budget, PodGroup, PriorityClass, Queue, Quota, Workload
+from berth_model.sharing.groups import Group, Terms, group_key, resolve_terms
 from berth_model.sharing.holds import Holds
+from berth_model.sharing.priority import group_priority
 from berth_model.sharing.set_aside import SetAside
 from berth_model.sharing.tree import Tree
 from berth_model.sharing.usage import Capacity, Usage, add_under
@@ -40,6 +42,7 @@ class Sharing:
             "Budget": self.budgets,
             "Quota": self.quotas,
         }
+        self.default_queues: dict[str, str] = {}  # By namespace, where it names one.
         self.capacity, self.usage, self.holds = Capacity(), Usage(), Holds()
         self.groups: dict[str, Group] = {}
         self.group_of: dict[str, Group] = {}  # By pod.
@@ -113,11 +116,15 @@ class Sharing:
             case e.NodeRemoved(name):
                 self._count_node(name, None)
             case e.FactObserved(fact) if fact.kind() in self.tables:
+                former = self.tables[fact.kind()].get(fact.key)
                 self.tables[fact.kind()][fact.key] = fact
-                self._on_fact(fact.kind(), fact.key)
+                self._on_fact(fact.kind(), fact.key, former)
+            case e.FactObserved(Namespace(key=name, queue=queue)):
+                self._set_default_queue(name, queue)
+            case e.FactRemoved("Namespace", name):
+                self._set_default_queue(name, "")
             case e.FactRemoved(kind, key) if kind in self.tables:
-                self.tables[kind].pop(key, None)
-                self._on_fact(kind, key)
+                self._on_fact(kind, key, self.tables[kind].pop(key, None))
             case e.GroupAdmitted(key) if key in self.groups:
                 self.groups[key].admitted_ms = record.header.now_ms
                 self.changed.append(self.groups[key])
@@ -161,12 +168,12 @@ class Sharing:
             lapsed=image.lapsed,
             refused_on=dict(image.refused_on),
         )
-        group.set_terms(resolve_terms(spec, lead, self.workloads, self.classes))
         for uid in image.members:
             pod = self._pods[uid]
             group.add(pod, pending.get(uid), self._is_standing(pod))
             self.group_of[pod.uid] = group
         group.lead = lead
+        group.set_terms(self._terms_of(group))
         self._want(group, group.wanted, +1)
         self._file_by_priority(group)
 
@@ -223,7 +230,18 @@ class Sharing:
         if self.capacity.total != before:
             self._tree = None
 
-    def _on_fact(self, kind: str, key: str) -> None:
+    def _set_default_queue(self, namespace: str, queue: str) -> None:
+        former = self.default_queues.pop(namespace, "")
+        if queue:
+            self.default_queues[namespace] = queue
+        if queue != former:
+            for group in self._groups_in(namespace):
+                self._settle(group)
+
+    def _groups_in(self, namespace: str) -> list[Group]:
+        return [group for group in self.groups.values() if group.namespace == namespace]
+
+    def _on_fact(self, kind: str, key: str, former: object) -> None:
         if kind == "Queue":
             self._tree = None
         elif kind == "PodGroup":
@@ -231,16 +249,18 @@ class Sharing:
             if not (spec and group.spec and spec.uid == group.spec.uid):
                 group.admitted_ms, group.not_admitted, group.lapsed = None, None, False
             group.spec = spec
-        for group in list(self._affected_by(kind, key)):
+        for group in list(self._affected_by(kind, key, former)):
             self._settle(group)
 
-    def _affected_by(self, kind: str, key: str) -> Iterator[Group]:
+    def _affected_by(self, kind: str, key: str, former: object) -> Iterator[Group]:
         if kind == "PodGroup":
             yield self.groups[key]
         elif kind == "PriorityClass":
             yield from (
                 each for each in self.groups.values() if each.spec and each.spec.priority_class == key
             )
+        elif any(isinstance(it, Quota) and it.classes for it in (former, self.tables[kind].get(key))):
+            yield from (each for each in self._groups_in(key.partition("/")[0]) if each.terms.explicit)
         elif kind == "Workload":
             yield from (
                 each for each in self.groups.values() if each.lead and each.lead.member.workload == key
@@ -285,8 +305,17 @@ class Sharing:
             former.replace_lead()
             self._settle(former)
 
-    def _settle(self, group: Group) -> None:
+    def _terms_of(self, group: Group) -> Terms:
         terms = resolve_terms(group.spec, group.lead, self.workloads, self.classes)
+        if self.default_queues and terms.queue == DEFAULT_QUEUE:
+            terms = terms._replace(queue=self.default_queues.get(group.namespace, DEFAULT_QUEUE))
+        if not terms.explicit:
+            return terms
+        priority, warning = group_priority(group, self.classes, self.quotas)
+        return terms._replace(priority=priority, warning=warning)
+
+    def _settle(self, group: Group) -> None:
+        terms = self._terms_of(group)
         if terms is not group.terms and terms != group.terms:
             self._want(group, group.wanted, -1)
             group.set_terms(terms)

@@ -85,7 +85,7 @@ def resolve_terms(
     named_class = classes.get(spec.priority_class)
     return Terms(
         queue=(spec.queue if explicit else "") or member.queue or owner.queue or spec.queue or DEFAULT_QUEUE,
-        priority=named_class.value if named_class and explicit else lead.priority if lead else 0,
+        priority=lead.priority if lead else 0,
         minimum=Minimum(
             max(1, members), roles if sum(dict(roles).values()) <= members else (), spec.subgroups
         ),
