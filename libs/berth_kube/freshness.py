@@ -18,6 +18,7 @@ class Freshness:
         self.why, self._on_change = why, on_change
         self._failing_since: float | None = None
         self._has_cause = False
+        self.is_steady = False  # A watch stands, and has caught up.
 
     @property
     def is_failing(self) -> bool:
@@ -44,8 +45,15 @@ class Freshness:
 
     @contextmanager
     def watching(self) -> Iterator[None]:
-        with _after(STEADY_SECONDS, self.succeed):
-            yield
+        try:
+            with _after(STEADY_SECONDS, self._note_steady):
+                yield
+        finally:
+            self.is_steady = False
+
+    def _note_steady(self) -> None:
+        self.is_steady = True
+        self.succeed()
 
     def _note_silence(self) -> None:
         self._set(self.why or f"the API server has not served it for {SILENT_SECONDS:.0f} s")

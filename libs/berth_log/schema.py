@@ -7,7 +7,7 @@ from sqlalchemy import Connection, text
 from berth_log.database import Database, open_database
 from berth_model.errors import BadInput
 
-REVISION = 3
+REVISION = 4
 LEAST_POSTGRES = 14
 
 _MIGRATION_LOCK = int.from_bytes(b"berth")

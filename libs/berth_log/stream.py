@@ -1,9 +1,9 @@
 """Keeps the JetStream stream in step with the log, for outside readers: after an outage, a wipe or a restore."""
 
 import asyncio
-import contextlib
 import logging
 import secrets
+from collections.abc import Awaitable, Callable
 
 import nats.errors
 from nats.js.api import ConsumerConfig, DeliverPolicy
@@ -22,33 +22,76 @@ MENDED_EVENTS = 20_000
 
 _LOOK_SECONDS = 2
 _READ_SECONDS = 10
+# One failure may be a slow moment. Mending is costly, so after that many it is tried less often.
+_FAILURES, _RETRY_SECONDS = 3, 8
 
 MessageId = tuple[str, int]  # The batch's id, and the position of the message's first event.
 
 logger = logging.getLogger(__name__)
 
 
-async def keep_stream(database: Database, bus: Bus) -> None:
-    """Mends at the start, which follows each rewind, on each new connection, and when the stream has gone or shrunk."""
-    mended_on, last_sequence = 0, 0
+async def keep_stream(database: Database, bus: Bus, report: Callable[[str], Awaitable[None]]) -> None:
+    """`report` is told, again and again, why the stream cannot be kept, or nothing once it is in step."""
+    keeper, failures, complaint = _Keeper(database, bus), 0, ""
     while True:
         stop_if_cancelled()
-        await asyncio.sleep(_LOOK_SECONDS)
+        await asyncio.sleep(_RETRY_SECONDS if complaint else _LOOK_SECONDS)
         if not bus.connected:
             continue
         try:
-            connection, sequence = bus.connections, (await bus.streams.stream_info(STREAM)).state.last_seq
-            if connection != mended_on or sequence < last_sequence:
-                mended_on = 0
-                await asyncio.sleep(_LOOK_SECONDS)  # The other writers connect again too.
-                await mend_stream(database, bus)
-            mended_on, last_sequence = connection, sequence
-        except NotFoundError:
-            mended_on = 0
-            with contextlib.suppress(Unreachable):
-                await bus.ensure_stream()
-        except (Unreachable, nats.errors.Error, TimeoutError) as error:
+            failure = await keeper.look()
+        except Unreachable:
+            continue
+        failures = failures + 1 if failure else 0
+        if not 0 < failures < _FAILURES:
+            complaint = failure and (complaint or failure)
+            await report(complaint)
+
+
+class _Keeper:
+    """Mends at the start, which follows each rewind, on each new connection, and when the stream is gone or behind."""
+
+    def __init__(self, database: Database, bus: Bus) -> None:
+        self._database, self._bus = database, bus
+        self._mended_on = self._sequence = self._head = 0
+        self._is_owed = False  # The log has grown since the stream did.
+
+    async def look(self) -> str:
+        """What NATS answered, if it failed. Raises Unreachable for Postgres."""
+        try:
+            try:
+                await self._compare()
+            except NotFoundError:
+                self._mended_on = 0
+                if failure := await self._create():
+                    return failure
+                await self._compare()
+        except (nats.errors.Error, TimeoutError) as error:
+            self._mended_on = 0
             logger.debug("cannot mend the stream yet: %s", error)
+            return str(error) or "NATS does not answer for it"
+        return ""
+
+    async def _create(self) -> str:
+        try:
+            await self._bus.ensure_stream()
+        except Unreachable as error:
+            return str(error)
+        return ""
+
+    async def _compare(self) -> None:
+        bus = self._bus
+        connection, sequence = bus.connections, (await bus.streams.stream_info(STREAM)).state.last_seq
+        head, _ = await read_head(self._database)
+        # Writers ask for no acknowledgement, so a full stream shows only in that it stands still.
+        is_still = sequence == self._sequence
+        if connection != self._mended_on or sequence < self._sequence or (is_still and self._is_owed):
+            self._mended_on = 0
+            await asyncio.sleep(_LOOK_SECONDS)  # The other writers connect again too.
+            await mend_stream(self._database, bus)
+            is_still = False
+        self._is_owed = is_still and head > self._head
+        self._mended_on, self._sequence, self._head = connection, sequence, head
 
 
 async def mend_stream(database: Database, bus: Bus) -> None:

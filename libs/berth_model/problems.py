@@ -49,6 +49,7 @@ class Problems:
     def __init__(self, pods: Mapping[str, Pod], ledger: Ledger) -> None:
         self._pods, self._ledger = pods, ledger
         self._by_kind: dict[ProblemKind, dict[str, Problem]] = {}
+        self.changes = 0  # So far, for readers that keep a copy.
 
     def __iter__(self) -> Iterator[Problem]:
         for kind in ProblemKind:
@@ -94,7 +95,8 @@ class Problems:
 
     def forget_pod(self, uid: str) -> None:
         if self._by_kind:
-            self._clear_all([it for of in self._by_kind.values() for it in of.values() if it.on_pod == uid])
+            for kind in self._by_kind.keys() - _ONE_FOR_EACH_NODE:
+                self._clear_all([it for it in self._by_kind[kind].values() if it.on_pod == uid])
 
     def restore(self, problems: Iterable[Problem], now_ms: int) -> None:
         self._by_kind.clear()
@@ -127,6 +129,7 @@ class Problems:
 
     def _raise(self, event: e.ProblemRaised, now_ms: int) -> None:
         if self._is_news(event):
+            self.changes += 1
             others = self._by_kind.setdefault(event.kind, {})
             since_ms = others[event.subject].since_ms if event.subject in others else now_ms
             others[event.subject] = Problem(
@@ -134,8 +137,10 @@ class Problems:
             )
 
     def _clear(self, kind: ProblemKind, subject: str) -> None:
-        if (others := self._by_kind.get(kind)) and others.pop(subject, None) and not others:
-            del self._by_kind[kind]
+        if (others := self._by_kind.get(kind)) and others.pop(subject, None):
+            self.changes += 1
+            if not others:
+                del self._by_kind[kind]
 
     def _clear_all(self, problems: Iterable[Problem]) -> None:
         for problem in problems:

@@ -12,6 +12,7 @@ from berth_log.store import read_head
 from berth_model.batch import OPERATOR, SERVICES, WATCHER
 from berth_model.errors import Unreachable
 from berth_model.events import SchedulingPaused, SchedulingResumed
+from berth_runtime.reports import Report, read_report
 
 _POLL_SECONDS = 0.1
 
@@ -43,6 +44,7 @@ class Health(msgspec.Struct):
     synced: bool
     leaders: dict[str, Leader]
     pause: SchedulingPaused | None = None
+    report: Report = Report()
 
     @property
     def leaderless(self) -> list[str]:
@@ -54,7 +56,7 @@ async def read_health(database: Database) -> Health:
     epoch = leaders[WATCHER].epoch if WATCHER in leaders else 0
     [(synced,)] = await database.run(_SYNCED, watcher=WATCHER, epoch=epoch)
     position, _ = await read_head(database)
-    return Health(position, bool(synced), leaders, await _read_pause(database))
+    return Health(position, bool(synced), leaders, await _read_pause(database), await read_report(database))
 
 
 async def _read_pause(database: Database) -> SchedulingPaused | None:

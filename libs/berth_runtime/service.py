@@ -11,16 +11,17 @@ from functools import partial
 from typing import Protocol
 
 from berth_log import leases
-from berth_log.bus import Bus
+from berth_log.bus import STREAM, Bus
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
 from berth_log.stream import keep_stream
 from berth_model.batch import WATCHER, Batch, Header, Record
 from berth_model.decider import Decider
 from berth_model.errors import BerthError, Unreachable, first_error
-from berth_model.events import SyncRequested
+from berth_model.events import ProblemKind, SyncRequested
 from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
+from berth_runtime.reports import Reporter
 from berth_runtime.telemetry import Telemetry, Vitals
 from berth_runtime.term import Term
 from berth_runtime.upkeep import Upkeep
@@ -87,6 +88,7 @@ class _Replica:
         self._rewound = rewound
         self._feed = Feed(database, bus, self._fold)
         self._upkeep = Upkeep(database, service.name, service, service.state)
+        self._reporter = Reporter(database, service.state)
         self._last_of: dict[str, Header] = {}
         self._term: Term | None = None
         self._telemetry = telemetry
@@ -105,7 +107,7 @@ class _Replica:
             )
 
     async def _run(self) -> None:
-        if marker := await self._upkeep.restore():
+        if marker := await self._upkeep.restore(self._reporter.backlog.restore):
             logger.info("starting from the snapshot at position %d", marker.last)
             self._feed.start_after(marker)
             # The watcher wrote it, and no service's clock was far from the watcher's.
@@ -129,6 +131,7 @@ class _Replica:
         self._telemetry.fold(self._service, self._service.state, batch, own)
         self._last_of[batch.header.writer] = batch.header
         self._upkeep.on_batch(batch)
+        self._reporter.on_batch(batch)
         if self._term:
             self._term.on_batch()
 
@@ -143,6 +146,7 @@ class _Replica:
             bus_connected=self._bus.connected,
             events_from_bus=feed.events_from_bus,
             events_from_postgres=feed.events_from_postgres,
+            report=self._reporter.latest,
         )
 
     async def _try_to_lead(self) -> None:
@@ -164,16 +168,23 @@ class _Replica:
                 if doubt := await self._doubt_about_log():
                     await self._term.append([SyncRequested(doubt)])
                 self._rewound = False
+                tasks.create_task(self._reporter.report(self._term, lease))
                 if name == WATCHER:
                     tasks.create_task(self._upkeep.mark(self._term))
                     tasks.create_task(self._upkeep.trim())
-                    tasks.create_task(keep_stream(self._database, self._bus))
+                    tasks.create_task(
+                        keep_stream(self._database, self._bus, partial(self._tell_of_stream, self._term))
+                    )
                 await self._service.lead(self._term)
         finally:
             with contextlib.suppress(BerthError, TimeoutError):
                 await asyncio.wait_for(
                     leases.resign(self._database, lease, self._feed.position), _RENEW_SECONDS
                 )
+
+    async def _tell_of_stream(self, term: Term, why: str) -> None:
+        if events := self._service.state.problems.replacing(ProblemKind.STREAM, {STREAM: why} if why else {}):
+            await term.append(events)
 
     async def _doubt_about_log(self) -> str | None:
         """Why the log may be behind the cluster, although it says that it is synced."""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from berth_model.batch import Batch, Folder, Record, fold
 from berth_model.state import State
+from berth_runtime.reports import Report
 
 
 class Observer(Protocol):
@@ -22,6 +23,7 @@ class Vitals(NamedTuple):
     bus_connected: bool
     events_from_bus: int
     events_from_postgres: int
+    report: Report = Report()  # Up to date while it leads.
 
 
 @dataclass

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import gc
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from berth_log import retention, snapshots
 from berth_log.database import Database
 from berth_model.batch import Batch, Header
 from berth_model.errors import Unreachable
 from berth_model.events import SnapshotMarked
-from berth_model.snapshot import Part, Remembering
+from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
 from berth_runtime.term import Term
 
@@ -52,12 +52,13 @@ class Upkeep:
         self._unstored: deque[tuple[Header, Part]] = deque(maxlen=_MAX_UNSTORED)
         self._to_store = asyncio.Event()
 
-    async def restore(self) -> Header | None:
+    async def restore(self, then: Callable[[Snapshot], None] = lambda _: None) -> Header | None:
         """Brings the new service up to the last snapshot, and returns its marker."""
         while True:
             with contextlib.suppress(Unreachable), no_collections():
                 if snapshot := await snapshots.read_snapshot(self._database):
                     self._service.restore(snapshot)
+                    then(snapshot)
                     self._since = snapshot.marker
                 return self._since
             await asyncio.sleep(_LOOK_SECONDS)

@@ -36,6 +36,7 @@ _CONDITION_REASONS = {
     Reason.INVALID: "InvalidRequest",
     Reason.UNSUPPORTED: "UnsupportedFeature",
     Reason.VOLUME: "VolumeNotReady",
+    Reason.STALE_SOURCE: "SchedulerError",
     Reason.BIND_FAILED: "SchedulerError",
     Reason.ERROR: "SchedulerError",
 }

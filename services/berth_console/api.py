@@ -65,6 +65,7 @@ class Api:
             "position": live.state.position,
             "span": readings.span,
             "leaderless": health.leaderless,
+            "problems": health.report.sentences(),
         }
 
     async def cluster(self, question: Question) -> object:

@@ -1,7 +1,7 @@
-"""The parts of a fact that come from other objects: a node's health, and two things about a waiting pod. Pure.
+"""The parts of a fact that come from other objects: a node's health, and three things about a waiting pod. Pure.
 
-Those two move the pod between lines, or out of them: a claim that no node can use becomes the pod's obstacle, and
-its labels begin to matter once another pod's anti-affinity selects it.
+Those move the pod between lines, or out of them: a stale source or a claim that no node can use becomes the pod's
+obstacle, and its labels begin to matter once another pod's anti-affinity selects it.
 """
 
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from berth_model.rules.indexes import SelectorIndex, count
 from berth_model.rules.term_lists import TermList
 from berth_model.rules.volumes import check_claims
 from berth_model.snapshot import Snapshot
+from berth_model.staleness import stale_obstacle
 from berth_model.state import PASSING_EVENTS, State, pod_of
 from berth_model.value import fingerprint
 from berth_watcher.ascend import with_health
@@ -53,6 +54,9 @@ class Circumstances:
         after = state.rules.residents.facts.get(uid)
         if isinstance(event, e.FactObserved | e.FactRemoved):
             self._doubt_claiming = True
+            self._doubt_waiting |= bool(state.problems.of_kind(e.ProblemKind.SOURCE))
+        elif isinstance(event, e.ProblemRaised | e.ProblemCleared):
+            self._doubt_waiting |= event.kind is e.ProblemKind.SOURCE
         elif before is after or after is None:
             # Its charge may have begun or ended, which matters for a ReadWriteOncePod claim.
             self._doubt_claiming |= before is not None and bool(before.shape.claims)
@@ -99,8 +103,8 @@ class Circumstances:
         if pod.wants_node and self._repelled.items:
             repelled_on = self._repelled_on(pod, repelled_on)
         obstacle = pod.obstacle
-        if pod.wants_node and pod.shape.claims and (obstacle is None or obstacle.reason is Reason.VOLUME):
-            obstacle = self._claim_obstacle(pod)
+        if pod.wants_node and (obstacle is None or obstacle.reason in (Reason.VOLUME, Reason.STALE_SOURCE)):
+            obstacle = self._stale_obstacle(pod) or (self._claim_obstacle(pod) if pod.shape.claims else None)
         if (repelled_on, obstacle) == (pod.repelled_on, pod.obstacle):
             return pod
         return replace(pod, repelled_on=repelled_on, obstacle=obstacle)
@@ -115,6 +119,15 @@ class Circumstances:
                 return
         if former := self._state.fabric.reports.get(key):
             yield from former.nodes
+
+    def _stale_obstacle(self, pod: Pod) -> Refusal | None:
+        """A plan from before stands, since victims may have gone for it. A reservation has cost nothing yet."""
+        state = self._state
+        if not (refusal := stale_obstacle(state, pod)):
+            return None
+        hold = state.sharing.holds.of_pod.get(pod.uid)
+        is_planned = pod.uid in state.ledger.allocations and not (hold and hold.terms.is_reservation)
+        return None if is_planned else refusal
 
     def _claim_obstacle(self, pod: Pod) -> Refusal | None:
         rules, charged = self._state.rules, self._state.ledger.allocations.get(pod.uid)
@@ -156,5 +169,5 @@ class Circumstances:
         self._waiting[uid] = None
         if pod.shape.claims:
             self._claiming[uid] = None
-        if pod.shape.claims or self._repelled.items:
+        if pod.shape.claims or self._repelled.items or self._state.problems.of_kind(e.ProblemKind.SOURCE):
             self._doubtful[uid] = None

@@ -1,13 +1,14 @@
 """Separate watches keep no order. A pod recorded before its controller would start without its gang."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from berth_kube.client import Api, ApiError
+from berth_kube.freshness import Freshness
 from berth_kube.watch import Change
 from berth_model.config import Config
 from berth_model.errors import Unreachable
@@ -16,11 +17,13 @@ from berth_watcher.manifests import PodManifest
 from berth_watcher.sources import WORKLOAD_SOURCES, Source
 
 _RETRY_SECONDS = 1
+# By then a watch that works has shown the controller.
+_PATIENCE_SECONDS = 5
 
 
 class Owners:
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, freshness: Mapping[Source[Any, Any], Freshness]) -> None:
+        self._api, self._freshness = api, freshness
         self._seen: set[str] = set()
 
     def note(self, key: str, change: Change[Any]) -> None:
@@ -44,22 +47,29 @@ class Owners:
                 and f"{owner.kind}/{owner.uid}" not in self._seen
             ):
                 api, _, plural = source.path.rpartition("/")
-                found = await self._read(f"{api}/namespaces/{pod.metadata.namespace}/{plural}", owner.name)
+                path = f"{api}/namespaces/{pod.metadata.namespace}/{plural}/{quote(owner.name, safe='')}"
+                found = await self._read(path, f"{owner.kind}/{owner.uid}", self._freshness[source])
                 # Its watch may have caught up meanwhile, with something newer.
                 is_news = f"{owner.kind}/{owner.uid}" not in self._seen
                 self._seen.add(f"{owner.kind}/{owner.uid}")
                 if is_news and found and found.metadata.uid == owner.uid:
                     yield source, Change(found, deleted=False)
 
-    async def _read(self, path: str, name: str) -> WorkloadManifest | None:
-        while True:
+    async def _read(self, path: str, key: str, watch: Freshness) -> WorkloadManifest | None:
+        """While the controllers' source is stale their pods wait anyway, so other pods need not wait here."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + _PATIENCE_SECONDS
+        while not (watch.why or key in self._seen) and (not watch.is_steady or clock() < deadline):
             try:
-                return msgspec.json.decode(
-                    await self._api.get(f"{path}/{quote(name, safe='')}"), type=WorkloadManifest
-                )
-            except (ApiError, Unreachable) as error:
-                if isinstance(error, ApiError) and error.status < 500 and error.status != 429:
-                    return None  # Such as a Job of another API group.
-                await asyncio.sleep(_RETRY_SECONDS)
-            except msgspec.DecodeError:
-                return None
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    found = msgspec.json.decode(await self._api.get(path), type=WorkloadManifest)
+                if found.metadata.uid:
+                    return found
+            except ApiError as error:
+                # Such as for a Job of another API group, or a name that none can have.
+                if error.is_gone or (error.is_status and error.status in (400, 403)):
+                    return None
+            except (Unreachable, TimeoutError, msgspec.DecodeError, UnicodeError):
+                pass
+            await asyncio.sleep(_RETRY_SECONDS)
+        return None

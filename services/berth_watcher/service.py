@@ -29,7 +29,8 @@ from berth_watcher.deferral import Deferral
 from berth_watcher.manifests import PodManifest
 from berth_watcher.owners import Owners
 from berth_watcher.pod_fields import decode_pod
-from berth_watcher.sources import PODS, SOURCES, Source
+from berth_watcher.problems import Findings
+from berth_watcher.sources import NODES, PODS, SOURCES, Source
 
 MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
@@ -81,7 +82,8 @@ class Watcher:
         started_at, relist_at_ms = state.position, term.now_ms() + RELIST_MS
         self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
         self._deferral.release()
-        self._others_listed, self._owners = asyncio.Event(), Owners(self._api)
+        self._others_listed, self._findings = asyncio.Event(), Findings(state, term.wake)
+        self._owners = Owners(self._api, self._findings.freshness)
         self._pods, self._is_urgent, routine_at_ms = PodReader(config, state.families), True, 0
         async with asyncio.TaskGroup() as tasks:
             followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
@@ -90,8 +92,13 @@ class Watcher:
                 if due_ms and (due_ms <= term.now_ms() or not state.cluster_synced_at):
                     self._unrecorded[PODS].update(self._deferral.release())
                     self._is_urgent, due_ms = True, None
-                # Pods are recorded only after their nodes, and nothing before all has been listed once.
-                if self._unlisted:
+                awaited = self._awaited()
+                if awaited <= {PODS}:
+                    self._others_listed.set()
+                if events := self._findings.news(self._is_recorded):
+                    await term.append(events)
+                    self._is_urgent = True  # Pods may have to wait, or may go on.
+                elif awaited:
                     await term.news()
                 elif state.cluster_synced_at and not self._is_urgent and term.now_ms() < routine_at_ms:
                     await term.news(routine_at_ms)
@@ -107,6 +114,13 @@ class Watcher:
                     await term.news(earliest(relist_at_ms, due_ms))
             for follower in followers:
                 follower.cancel()
+
+    def _awaited(self) -> set[Source[Any, Any]]:
+        """No fact is recorded before these are listed. Berth can do without any stale source but two."""
+        return {it for it in self._unlisted if it in (NODES, PODS) or not self._findings.is_stale(it)}
+
+    def _is_recorded(self, source: Source[Any, Any]) -> bool:
+        return source not in self._unlisted and not self._unrecorded[source]
 
     def _sealed(self, events: list[e.Event], started_at: int) -> list[e.Event]:
         """A busy cluster never goes quiet, so the sync ends with the first batch that leaves nothing over."""
@@ -128,7 +142,7 @@ class Watcher:
         if source is PODS:
             await self._others_listed.wait()
         decode = self._decode_pod if source is PODS else msgspec.json.Decoder(source.manifest).decode
-        async for update in follow_with(self._api, source.path, decode, {}):
+        async for update in follow_with(self._api, source.path, decode, {}, self._findings.freshness[source]):
             changes = (
                 [Change(it, deleted=False) for it in update.items]
                 if isinstance(update, Listing)
@@ -142,6 +156,7 @@ class Watcher:
                 await term.settled()
                 if source is PODS:
                     self._deferral.release()
+                self._findings.note_listing(source)
                 facts.clear()
                 facts.update(dict.fromkeys(source.known(self.state)))
                 self._is_urgent = True
@@ -149,14 +164,12 @@ class Watcher:
                 self._note(source, change, config, None if isinstance(update, Listing) else term.now_ms())
             del update, changes
             self._unlisted.discard(source)
-            if self._unlisted <= {PODS}:
-                self._others_listed.set()
             term.wake()
             while self._has_backlog(facts):  # noqa: ASYNC110
                 await asyncio.sleep(_BACKLOG_SECONDS)
 
     def _has_backlog(self, facts: Sized) -> bool:
-        return len(facts) + len(self._deferral.held) > MAX_UNRECORDED and not self._unlisted
+        return len(facts) + len(self._deferral.held) > MAX_UNRECORDED and not self._awaited()
 
     def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
         """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
@@ -170,6 +183,9 @@ class Watcher:
         facts, item = self._unrecorded[source], change.item
         key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
         self._owners.note(key, change)
+        self._findings.note(
+            source, key, item if isinstance(item, Undecodable) and not change.deleted else None
+        )
         if source is PODS and not change.deleted and not isinstance(item, Undecodable):
             item = item if isinstance(item, Pod) else self._pods.read(item)
             # One that is held already keeps its place, since that breaks ties in its queue.
@@ -218,4 +234,11 @@ class Watcher:
                 if str(error) != complaint:
                     complaint = str(error)
                     logger.error("keeping the last good configuration: %s", complaint)
+            await self._tell_of_config(term, complaint)
             await asyncio.sleep(CONFIG_POLL_SECONDS)
+        await self._tell_of_config(term, "")
+
+    async def _tell_of_config(self, term: Term, complaint: str) -> None:
+        found = {str(self._config_file): f"the last good one stands: {complaint}"} if complaint else {}
+        if events := self.state.problems.replacing(e.ProblemKind.CONFIG, found):
+            await term.append(events)

@@ -5,12 +5,14 @@ from collections import Counter, namedtuple
 from functools import partial
 from types import SimpleNamespace
 
+from msgspec.json import decode
 from msgspec.structs import astuple
 
 from berth_log import leases, snapshots, store
 from berth_log.codec import decode_events
 from berth_log.database import Fenced, Rewound
 from berth_model.batch import Batch, Header
+from berth_runtime import reports
 from tests.faultsim.network import POSTGRES
 
 _BatchRow = namedtuple("_BatchRow", (*Header.__struct_fields__, "bodies"))
@@ -23,7 +25,9 @@ class Postgres:
         self.log = []
         self.snapshots_read = self.parts_written = 0
         self._rows, self._leaders, self._parts = [], {}, {}
+        self.reports = {}  # By service.
         self.statements = {
+            reports._WRITE: self._write_report,
             store._APPEND: self._append,
             store._HEAD: lambda: [self._head()],
             store._READ: self._read,
@@ -101,6 +105,11 @@ class Postgres:
             leases.Leader(service, row.epoch, row.process, row.position, row.until > self._clock())
             for service, row in self._leaders.items()
         ]
+
+    def _write_report(self, service, epoch, holder, body):
+        if self._leader(service, epoch, holder):
+            self.reports[service] = decode(body, type=reports.Report)
+        return []
 
     def _write_part(self, position, batch, part, body, **row):
         if self._holds(position, batch):

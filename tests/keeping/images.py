@@ -17,6 +17,7 @@ CACHES = {
     "State": {"families", "_interner"},
     "Ledger": {"touched", "observers", "_undo"},
     "RuleBook": {"topology", "_last_fences"},
+    "Problems": {"changes"},
     "Residents": {"changes", "_tallies", "_labelled"},
     "Sharing": {"changed", "with_new_terms", "_to_refile", "_tree"},
     "Usage": {"_unsummed"},

@@ -18,6 +18,7 @@ from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_watcher import service
 from berth_watcher.manifests import NodeManifest
 from berth_watcher.owners import Owners
+from berth_watcher.problems import Findings
 from berth_watcher.sources import NODES
 from tests.e2e.harness import eventually
 from tests.world import World
@@ -48,10 +49,11 @@ async def test_a_watch_waits_while_too_much_is_unrecorded(monkeypatch):
     watcher, unrecorded = service.Watcher(FAMILIES, None, None), {}
     watcher._unrecorded, watcher._owners, watcher._others_listed = (
         {NODES: unrecorded},
-        Owners(None),
+        Owners(None, {}),
         asyncio.Event(),
     )
-    watcher._is_urgent = False
+    watcher._is_urgent, watcher._findings = False, Findings(watcher.state, lambda: None)
+    watcher._unlisted = set()
     following = asyncio.create_task(
         watcher._follow(NODES, Config(), SimpleNamespace(wake=lambda: None, now_ms=int))
     )
@@ -71,5 +73,5 @@ async def test_the_streams_keeper_ends_although_the_nats_client_swallowed_its_ca
 
     monkeypatch.setattr(stream, "_LOOK_SECONDS", 0)
     bus = SimpleNamespace(connected=True, connections=1, streams=SimpleNamespace(stream_info=stream_info))
-    keeping = asyncio.create_task(stream.keep_stream(None, bus))
+    keeping = asyncio.create_task(stream.keep_stream(None, bus, lambda _: asyncio.sleep(0)))
     await eventually(keeping.cancelled)

@@ -28,7 +28,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Berth has not finished reading the cluster, so nothing is scheduled.
-          description: The watcher's log names what it cannot list.
+          description: "`berth status` names what the watcher cannot list."
+      - alert: BerthWorkStuck
+        expr: max by (job, namespace) (berth_problems{kind="overdue"}) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Pods, binds or statuses have waited on Berth itself for minutes.
+          description: "`berth status` names the oldest."
+      - alert: BerthProblem
+        expr: max by (job, namespace, kind, subject) (berth_problem_age_seconds{kind!="overdue"}) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: "Set aside, stale or refused: {{ $labels.kind }} {{ $labels.subject }}."
+          description: "`berth status` says why."
       - alert: BerthBusUnreachable
         expr: min by (job, namespace, component) (berth_bus_connected) == 0
         for: 5m

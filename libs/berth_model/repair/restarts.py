@@ -15,6 +15,7 @@ from berth_model.sharing.limits import check_limits
 from berth_model.sharing.plans import Approval, Docket, charge_for, total_usage
 from berth_model.sharing.refusals import check_group
 from berth_model.sharing.wording import describe_limit
+from berth_model.staleness import describe_stale, stale_for_restart
 from berth_model.state import Plan, State
 from berth_model.wording import describe_miss
 
@@ -59,6 +60,8 @@ def check_restart(docket: Docket, group: Group, restart: Restart, plan: Plan) ->
         return "the job no longer asks to be restarted"
     if deferral := barrier(state, docket.restarts, docket.now_ms):
         return describe_deferral(state, group.key, deferral)
+    if source := stale_for_restart(state, group):
+        return describe_stale(source)
     going = [*cast.faulty, *cast.healthy] if plan.seats else cast.faulty
     if not all(state.repairs.fault_of(uid) and not state.repairs.deletion_of(uid) for uid in restart.faulty):
         return "a fault has passed"

@@ -14,6 +14,7 @@ from berth_model.sharing.facts import ROOT, Budget
 from berth_model.sharing.groups import Group
 from berth_model.sharing.shares import Shares
 from berth_model.sharing.usage import usage_of
+from berth_model.staleness import describe_stale, stale_for_eviction
 from berth_model.state import State
 
 
@@ -112,6 +113,8 @@ class Rights:
             return f"{victim.key} is a system pod"
         if pod.member.preemptable is False or (spec and spec.preemptable is False):
             return f"{victim.key} is not preemptable"
+        if source := stale_for_eviction(self.state, pod):
+            return describe_stale(source)
         if self.protected_until_ms(victim) > self.now_ms:
             refused = self._sharing.holds.spared_until_ms.get(victim.pod, 0) > self.now_ms
             return (

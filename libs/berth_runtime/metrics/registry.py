@@ -14,6 +14,7 @@ from berth_runtime.metrics.devices import device_metrics, handover_metrics
 from berth_runtime.metrics.faults import FaultActivity, fault_metrics
 from berth_runtime.metrics.gauges import gauge
 from berth_runtime.metrics.hami import hami_metrics
+from berth_runtime.metrics.problems import problem_metrics
 from berth_runtime.metrics.queues import queue_metrics
 from berth_runtime.metrics.volcano import volcano_metrics
 from berth_runtime.telemetry import Telemetry
@@ -62,6 +63,7 @@ class _Gauges(Collector):
         read.add_metric((self._service, "postgres"), vitals.events_from_postgres)
         yield read
         if vitals.leading:
+            yield from problem_metrics(self._service, vitals.report, wall_clock_ms())
             yield from self._of_cluster(state)
 
     def _of_cluster(self, state: State) -> Iterator[Metric]:

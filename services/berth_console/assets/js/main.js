@@ -18,6 +18,7 @@ import { Slider } from "./slider.js";
 const POLL_MS = 1000;
 const WAITING_ROWS = 20;
 const EVICTION_ROWS = 10;
+const PROBLEM_ROWS = 8;
 const MAX_ROWS = 5000;
 
 const main = document.querySelector("main");
@@ -82,6 +83,8 @@ function showNotices() {
     byId("notices"),
     problem && notice("bad", `${problem}.${shown ? " This is the last view that arrived." : ""}`),
     isLive && status.leaderless.length > 0 && notice("bad", `not running: ${status.leaderless.join(", ")}.`),
+    ...(isLive ? status.problems.slice(0, PROBLEM_ROWS) : []).map((each) => notice("bad", `${each}.`)),
+    isLive && status.problems.length > PROBLEM_ROWS && notice("bad", "`berth status` lists more."),
     shown?.cluster.synced === false && notice("warning", "the log is catching up with the cluster."),
     shown?.cluster.pause && notice("warning", `${shown.cluster.pause}.`),
     shown?.cluster.shadow && notice("quiet", "shadow mode: Berth decides, and changes nothing."),

@@ -1,0 +1,18 @@
+"""What is set aside, stale, refused or overdue."""
+
+from collections.abc import Iterator
+
+from prometheus_client import Metric
+
+from berth_model.batch import WATCHER
+from berth_runtime.metrics.gauges import gauge
+from berth_runtime.reports import KINDS, Report
+
+
+def problem_metrics(service: str, report: Report, now_ms: int) -> Iterator[Metric]:
+    """Every leader counts them, so the alert depends on none. One names them."""
+    counts = [((service, kind), report.counts.get(kind, 0)) for kind in KINDS]
+    yield gauge("berth_problems", "Those that `berth status` lists.", ("component", "kind"), counts)
+    if service == WATCHER:
+        ages = [((it.kind, it.subject), max(0, now_ms - it.since_ms) / 1000) for it in report.entries]
+        yield gauge("berth_problem_age_seconds", "How long each has lasted.", ("kind", "subject"), ages)

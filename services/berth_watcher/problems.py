@@ -1,0 +1,68 @@
+"""The watcher's problems: stale sources, and objects that cannot be read."""
+
+from collections.abc import Callable
+from typing import Any
+
+from berth_kube.freshness import Freshness
+from berth_kube.watch import Undecodable
+from berth_model.events import Event, ProblemKind
+from berth_model.state import State
+from berth_watcher.sources import SOURCES, Source
+
+
+class Findings:
+    """For one round of lists. What the log already holds stands until its source has been read."""
+
+    def __init__(self, state: State, wake: Callable[[], None]) -> None:
+        self._problems, self._wake = state.problems, wake
+        stale = self._problems.of_kind(ProblemKind.SOURCE)
+        self.freshness = {
+            source: Freshness(stale[source.name].why if source.name in stale else "", self.stir)
+            for source in SOURCES
+        }
+        # By listed source and key: a subject and a sentence.
+        self._unreadable: dict[Source[Any, Any], dict[str, tuple[str, str]]] = {}
+        self._is_stirred = True
+
+    def stir(self) -> None:
+        self._is_stirred = True
+        self._wake()
+
+    def is_stale(self, source: Source[Any, Any]) -> bool:
+        return bool(self.freshness[source].why)
+
+    def note_listing(self, source: Source[Any, Any]) -> None:
+        self._unreadable[source] = {}
+        self.stir()
+
+    def note(self, source: Source[Any, Any], key: str, unreadable: Undecodable | None) -> None:
+        if unreadable:
+            name = f"{unreadable.namespace}/{unreadable.name}".lstrip("/")
+            why = f"it cannot be read, so its last state stands: {unreadable.error}"
+            self._unreadable[source][key] = f"{source.name} {name}", why
+            self.stir()
+        elif self._unreadable.get(source, {}).pop(key, None):
+            self.stir()
+
+    def news(self, is_recorded: Callable[[Source[Any, Any]], bool]) -> list[Event]:
+        """Append them before any fact. A source is fresh only once the log has what it missed."""
+        if not self._is_stirred:
+            return []
+        stale, self._is_stirred = self._problems.of_kind(ProblemKind.SOURCE), False
+        current = {}
+        for source, freshness in self.freshness.items():
+            if freshness.why:
+                current[source.name] = freshness.why
+            elif source.name in stale and not is_recorded(source):
+                current[source.name], self._is_stirred = stale[source.name].why, True
+        events = self._problems.replacing(ProblemKind.SOURCE, current)
+        events += self._problems.replacing(ProblemKind.OBJECT, self._objects())
+        # The list is bounded, so what was cleared may have made room.
+        self._is_stirred |= bool(events)
+        return events
+
+    def _objects(self) -> dict[str, str]:
+        unlisted = tuple(f"{it.name} " for it in SOURCES if it not in self._unreadable)
+        recorded = self._problems.of_kind(ProblemKind.OBJECT).values()
+        kept = {it.subject: it.why for it in recorded if it.subject.startswith(unlisted)}
+        return kept | dict(each for of_source in self._unreadable.values() for each in of_source.values())
