@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from berth_model.objects import Pod
 from berth_model.reasons import Cause
-from berth_model.rules.residents import Residents
+from berth_model.rules.indexes import SelectorIndex
+from berth_model.rules.residents import HeldTerms, Residents
 from berth_model.rules.topology import Fence, Leaning, Topology
 from berth_model.rules.wants import PodTerm
 
@@ -16,8 +17,18 @@ def affinity_fences(residents: Residents, topology: Topology, pod: Pod) -> Itera
         for term in peers.anti_affinity:
             taken = residents.where(term.pods).by_domain(topology.domains(term.topology_key))
             yield Fence(Cause.POD_ANTI_AFFINITY, term.topology_key, taken)
-    for term, holders in residents.selecting(residents.repelling, pod):
-        yield Fence(Cause.REPELLED, term.topology_key, holders.by_domain(topology.domains(term.topology_key)))
+    for key, holders, _ in _selecting(residents, topology, residents.repelling, pod):
+        yield Fence(Cause.REPELLED, key, holders)
+
+
+def _selecting(
+    residents: Residents, topology: Topology, lists: SelectorIndex[bytes, HeldTerms], pod: Pod
+) -> Iterator[Leaning]:
+    """Where the pods are whose terms select this one: once for each list and each key that some node has."""
+    for terms, holders in lists.near(pod.labels):
+        if weights := residents.selection(terms, pod).weights:
+            for key in sorted(weights.keys() & topology.label_keys()):
+                yield Leaning(key, holders.by_domain(topology.domains(key)), weights[key])
 
 
 def _company(residents: Residents, topology: Topology, pod: Pod, terms: tuple[PodTerm, ...]) -> list[Fence]:
@@ -33,8 +44,7 @@ def _company(residents: Residents, topology: Topology, pod: Pod, terms: tuple[Po
 
 def affinity_leanings(residents: Residents, topology: Topology, pod: Pod) -> Iterator[Leaning]:
     """The pod's own preferences, and those that placed pods have about it."""
-    own = (
-        [(term, residents.where(term.pods)) for term in pod.shape.peers.preferred] if pod.shape.peers else []
-    )
-    for term, pods in (*own, *residents.selecting(residents.preferring, pod)):
-        yield Leaning(term.topology_key, pods.by_domain(topology.domains(term.topology_key)), term.weight)
+    for term in pod.shape.peers.preferred if pod.shape.peers else ():
+        counts = residents.where(term.pods).by_domain(topology.domains(term.topology_key))
+        yield Leaning(term.topology_key, counts, term.weight)
+    yield from _selecting(residents, topology, residents.preferring, pod)

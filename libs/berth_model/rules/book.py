@@ -147,7 +147,7 @@ class RuleBook:
 
     def check_ports(self, pod: Pod, node: str) -> Miss | None:
         in_use = self.residents.ports_on.get(node, ())
-        clash = next((port for port in pod.shape.ports if any(map(port.clashes_with, in_use))), None)
+        clash = next((port for port in pod.shape.ports if port.clashes_with(in_use)), None)
         return Miss(Cause.HOST_PORT, detail=str(clash)) if clash else None
 
     def _forget_domains(self) -> None:

@@ -1,29 +1,35 @@
 """The pods that the ledger charges, by label, term, port and claim. It follows the ledger, in trials too."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from berth_model.ledger import Ledger
 from berth_model.objects import Allocation, Pod
 from berth_model.rules.indexes import Label, SelectorIndex, anchors, count_in
+from berth_model.rules.term_lists import Selection, TermList
 from berth_model.rules.topology import Whereabouts
 from berth_model.rules.wants import HostPort, NamespaceLabels, PodSet, PodTerm
 from berth_model.value import fingerprint
 
 _MAX_TALLIES = 4096
+_MIN_UPDATES = 100
 
 
-class HeldTerm(NamedTuple):
-    """A term, and where the pods are that have it."""
+class HeldTerms(NamedTuple):
+    """A list of terms, and where the pods are that have it."""
 
-    term: PodTerm
+    terms: TermList
     holders: Whereabouts
 
 
-class _Tally(NamedTuple):
+@dataclass(slots=True)
+class _Tally:
     sets: tuple[PodSet, ...]
     staying_only: bool
     members: Whereabouts
+    name: bytes
+    updates: int = 0  # Since it was last asked for.
 
 
 class Residents:
@@ -38,8 +44,8 @@ class Residents:
 
     def _forget_charges(self) -> None:
         self.changes += 1
-        self.repelling: SelectorIndex[bytes, HeldTerm] = SelectorIndex()
-        self.preferring: SelectorIndex[bytes, HeldTerm] = SelectorIndex()
+        self.repelling: SelectorIndex[bytes, HeldTerms] = SelectorIndex()
+        self.preferring: SelectorIndex[bytes, HeldTerms] = SelectorIndex()
         self.ports_on: dict[str, dict[HostPort, int]] = {}
         self.claims_on: dict[str, dict[str, int]] = {}
         self.users_of: dict[str, dict[str, int]] = {}  # By claim, the keys of its pods.
@@ -68,8 +74,8 @@ class Residents:
     def is_in(self, pods: PodSet, pod: Pod) -> bool:
         return pods.has(pod.namespace, pod.labels, self._namespace_labels)
 
-    def selecting(self, terms: SelectorIndex[bytes, HeldTerm], pod: Pod) -> Iterator[HeldTerm]:
-        return (held for held in terms.near(pod.labels) if self.is_in(held.term.pods, pod))
+    def selection(self, terms: TermList, pod: Pod) -> Selection:
+        return terms.selection(pod, self._namespace_labels)
 
     def where(self, *sets: PodSet, staying_only: bool = False) -> Whereabouts:
         """Of the pods that are in all these sets. Good until the next change."""
@@ -77,13 +83,15 @@ class Residents:
         if name not in self._tallies.items:
             if len(self._tallies.items) >= _MAX_TALLIES:
                 self._tallies.remove(next(iter(self._tallies.items)))
-            tally, labels = _Tally(sets, staying_only, Whereabouts()), anchors(sets[0].selector)
+            tally, labels = _Tally(sets, staying_only, Whereabouts(), name), anchors(sets[0].selector)
             for uid in self._having(labels) if sets[0].selector else ():
                 allocation = self._ledger.allocations[uid]
                 if (pod := self.pod_of(allocation)) and self._counts(tally, pod):
                     tally.members.add(allocation.node, +1)
             self._tallies.put(name, labels, tally)
-        return self._tallies.items[name].members
+        tally = self._tallies.items[name]
+        tally.updates = 0
+        return tally.members
 
     def _having(self, labels: list[Label]) -> Iterable[str]:
         if not labels:
@@ -114,24 +122,31 @@ class Residents:
             for label in pod.labels.items():
                 count_in(self._labelled, label, allocation.pod, sign)
         for tally in self._tallies.near(pod.labels):
-            if self._counts(tally, pod):
+            tally.updates += 1
+            if tally.updates > max(_MIN_UPDATES, len(self._ledger.allocations)):
+                # By now it has cost more to keep than to make again, and its pod may be long gone.
+                self._tallies.remove(tally.name)
+            elif self._counts(tally, pod):
                 tally.members.add(node, sign)
         if peers := shape.peers:
             _hold(self.repelling, peers.anti_affinity, node, sign)
             _hold(self.preferring, peers.preferred, node, sign)
         for port in shape.ports:
-            count_in(self.ports_on, node, port, sign)
+            for mark in port.marks():
+                count_in(self.ports_on, node, mark, sign)
         for use in shape.claims:
             count_in(self.claims_on, node, use.claim, sign)
             count_in(self.users_of, use.claim, pod.key, sign)
 
 
-def _hold(index: SelectorIndex[bytes, HeldTerm], terms: Iterable[PodTerm], node: str, sign: int) -> None:
-    for term in terms:
-        name = fingerprint(term)
-        if name not in index.items:
-            index.put(name, anchors(term.pods.selector), HeldTerm(term, Whereabouts()))
-        holders = index.items[name].holders
-        holders.add(node, sign)
-        if not holders.by_node:
-            index.remove(name)
+def _hold(index: SelectorIndex[bytes, HeldTerms], terms: Sequence[PodTerm], node: str, sign: int) -> None:
+    if not terms:
+        return
+    name = fingerprint(terms)
+    if name not in index.items:
+        listed = TermList(terms)
+        index.put(name, listed.anchors(), HeldTerms(listed, Whereabouts()))
+    holders = index.items[name].holders
+    holders.add(node, sign)
+    if not holders.by_node:
+        index.remove(name)

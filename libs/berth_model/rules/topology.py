@@ -1,6 +1,6 @@
 """Topology domains, and counts of pods in them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, KeysView
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,16 +41,32 @@ class Domains:
     nodes: dict[str, list[str]] = field(default_factory=dict)
 
 
+_NO_DOMAINS = Domains()
+
+
 class Topology:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._maps: dict[bytes, Domains] = {}
+        self._keys: Labels | None = None
 
     def forget(self) -> None:
         """For when a node comes, goes, or changes its labels or taints."""
         self._maps.clear()
+        self._keys = None
+
+    def label_keys(self) -> KeysView[str]:
+        """Those that some node has. Of two such views, `&` walks only the smaller."""
+        if self._keys is None:
+            labels: dict[str, str] = {}
+            for account in self._ledger.nodes.values():
+                labels |= account.node.labels
+            self._keys = labels
+        return self._keys.keys()
 
     def domains(self, key: str, scope: Scope = _ALL_NODES) -> Domains:
+        if key not in self.label_keys():
+            return _NO_DOMAINS
         name = fingerprint((key, scope))
         if name not in self._maps:
             if len(self._maps) >= _MAX_MAPS:

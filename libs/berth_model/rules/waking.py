@@ -16,6 +16,8 @@ from berth_model.rules import facts as f
 from berth_model.rules.book import RuleBook
 from berth_model.rules.indexes import Label, anchors, count_in, node_anchors
 from berth_model.rules.spread import Skew, skews
+from berth_model.rules.term_lists import TermList
+from berth_model.rules.wants import PeerRules, PodTerm
 from berth_model.value import fingerprint
 
 
@@ -25,6 +27,16 @@ class _Interest:
 
     pod: Pod
     members: set[str] = field(default_factory=set)
+    # These select the pods whose moves can matter: by anti-affinity, and by affinity or spread.
+    rivals: TermList = field(init=False)
+    company: TermList = field(init=False)
+
+    def __post_init__(self) -> None:
+        peers = self.pod.shape.peers or PeerRules()
+        self.rivals = TermList(peers.anti_affinity)
+        self.company = TermList(
+            [*peers.affinity, *(PodTerm(it.pods, it.topology_key) for it in peers.spread)]
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +71,9 @@ class RuleWaking:
                 del self._interests[former]
                 self._refused.pop(former, None)
         if new and name:
-            self._interests.setdefault(name, _Interest(new)).members.add(new.uid)
+            if name not in self._interests:
+                self._interests[name] = _Interest(new)
+            self._interests[name].members.add(new.uid)
             self._interest_of[new.uid] = name
 
     def image(self) -> tuple[tuple[Pod, bool], ...]:
@@ -81,7 +95,7 @@ class RuleWaking:
 
     def nodes(self, event: e.Event, answers_due: bool) -> Iterator[str]:
         """`answers_due` says that a refusal which did not see this event may still come."""
-        waiting = [each.pod for each in (self._interests if answers_due else self._refused).values()]
+        waiting = list((self._interests if answers_due else self._refused).values())
         match event:
             case e.FactObserved(fact) if isinstance(fact, f.AnyFact):
                 yield from self._after_fact(fact, bool(waiting))
@@ -105,8 +119,8 @@ class RuleWaking:
     def _is_awaited(self, claim: str) -> bool:
         return any(uid not in self._ledger.allocations for uid in self._claims.get(claim, ()))
 
-    def _matters_elsewhere(self, node: Node, waiting: list[Pod]) -> bool:
-        spread = [each for pod in waiting if pod.shape.peers for each in pod.shape.peers.spread]
+    def _matters_elsewhere(self, node: Node, waiting: list[_Interest]) -> bool:
+        spread = [each for it in waiting if it.pod.shape.peers for each in it.pod.shape.peers.spread]
         known = self._ledger.nodes.get(node.name)
         if known is None:
             has_pods = self._ledger.account(node.name) is not None
@@ -138,7 +152,7 @@ class RuleWaking:
             case e.PodProgressed(uid, status) if uid in charged and uid in facts:
                 yield _Move(charged[uid].node, facts[uid], replace(facts[uid], status=status))
 
-    def _after_move(self, move: _Move, waiting: list[Pod]) -> Iterator[str]:
+    def _after_move(self, move: _Move, waiting: list[_Interest]) -> Iterator[str]:
         before, after = move.before, move.after
         # A deduction may end. And when one NUMA node fills, the kubelet turns to another, which may suit.
         if after and self._book.numa.report(move.node) and (not before or before.status != after.status):
@@ -153,8 +167,21 @@ class RuleWaking:
             and (before.labels, before.status.deleting) == (after.labels, after.status.deleting)
         ):
             return
-        for pod in waiting:
-            yield from self._opened_to(pod, move)
+        if waiting and before and (after is None or before.labels != after.labels):
+            for key in sorted(self._keys_vacated(before, after is None, waiting)):
+                yield from self._book.topology.around(move.node, key)
+        for each in waiting:
+            if any(it and self._book.residents.selection(each.company, it).weights for it in (before, after)):
+                yield from self._opened_to(each.pod, move)
+
+    def _keys_vacated(self, pod: Pod, is_gone: bool, waiting: list[_Interest]) -> set[str]:
+        """The topology keys by which anti-affinity has kept waiting pods away from this one."""
+        select, keys = self._book.residents.selection, self._book.topology.label_keys()
+        selections = [select(each.rivals, pod) for each in waiting]
+        if is_gone and pod.shape.peers:
+            own = TermList(pod.shape.peers.anti_affinity)
+            selections += (select(own, each.pod) for each in waiting)
+        return {key for each in selections for key in each.weights.keys() & keys}
 
     def _may_be_joined(self, key: str) -> bool:
         claim = self._book.storage.claims.get(key)
@@ -171,16 +198,8 @@ class RuleWaking:
     def _opened_to(self, pod: Pod, move: _Move) -> Iterator[str]:
         residents, topology = self._book.residents, self._book.topology
         before, after = move.before, move.after
-        if before and not after and before.shape.peers:
-            for term in before.shape.peers.anti_affinity:
-                if residents.is_in(term.pods, pod):
-                    yield from topology.around(move.node, term.topology_key)
         if (peers := pod.shape.peers) is None:
             return
-        for term in peers.anti_affinity:
-            was, stays = (it is not None and residents.is_in(term.pods, it) for it in (before, after))
-            if was and not stays:
-                yield from topology.around(move.node, term.topology_key)
         was, stays, may_start = (
             it is not None and all(residents.is_in(term.pods, it) for term in peers.affinity)
             for it in (before, after, pod)

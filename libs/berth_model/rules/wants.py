@@ -1,6 +1,6 @@
 """What a pod asks of its surroundings, and what a seat then sets aside for it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Literal
 
 from berth_model.quantity import Resources
@@ -9,6 +9,7 @@ from berth_model.value import Value
 
 # On a claim, it tells the provisioner where the volume is wanted.
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+_SOME_ADDRESS = "\0"
 
 NamespaceLabels = Callable[[str], Labels]
 NumaPolicy = Literal["none", "best-effort", "restricted", "single-numa-node"]
@@ -71,9 +72,14 @@ class HostPort(Value, frozen=True):
     def __str__(self) -> str:
         return f"{self.address}:{self.port}/{self.protocol}".removeprefix(":")
 
-    def clashes_with(self, other: "HostPort") -> bool:
-        overlap = self.address == other.address or not (self.address and other.address)
-        return overlap and (self.port, self.protocol) == (other.port, other.protocol)
+    def marks(self) -> tuple["HostPort", "HostPort"]:
+        """What its user leaves in the set of a node's ports, so that no check has to walk that set."""
+        return self, HostPort(self.port, self.protocol, _SOME_ADDRESS)
+
+    def clashes_with(self, marks: Container["HostPort"]) -> bool:
+        if self.address:
+            return self in marks or HostPort(self.port, self.protocol) in marks
+        return HostPort(self.port, self.protocol, _SOME_ADDRESS) in marks
 
 
 class ClaimUse(Value, frozen=True):
