@@ -50,6 +50,7 @@ class Fabric:
         self._tree: Tree | None = None
         self._policies: dict[str, Policy] = {}
         self._members: dict[str, Members] = {}
+        ledger.resets.append(self._members.clear)
 
     @property
     def switch_map(self) -> SwitchMap | None:
