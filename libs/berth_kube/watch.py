@@ -16,6 +16,7 @@ from berth_kube.client import Api, ApiError
 from berth_kube.discovery import is_unknown_kind, not_kubernetes
 from berth_kube.freshness import STEADY_SECONDS, Freshness
 from berth_model.errors import BadInput, Unreachable
+from berth_model.failures import describe_failure
 
 logger = logging.getLogger(__name__)
 
@@ -262,9 +263,14 @@ async def _watch(
 def _item(api: Api, raw: msgspec.Raw, decoder: Decode[T]) -> T | Undecodable:
     try:
         return decoder(raw)
-    except _DECODE_ERRORS as error:
+    except Exception as error:
         found = _envelope(api, bytes(raw), _Object).metadata
-        cause = str(error) if isinstance(error, msgspec.ValidationError) else "its text is not valid Unicode"
+        if isinstance(error, msgspec.ValidationError):
+            cause = str(error)
+        elif isinstance(error, _DECODE_ERRORS):
+            cause = "its text is not valid Unicode"
+        else:
+            cause = describe_failure("decode it", f"{found.namespace}/{found.name}", error)
         return Undecodable(found.uid, found.namespace, found.name, found.resource_version, cause)
 
 

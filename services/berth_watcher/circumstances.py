@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.batch import Record
 from berth_model.fabric.facts import HealthReport
+from berth_model.failures import describe_failure
 from berth_model.imaging import restore_state
 from berth_model.objects import ALL_LABELS, AllocationState, Pod
 from berth_model.reasons import Reason, Refusal
@@ -18,6 +19,7 @@ from berth_model.rules.facts import Namespace
 from berth_model.rules.indexes import SelectorIndex, count
 from berth_model.rules.term_lists import TermList
 from berth_model.rules.volumes import check_claims
+from berth_model.sharing.set_aside import refusal_for
 from berth_model.snapshot import Snapshot
 from berth_model.staleness import stale_obstacle
 from berth_model.state import PASSING_EVENTS, State, pod_of
@@ -87,7 +89,12 @@ class Circumstances:
         for name in list(self._doubtful_nodes):
             del self._doubtful_nodes[name]
             account = self._state.ledger.nodes.get(name)
-            if account and (node := with_health(self._state, account.node)) != account.node:
+            try:
+                node = with_health(self._state, account.node) if account else None
+            except Exception as error:
+                describe_failure("read its health", name, error)  # Its last state stands.
+                continue
+            if account and node and node != account.node:
                 yield e.NodeObserved(node)
         if self._doubt_waiting or self._doubt_claiming:
             self._doubtful |= self._waiting if self._doubt_waiting else self._claiming
@@ -98,6 +105,13 @@ class Circumstances:
                 yield e.PodObserved(amended)
 
     def amend(self, pod: Pod) -> Pod:
+        try:
+            return self._amend(pod)
+        except Exception as error:
+            why = describe_failure("look at its claims and neighbours", pod.key, error)
+            return replace(pod, obstacle=pod.obstacle or refusal_for(why))
+
+    def _amend(self, pod: Pod) -> Pod:
         known = self._state.pods.get(pod.uid)
         repelled_on = known.repelled_on if known else None
         if pod.wants_node and self._repelled.items:

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Iterator, Sized
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from berth_model.batch import WATCHER, Record
 from berth_model.config import Config
 from berth_model.decider import earliest
 from berth_model.errors import BadInput
+from berth_model.failures import describe_failure
 from berth_model.family import Families
 from berth_model.imaging import take_image
 from berth_model.objects import Pod, PodStatus
@@ -26,11 +28,12 @@ from berth_runtime.term import ROUTINE_MS, Term
 from berth_watcher.alike import PodReader
 from berth_watcher.circumstances import Circumstances
 from berth_watcher.deferral import Deferral
-from berth_watcher.manifests import PodManifest
+from berth_watcher.manifests import PodManifest, key_of
 from berth_watcher.owners import Owners
 from berth_watcher.pod_fields import decode_pod
 from berth_watcher.problems import Findings
 from berth_watcher.sources import NODES, PODS, SOURCES, Source
+from berth_watcher.unreadable import salvage_pod
 
 MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
@@ -134,7 +137,7 @@ class Watcher:
                 fact = facts.pop(key)
                 if isinstance(fact, Pod):
                     fact = self._circumstances.amend(fact)
-                if event := source.news(self.state, key, fact):
+                if event := self._news_of(source, key, fact):
                     yield event
 
     async def _follow(self, source: Source[Any, Any], config: Config, term: Term) -> None:
@@ -174,7 +177,33 @@ class Watcher:
     def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
         """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
         manifest = decode_pod(raw)
-        return self._pods.read(manifest) if manifest.spec.node_name else manifest
+        with suppress(Exception):  # It is read again when it is noted, which deals with that.
+            if manifest.spec.node_name:
+                return self._pods.read(manifest)
+        return manifest
+
+    def _read(self, source: Source[Any, Any], item: Any, config: Config) -> tuple[Any, Undecodable | None]:
+        """The fact, or an `Undecodable` if there is none, and what is wrong."""
+        if isinstance(item, Undecodable | Pod):
+            return item, item if isinstance(item, Undecodable) else None
+        families = self.state.families
+        try:
+            return self._pods.read(item) if source is PODS else source.read(item, config, families), None
+        except Exception as error:
+            it = item.metadata
+            why = describe_failure("read it", f"{source.name} {key_of(it)}", error)
+            unreadable = Undecodable(it.uid, it.namespace, it.name, it.resource_version, why)
+            if source is not PODS:
+                return unreadable, unreadable
+            return salvage_pod(item, self.state.pods.get(it.uid), why, config, families), unreadable
+
+    def _news_of(self, source: Source[Any, Any], key: str, fact: object) -> e.Event | None:
+        try:
+            return source.news(self.state, key, fact)
+        except Exception as error:
+            why = describe_failure("compare it with the log", f"{source.name} {key}", error)
+            self._findings.note(source, key, Undecodable("", "", key, "", why))
+            return None
 
     def _note(
         self, source: Source[Any, Any], change: Change[Any], config: Config, seen_ms: int | None = None
@@ -183,32 +212,25 @@ class Watcher:
         facts, item = self._unrecorded[source], change.item
         key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
         self._owners.note(key, change)
-        self._findings.note(
-            source, key, item if isinstance(item, Undecodable) and not change.deleted else None
-        )
-        if source is PODS and not change.deleted and not isinstance(item, Undecodable):
-            item = item if isinstance(item, Pod) else self._pods.read(item)
-            # One that is held already keeps its place, since that breaks ties in its queue.
-            if seen_ms and self._deferral.hold(item, seen_ms):
-                facts.pop(key, None)
-                return
+        item, unreadable = (None, None) if change.deleted else self._read(source, item, config)
+        self._findings.note(source, key, unreadable)
+        # One that is held already keeps its place, since that breaks ties in its queue.
+        if seen_ms and isinstance(item, Pod) and self._deferral.hold(item, seen_ms):
+            facts.pop(key, None)
+            return
         if source is PODS and key in self._deferral.held:
             facts[key] = self._deferral.held.pop(key)
-        if change.deleted:
-            facts[key] = None
-        elif isinstance(item, Undecodable):
+        if isinstance(item, Undecodable):
             logger.warning(
                 "cannot read %s in %s, so its last state stands: %s", item.name, source.path, item.error
             )
             if facts.get(key) is None:
                 facts.pop(key, None)
-        elif source is PODS:
-            facts[key] = item
         else:
-            facts[key] = source.read(item, config, self.state.families)
+            facts[key] = item
         if not self._is_urgent and key in facts and not self._is_routine(facts[key]):
             # Many changes are no news at all, such as the statuses that the binder writes.
-            self._is_urgent = source.news(self.state, key, facts[key]) is not None
+            self._is_urgent = self._news_of(source, key, facts[key]) is not None
 
     def _is_routine(self, fact: object) -> bool:
         """Nothing waits for the news that a pod with no device handover is bound as committed, or running."""

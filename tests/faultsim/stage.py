@@ -21,6 +21,10 @@ class Failure(NamedTuple):
     detail: str
 
 
+class Planted(Exception):
+    """Stands for a bug in Berth that one object runs into. Any other exception that is logged fails the run."""
+
+
 class Stage:
     def __init__(self, random, config, new_network=Network):
         self.random, self.failure, self.is_over = random, None, False
@@ -69,12 +73,13 @@ class Stage:
             patch("time.monotonic", self.loop.time),
             patch("random.uniform", random.uniform),
             patch("uuid.uuid4", lambda: uuid.UUID(int=random.getrandbits(128))),
+            patch("berth_model.failures.logged", set()),
             patch.object(logging.Logger, "_log", self._on_log),
         )
 
     def _on_log(self, level, message, arguments, exc_info=None, **_):
         process = PROCESS.get()
-        if exc_info:
+        if exc_info and not isinstance(exc_info, Planted):
             self.fail("crash", f"{message % arguments}\n{traceback.format_exc()}")
         if process and level >= logging.WARNING:
             self.tell(f"{process.name} warns: {message % arguments}")
