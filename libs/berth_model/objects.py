@@ -81,7 +81,7 @@ class PodStatus(Value, frozen=True):
     init_done: bool = False  # Set only where that frees a device.
     post: Post | None = None
     crashed: bool = False  # A container was started again after an error. Only for Berth's own pods.
-    crashed_ms: int = 0  # The last such error, if the kubelet says when.
+    crashed_ms: int = 0  # The last such error, or when the pod failed, if the kubelet says when.
     rejected: str = ""  # The kubelet's reason for not admitting it.
     # The node whose plugin could serve an entry in this pod's annotations to another pod. Of unbound pods too.
     stray_entry_on: str = ""

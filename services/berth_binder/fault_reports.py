@@ -62,11 +62,12 @@ class FaultReports:
             await asyncio.sleep(REST_SECONDS)
 
     async def announce_graceful_exit(self, key: str) -> None:
-        await self._edit_reset(key, reports.before_graceful_exit)
+        if reports.announces_exit(self._book.policy(key)):
+            await self._edit_reset(key, reports.before_graceful_exit)
 
     async def _announce_start(self, key: str, start: Start) -> None:
         policy = self._book.policy(key)
-        if reports.counts_restarts(policy) or policy.sub_health == "graceExit":
+        if reports.counts_restarts(policy) or reports.announces_exit(policy):
             now_ms = self._desk.term.now_ms()
             edit = partial(reports.after_start, policy=policy, partial=start.partial, now_ms=now_ms)
             await self._edit_reset(key, edit, start.batch)

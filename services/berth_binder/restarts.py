@@ -127,8 +127,7 @@ class Restarts:
             self._desk.notify(Notice("Pod", pod.namespace, pod.name, uid, reason, message, warning=True))
 
     def _mark(self, uid: str, key: str) -> None:
-        policy = self._book.policy(key)
-        if policy.is_watched and not policy.deletes:
+        if self._book.policy(key).is_external:
             self._tasks.create_task(deliver(f"mark a pod of {key}", partial(self._write_mark, uid)))
 
     async def _write_mark(self, uid: str) -> None:

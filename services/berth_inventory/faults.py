@@ -13,24 +13,35 @@ class Detector:
         self._state = state
         self.misjudged: dict[str, None] = {}  # The pods whose record is wrong, or will be in time.
 
-    def evolve(self, event: e.Event, pod: str | None) -> None:
+    def evolve(self, event: e.Event, pod: str | None, now_ms: int) -> None:
         """Call it after the state's own `evolve`."""
         book = self._state.repairs
         if not (book.policies or book.faults or self.misjudged):
             return
         for uid in self._concerned(event, pod):
-            if self._amendment(uid):
+            if self._amendment(uid, now_ms):
                 self.misjudged[uid] = None
             else:
                 self.misjudged.pop(uid, None)
 
     def findings(self, now_ms: int) -> Iterator[e.Event]:
-        amendments = filter(None, map(self._amendment, self.misjudged))
-        return (event for event, due_ms in amendments if due_ms <= now_ms)
+        return (event for event, due_ms in self._amendments(now_ms) if due_ms <= now_ms)
 
     def next_deadline_ms(self, now_ms: int) -> int | None:
-        amendments = filter(None, map(self._amendment, self.misjudged))
-        return min((due_ms for _, due_ms in amendments if due_ms > now_ms), default=None)
+        times_ms = (*(due_ms for _, due_ms in self._amendments(now_ms)), *self._orders_expire_ms(now_ms))
+        return min((at_ms for at_ms in times_ms if at_ms > now_ms), default=None)
+
+    def _amendments(self, now_ms: int) -> Iterator[tuple[e.Event, int]]:
+        amendments = filter(None, (self._amendment(uid, now_ms) for uid in self.misjudged))
+        return ((event, due_ms) for event, due_ms in amendments if due_ms is not None)
+
+    def _orders_expire_ms(self, now_ms: int) -> Iterator[int]:
+        """A restart that has not begun is called off when its faults are too old."""
+        state, book = self._state, self._state.repairs
+        for key, repair in book.open.items():
+            for pod in filter(None, map(state.pods.get, repair.retreat.faulty if repair.retreat else ())):
+                if (found := diagnose(state, pod, book.policy(key), now_ms)) and found.until_ms:
+                    yield found.until_ms
 
     def _concerned(self, event: e.Event, pod: str | None) -> Iterable[str]:
         state, pods = self._state, [pod] if pod else []
@@ -48,8 +59,8 @@ class Detector:
             pods += state.sharing.groups[key].members if key in state.sharing.groups else ()
         return pods
 
-    def _amendment(self, uid: str) -> tuple[e.Event, int] | None:
-        """With the time from which it is true."""
+    def _amendment(self, uid: str, now_ms: int) -> tuple[e.Event, int | None] | None:
+        """With the time from which it is true, if that is known yet."""
         state, book = self._state, self._state.repairs
         pod, group, recorded = state.pods.get(uid), state.sharing.group_of.get(uid), book.fault_of(uid)
         if uid in book.removed_ms:
@@ -58,12 +69,14 @@ class Detector:
             return None
         policy = book.policy(group.key)
         if recorded and pod.status.finished and policy.is_watched and pod.status.phase is not Phase.SUCCEEDED:
-            return None  # Mended hardware does not bring it back to life.
-        found = diagnose(state, pod, policy)
+            # Mended hardware does not bring it back to life, but in time its job is over the loss.
+            over_ms = None if group.standing_tally.lack() else book.forgets_at_ms(recorded.since_ms)
+            return e.FaultCleared(uid, group.key), over_ms
+        found = diagnose(state, pod, policy, now_ms)
         if found is None:
             return (e.FaultCleared(uid, group.key), 0) if recorded else None
         if recorded and recorded.kind is found.fault.kind:
-            return None
+            return None if found.until_ms is None else (e.FaultCleared(uid, group.key), found.until_ms)
         return e.FaultDetected(uid, group.key, found.fault), found.due_ms
 
     def _moot_at_ms(self, uid: str) -> int:

@@ -50,7 +50,7 @@ def call_off(docket: Docket) -> Iterator[e.Event]:
         if retreat.holds and (hold := book.hold(key)) and hold.offer not in docket.ended:
             yield from end_hold(docket, hold, "its restart is called off", failed=False)
         yield from map(e.EvictionCancelled, orders)
-        yield from (e.FaultCleared(uid, key) for uid in retreat.faulty if _has_passed(state, key, uid))
+        yield from (e.FaultCleared(uid, key) for uid in retreat.faulty if _has_passed(docket, key, uid))
 
 
 def _second_thought(docket: Docket, key: str, retreat: Retreat) -> str:
@@ -59,20 +59,21 @@ def _second_thought(docket: Docket, key: str, retreat: Retreat) -> str:
         return "shadow mode began"
     if not book.policy(key).deletes:
         return "the job no longer asks to be restarted"
-    if retreat.faulty and all(_has_passed(state, key, uid) for uid in retreat.faulty):
+    if retreat.faulty and all(_has_passed(docket, key, uid) for uid in retreat.faulty):
         return "the fault has passed"
     has_room = book.hold(key) and key + REPAIR not in docket.ended
     takes_healthy = not has_room and not all(map(book.fault_of, book.deletions[key]))
     return "the room for its new pods is no longer held" if takes_healthy else ""
 
 
-def _has_passed(state: State, key: str, uid: str) -> bool:
+def _has_passed(docket: Docket, key: str, uid: str) -> bool:
+    state = docket.state
     pod, fault = state.pods.get(uid), state.repairs.fault_of(uid)
     if pod is None or fault is None or pod.status.deleting or pod.status.finished:
         return False
     if fault.kind is FaultKind.SUB_HEALTH and not state.pauses.evictions:
         return False  # Its ranks may have been told to exit.
-    return diagnose(state, pod, state.repairs.policy(key)) is None
+    return diagnose(state, pod, state.repairs.policy(key), docket.now_ms) is None
 
 
 def release_broken(docket: Docket) -> Iterator[e.Event]:

@@ -42,7 +42,7 @@ class Inventory:
         pod = pod_of(event)
         self._holds.evolve(event, pod)
         self._launches.evolve(record)
-        self._detector.evolve(event, pod)
+        self._detector.evolve(event, pod, record.header.now_ms)
         suspects = [pod] if pod else []
         if isinstance(event, e.NodeObserved):
             # The worst case for a pod with unknown devices depends on which devices there are.

@@ -66,14 +66,15 @@ class _Turn:
             if not costs_retry or book.job(key).retries_used < policy.retries:
                 hits_rank_0 = any(fault.leads for fault in faults.values())
                 were_leaving = all(fault.was_leaving for fault in faults.values())
-                is_partial = policy.pods_only or were_leaving or (policy.pod_level and not hits_rank_0)
+                is_partial = policy.pods_only or were_leaving or (policy.restarts_pods and not hits_rank_0)
                 return Restart(Scope.POD if is_partial else Scope.JOB, tuple(faults), costs_retry), None
             objection = Deferral.NO_RETRIES
         if repair is None or policy.pods_only or self._awaits_room(group):
             return None, objection
         if repair.owed and in_scope(self._state, group, Restart(Scope.JOB)):
             return Restart(Scope.JOB), objection
-        return self._escalation(group, repair), objection
+        # ClusterD says when it has given up on the processes, by changing the label.
+        return None if policy.recovers_processes else self._escalation(group, repair), objection
 
     def _escalation(self, group: Group, repair: Repair) -> Restart | None:
         state, settings = self._state, self._settings

@@ -207,10 +207,9 @@ class Roster:
         )
         admission = group.is_admitted or group.not_admitted
         fabric = self._state.fabric
-        layout = (
-            fabric.policy(group),
-            fabric.policy(group).has_layout and [it.node for it in fabric.staying(group)],
-        )
+        policy = fabric.policy(group)
+        # Without a layout the job's size is nothing to its pods, and may change with each new one.
+        layout = (policy, [it.node for it in fabric.staying(group)]) if policy.has_layout else policy.chips
         mood = (
             group.terms,
             layout,

@@ -193,7 +193,12 @@ class Termination(Manifest, frozen=True):
     finished_at: datetime | None = None
 
 
+class Run(Manifest, frozen=True):
+    started_at: datetime | None = None
+
+
 class ContainerState(Manifest, frozen=True):
+    running: Run = Run()
     terminated: Termination = Termination()
 
 
@@ -201,6 +206,7 @@ class ContainerStatus(Manifest, frozen=True):
     name: str = ""
     resources: ResourceRequirements = ResourceRequirements()
     allocated_resources: Quantities = {}
+    state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
 

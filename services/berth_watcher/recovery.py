@@ -1,5 +1,8 @@
 """Reads what pods and PodGroups want done about faults, and how a pod has failed."""
 
+from collections.abc import Iterable
+from datetime import datetime
+
 from msgspec.structs import replace
 
 from berth_model.fabric.facts import Marks
@@ -22,6 +25,8 @@ def read_recovery(metadata: Metadata) -> Marks:
         for key in policy.KEYS
         if (text := labels.get(key) or annotations.get(key))
     }
+    if policy.PLATFORM in annotations or policy.PLATFORM in labels:
+        marks[policy.PLATFORM] = "set"
     if "ome.io/inferenceservice" in labels or labels.get("app") in _SERVING_APPS:
         marks[policy.PATH] = "pod"
     return tuple(marks.items())
@@ -30,8 +35,17 @@ def read_recovery(metadata: Metadata) -> Marks:
 def with_failure(status: PodStatus, written: PodStatusManifest) -> PodStatus:
     if status.phase is Phase.FAILED and written.reason.startswith(_REJECTIONS):
         return replace(status, rejected=printable(written.reason, 100))
-    crashes = [end for each in written.container_statuses if (end := each.last_state.terminated).exit_code]
-    if not crashes:
-        return status
-    times_ms = (int(each.finished_at.timestamp()) * 1000 for each in crashes if each.finished_at)
-    return replace(status, crashed=True, crashed_ms=max(times_ms, default=0))
+    if status.phase is Phase.FAILED:
+        containers = (*written.init_container_statuses, *written.container_statuses)
+        return replace(status, crashed_ms=_latest_ms(it.state.terminated.finished_at for it in containers))
+    # After a reboot the kubelet does not know when a container ended, only when it ran again.
+    crashes = [
+        each.last_state.terminated.finished_at or each.state.running.started_at
+        for each in written.container_statuses
+        if each.last_state.terminated.exit_code
+    ]
+    return replace(status, crashed=True, crashed_ms=_latest_ms(crashes)) if crashes else status
+
+
+def _latest_ms(times: Iterable[datetime | None]) -> int:
+    return max((int(each.timestamp()) * 1000 for each in times if each), default=0)

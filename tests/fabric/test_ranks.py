@@ -26,7 +26,7 @@ def vcjob(site, pods):
 
 
 def of_another_controller(site, pods):
-    return site.owned("j", pods, "CloneSet", containers=[npus(1)])
+    return [site.owned("j", 1, "CloneSet", first=at, containers=[npus(1)])[0] for at in range(pods)]
 
 
 def calls_to_place(make_pods, pods):

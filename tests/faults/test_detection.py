@@ -217,3 +217,24 @@ def test_the_time_of_the_last_crash_is_read():
     states = [{"lastState": {"terminated": {"exitCode": code, "finishedAt": at}}} for code, at in ends]
     manifest = pod_manifest("p", nodeName="n") | {"status": {"containerStatuses": states}}
     assert pod_fact(manifest).status.crashed_ms == 5000
+
+
+TIMES = {
+    "a container that a reboot lost": (
+        "Running",
+        {
+            "lastState": {"terminated": {"exitCode": 137}},
+            "state": {"running": {"startedAt": "1970-01-01T00:00:07Z"}},
+        },
+    ),
+    "a failed pod": (
+        "Failed",
+        {"state": {"terminated": {"exitCode": 1, "finishedAt": "1970-01-01T00:00:07Z"}}},
+    ),
+}
+
+
+@pytest.mark.parametrize(("phase", "container"), TIMES.values(), ids=TIMES.keys())
+def test_other_failures_have_a_time_too(phase, container):
+    status = {"phase": phase, "containerStatuses": [container]}
+    assert pod_fact(pod_manifest("p", nodeName="n") | {"status": status}).status.crashed_ms == 7000

@@ -131,6 +131,7 @@ class Repairs:
             gone_nodes=tuple(self.watch.gone_nodes),
             restarts_ms=tuple(self._restarts_ms),
             helped_at=self.helped_at,
+            labelled=tuple((uid, *each) for uid, each in self.watch.labelled.items()),
         )
 
     def restore(self, image: RepairsImage) -> None:
@@ -149,6 +150,7 @@ class Repairs:
             dict(image.not_ready_since_ms),
         )
         self.watch.gone_nodes, self._restarts_ms = dict.fromkeys(image.gone_nodes), list(image.restarts_ms)
+        self.watch.labelled = {uid: (label, since_ms) for uid, label, since_ms in image.labelled}
         self.helped_at, self.with_new_policy = image.helped_at, ()
         self._held_for = {uid: it.group for uid, it in self._ledger.allocations.items() if it.stands_for}
 
@@ -157,6 +159,7 @@ class Repairs:
             case e.PodObserved(pod) if pod.member.recovery or pod.uid in self._marked:
                 self._count_marks(pod.uid)
             case e.PodRemoved(uid) if uid in self._marked or uid in self.troubled:
+                self._count_external_restart(uid, now_ms)
                 self._count_marks(uid)
                 self._note_going(uid)
                 self._note_removal(uid, now_ms)
@@ -243,18 +246,9 @@ class Repairs:
     def _begin(self, order: e.RestartOrdered, now_ms: int) -> None:
         key, restart, group = order.group, order.restart, self._sharing.groups.get(order.group)
         self._restarts_ms = [*self.recent_restarts_ms(now_ms), now_ms]
-        job, former = self.job(key), self.open.get(key)
-        retreat = self._retreat_from(order)
-        if faults := [fault for uid in restart.faulty if (fault := self.fault_of(uid))]:
-            incidents = (Incident(now_ms, tuple(faults[:MAX_FAULTS_OF_INCIDENT])), *job.incidents)
-            job = replace(job, restarts=job.restarts + 1, incidents=incidents[:MAX_INCIDENTS])
-        self.jobs[key] = replace(
-            job,
-            uid=group.spec.uid if group and group.spec and group.terms.explicit else "",
-            retries_used=job.retries_used + restart.costs_retry,
-            attempt=None,
-            deferred=None,
-        )
+        former, retreat = self.open.get(key), self._retreat_from(order)
+        faults = [fault for uid in restart.faulty if (fault := self.fault_of(uid))]
+        self.jobs[key] = self._after_restart(key, faults, restart.costs_retry, now_ms)
         members = group.members.values() if group else ()
         running = tuple(
             pod.uid for pod in members if pod.status.node and pod.status.phase is not Phase.SUCCEEDED
@@ -279,6 +273,27 @@ class Repairs:
             self._forget_pod(uid, now_ms)
         self._review_clearance(key, now_ms)
         self._sharing.touch(key)
+
+    def _after_restart(self, key: str, faults: list[Fault], costs_retry: bool, now_ms: int) -> Job:
+        job, group = self.job(key), self._sharing.groups.get(key)
+        if faults:
+            incidents = (Incident(now_ms, tuple(faults[:MAX_FAULTS_OF_INCIDENT])), *job.incidents)
+            job = replace(job, restarts=job.restarts + 1, incidents=incidents[:MAX_INCIDENTS])
+        return replace(
+            job,
+            uid=group.spec.uid if group and group.spec and group.terms.explicit else "",
+            retries_used=job.retries_used + costs_retry,
+            attempt=None,
+            deferred=None,
+        )
+
+    def _count_external_restart(self, removed: str, now_ms: int) -> None:
+        """Not at the fault: ascend-operator fails a job that has a failed pod and no retry left."""
+        key = self.troubled.get(removed, "")
+        if self.policy(key).is_external and self.fault_of(removed) and removed not in self.job(key).counted:
+            faults = list(self.faults[key].values())
+            job = self._after_restart(key, faults, all(it.kind is FaultKind.POD for it in faults), now_ms)
+            self.jobs[key] = replace(job, counted=tuple(self.faults[key]))
 
     def _retreat_from(self, order: e.RestartOrdered) -> Retreat | None:
         """An order on top of another stands or falls with it."""

@@ -7,13 +7,12 @@ from msgspec.structs import replace
 
 from berth_model.fabric.facts import NPU, Health
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod
-from berth_model.repair.facts import Fault, FaultKind
+from berth_model.repair.facts import FAULT_TYPE, Fault, FaultKind
 from berth_model.repair.policy import Policy
 from berth_model.sharing.gang import Tally
 from berth_model.state import State
 from berth_model.text import some_of
 
-_FAULT_TYPE = "fault-type"  # ClusterD's label.
 _RANK_LABELS = (
     "statefulset.kubernetes.io/pod-name",
     "batch.kubernetes.io/job-completion-index",
@@ -26,18 +25,31 @@ _NO_REPORT = Health()
 class Diagnosis(NamedTuple):
     fault: Fault
     due_ms: int  # Before then it may still pass.
+    until_ms: int | None  # From then on it is too old to act on.
 
 
-def diagnose(state: State, pod: Pod, policy: Policy) -> Diagnosis | None:
+class _Symptom(NamedTuple):
+    kind: FaultKind
+    why: str
+    due_ms: int = 0
+    # When it happened. None for a condition that is reported for as long as it lasts.
+    at_ms: int | None = None
+
+
+def diagnose(state: State, pod: Pod, policy: Policy, now_ms: int) -> Diagnosis | None:
     if not (policy.is_watched and pod.status.node) or pod.status.phase is Phase.SUCCEEDED:
         return None
-    for kind, why, due_ms in _symptoms(state, pod, policy):
+    for kind, why, due_ms, at_ms in _symptoms(state, pod, policy):
+        until_ms = None if at_ms is None else state.repairs.forgets_at_ms(at_ms)
+        if until_ms is not None and until_ms <= now_ms:
+            continue
         standing = state.sharing.group_of[pod.uid].standing
         size = len(standing) + (pod.uid not in standing)
-        fault = Fault(kind, why, pod.name, pod.status.node, size, rank_of(state, pod), leads(state, pod))
+        rank, is_lead = rank_of(state, pod), leads(state, pod)
+        fault = Fault(kind, why, pod.name, pod.status.node, size, rank, is_lead, since_ms=now_ms)
         if _was_leaving(state, pod):
             fault = replace(fault, job_size=len(standing), leads=False, was_leaving=True)
-        return Diagnosis(fault, due_ms)
+        return Diagnosis(fault, due_ms, until_ms)
     return None
 
 
@@ -54,35 +66,44 @@ def leads(state: State, pod: Pod) -> bool:
     return rank_of(state, pod) == 0 and not pod.member.is_worker
 
 
-def _symptoms(state: State, pod: Pod, policy: Policy) -> Iterator[tuple[FaultKind, str, int]]:
+def _symptoms(state: State, pod: Pod, policy: Policy) -> Iterator[_Symptom]:
     status, charge = pod.status, state.ledger.allocations.get(pod.uid)
     if charge and (charge.state is AllocationState.HELD or charge.node != status.node):
         charge = None
     account = state.ledger.nodes.get(status.node)
     # Hardware that fails after a pod has ended is nothing to its job.
     if charge:
-        yield from ((FaultKind.NODE, *each) for each in _of_node(state, pod, charge))
+        yield from (_Symptom(FaultKind.NODE, *each) for each in _of_node(state, pod, charge))
     if status.deleting:
         return  # It is leaving anyway, and its containers were told to stop.
     if charge and account and (cards := _failed_cards(pod, charge, account.node)):
-        yield FaultKind.CARD, f"its device {some_of(cards)} on node {status.node} is unhealthy", 0
-    if policy.retries and _has_failed(state, pod, charge):
-        failure = "it failed" if status.finished else "a container exited with an error"
-        yield FaultKind.POD, f"the kubelet rejected it ({status.rejected})" if status.rejected else failure, 0
-    if charge and pod.labels.get(_FAULT_TYPE) == "Separate":
-        yield FaultKind.RELATION, "ClusterD has separated it", 0
-    if charge and account and policy.leaves_sub_health and _is_sub_healthy(pod, charge, account.node):
-        yield FaultKind.SUB_HEALTH, f"its hardware on node {status.node} is sub-healthy", 0
+        yield _Symptom(FaultKind.CARD, f"its device {some_of(cards)} on node {status.node} is unhealthy")
+    if policy.retries:
+        yield from _failure(state, pod, charge)
+    label, labelled_ms = state.repairs.watch.labelled.get(pod.uid, (pod.labels.get(FAULT_TYPE), None))
+    if charge and label == "Separate":
+        yield _Symptom(FaultKind.RELATION, "ClusterD has separated it", at_ms=labelled_ms)
+    if charge and account and policy.leaves_sub_health:
+        why = f"its hardware on node {status.node} is sub-healthy"
+        if _is_sub_healthy(charge, account.node):
+            yield _Symptom(FaultKind.SUB_HEALTH, why)
+        if label == "SubHealth":
+            yield _Symptom(FaultKind.SUB_HEALTH, why, at_ms=labelled_ms)
 
 
-def _has_failed(state: State, pod: Pod, charge: Allocation | None) -> bool:
-    """A job that Berth finds running may have got over a failure long ago."""
-    status = pod.status
-    if status.phase is Phase.FAILED:
-        return charge is not None or _is_missed(state, pod)
-    if not (status.crashed and charge):
-        return False
-    return not status.crashed_ms or state.repairs.forgets_at_ms(status.crashed_ms) > charge.since_ms
+def _failure(state: State, pod: Pod, charge: Allocation | None) -> Iterator[_Symptom]:
+    """A pod's status tells of a failure for ever, long after its job has got over it."""
+    status, at_ms = pod.status, pod.status.crashed_ms or None
+    if status.phase is not Phase.FAILED:
+        if status.crashed and charge:
+            yield _Symptom(FaultKind.POD, "a container exited with an error", at_ms=at_ms)
+        return
+    why = f"the kubelet rejected it ({status.rejected})" if status.rejected else "it failed"
+    if charge:
+        yield _Symptom(FaultKind.POD, why, at_ms=at_ms)
+    if _is_missed(state, pod):
+        # With a charge it ran when Berth last looked, however long ago that was.
+        yield _Symptom(FaultKind.POD, why, at_ms=None if charge else at_ms)
 
 
 def _was_leaving(state: State, pod: Pod) -> bool:
@@ -133,7 +154,7 @@ def _failed_cards(pod: Pod, charge: Allocation, node: Node) -> list[str]:
     return [card for card in held if card not in sound]
 
 
-def _is_sub_healthy(pod: Pod, charge: Allocation, node: Node) -> bool:
+def _is_sub_healthy(charge: Allocation, node: Node) -> bool:
     health = node.health or _NO_REPORT
     on_own_chip = any(grant.device in health.sub_healthy for grant in charge.grants)
-    return on_own_chip or health.degraded or pod.labels.get(_FAULT_TYPE) == "SubHealth"
+    return on_own_chip or health.degraded

@@ -6,6 +6,8 @@ from berth_model.value import Value
 
 # Ends the offer of a group's restart, and the name of the charge that holds room for a pod's replacement.
 REPAIR = "+repair"
+# ClusterD's label on a pod. It says nothing of when, and is never taken off.
+FAULT_TYPE = "fault-type"
 
 
 class FaultKind(StrEnum):
@@ -28,6 +30,7 @@ class Fault(Value, frozen=True):
     rank: int | None = None
     leads: bool = False
     was_leaving: bool = False  # Before its node failed, so its job has not lost it to the fault.
+    since_ms: int = 0  # When it was detected.
 
 
 class Scope(StrEnum):
@@ -101,6 +104,7 @@ class Job(Value, frozen=True):
     start: Start | None = None
     attempt: Attempt | None = None
     deferred: Deferral | None = None  # The last one recorded.
+    counted: tuple[str, ...] = ()  # The faulty pods of the last restart that another tool made.
 
 
 class Retreat(Value, frozen=True):

@@ -16,3 +16,4 @@ class RepairsImage(Value, frozen=True):
     gone_nodes: tuple[str, ...] = ()
     restarts_ms: tuple[int, ...] = ()
     helped_at: int = 0
+    labelled: tuple[tuple[str, str, int], ...] = ()  # Pod, `fault-type`, and since when.

@@ -10,6 +10,7 @@ from berth_model.text import advise, quoted
 MODE, POD_LEVEL, RETRIES = "fault-scheduling", "pod-rescheduling", "fault-retry-times"
 PATH, SUB_HEALTH = "huawei.com/recover_policy_path", "subHealthyStrategy"
 PROCESS_RECOVERY = "process-recover-enable"
+PLATFORM = "ProcessRecoverStrategy"  # It counts with any value, an empty one too.
 KEYS = (MODE, POD_LEVEL, RETRIES, PATH, SUB_HEALTH, PROCESS_RECOVERY)
 
 _CHOICES = {
@@ -27,6 +28,7 @@ class Policy(NamedTuple):
     retries: int = 0
     sub_health: str = "ignore"
     recovers_processes: bool = False
+    has_platform: bool = False  # Which decides in Berth's place.
     problem: str = ""
 
     @property
@@ -35,7 +37,17 @@ class Policy(NamedTuple):
 
     @property
     def deletes(self) -> bool:
-        return self.mode in ("force", "grace")
+        return self.mode in ("force", "grace") and not self.has_platform
+
+    @property
+    def is_external(self) -> bool:
+        """Faulty pods are annotated, for another tool to restart."""
+        return self.mode.startswith("external-")
+
+    @property
+    def restarts_pods(self) -> bool:
+        """Whether the other ranks can wait for a faulty one to be replaced."""
+        return self.pod_level or self.recovers_processes
 
     @property
     def shuns_sub_health(self) -> bool:
@@ -70,6 +82,7 @@ def resolve_policy(of_group: Marks, of_pods: Iterable[Marks]) -> Policy:
         retries=int(marks[RETRIES]) if _COUNT.fullmatch(marks.get(RETRIES, "")) else 0,
         sub_health=marks[SUB_HEALTH] if marks.get(SUB_HEALTH) in _CHOICES[SUB_HEALTH] else OFF.sub_health,
         recovers_processes=marks.get(PROCESS_RECOVERY) == "on",
+        has_platform=PLATFORM in marks,
     )
 
 

@@ -32,7 +32,7 @@ def fault_data(state: State) -> dict[str, str]:
     book, remaining = state.repairs, {}
     for key, policy in sorted(book.policies.items()):
         group = state.sharing.groups.get(key)
-        if policy.deletes and policy.retries and group and group.lead:
+        if policy.is_watched and group and group.lead:
             times = max(0, policy.retries - book.job(key).retries_used)
             remaining[key] = {"UUID": group.lead.member.owner_uid, "Times": times}
     kinds: dict[str, set[FaultKind]] = {}
@@ -62,13 +62,18 @@ def history_data(state: State) -> dict[str, str]:
 
 def counts_restarts(policy: Policy) -> bool:
     """Whether its training processes learn from `reset.json` that some ranks are new."""
-    return policy.deletes and policy.pod_level and not policy.recovers_processes
+    return policy.pod_level and not policy.recovers_processes
+
+
+def announces_exit(policy: Policy) -> bool:
+    """Under process recovery it is ClusterD that has the ranks save their state."""
+    return policy.sub_health == "graceExit" and not policy.recovers_processes
 
 
 def after_start(data: Mapping[str, str], policy: Policy, partial: bool, now_ms: int) -> dict[str, str]:
     """The keys to write in a job's `reset-config` once all its pods have a node. Raises BadInput."""
     reset = _read_reset(data)
-    if policy.sub_health == "graceExit":
+    if announces_exit(policy):
         reset.graceful_exit = 0
     if not counts_restarts(policy):
         return _sealed(reset)

@@ -1,7 +1,8 @@
-"""Clocks on what may be, or may become, a fault: nodes that are away, and gangs below their minimum."""
+"""Clocks on what may be, or may become, a fault: nodes that are away, labelled pods, and broken gangs."""
 
 from berth_model import events as e
 from berth_model.ledger import Ledger
+from berth_model.repair.facts import FAULT_TYPE
 from berth_model.sharing.groups import Group
 
 _NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -13,9 +14,18 @@ class Watch:
         self.not_ready_since_ms: dict[str, int] = {}
         self.gone_nodes: dict[str, None] = {}  # As long as they have charges.
         self.broken_since_ms: dict[str, int] = {}  # By group. Kept only where broken gangs are released.
+        self.labelled: dict[str, tuple[str, int]] = {}  # By pod: its `fault-type`, and since when.
 
     def evolve(self, event: e.Event, now_ms: int) -> None:
-        if type(event) is e.NodeObserved:
+        if type(event) is e.PodObserved:
+            uid, label = event.pod.uid, event.pod.labels.get(FAULT_TYPE)
+            if label is None:
+                self.labelled.pop(uid, None)
+            elif uid not in self.labelled or self.labelled[uid][0] != label:
+                self.labelled[uid] = label, now_ms
+        elif type(event) is e.PodRemoved:
+            self.labelled.pop(event.pod, None)
+        elif type(event) is e.NodeObserved:
             self.gone_nodes.pop(event.node.name, None)
             if any(taint.key in _NOT_READY_TAINTS for taint in event.node.taints):
                 self.not_ready_since_ms.setdefault(event.node.name, now_ms)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from berth_model.repair.diagnosis import diagnose
 from berth_model.repair.facts import Deferral, Fault, Restart, Scope
-from berth_model.repair.policy import Policy
+from berth_model.repair.policy import PLATFORM, Policy
 from berth_model.sharing.groups import Group
 from berth_model.state import State
 from berth_model.text import plural, some_of
@@ -55,9 +55,10 @@ def story_of(state: State, key: str, now_ms: int) -> Iterator[str]:
     if faults := [fault for uid, fault in book.faults.get(key, {}).items() if not book.deletion_of(uid)]:
         yield f"In its job, {some_of([describe_fault(each) for each in faults], 1)}."
         if not policy.deletes:
-            yield f"With fault-scheduling {policy.mode}, restarting is left to others."
+            setting = PLATFORM if policy.has_platform else f"fault-scheduling {policy.mode}"
+            yield f"With {setting}, restarting is left to others."
     if not policy.is_watched:
-        found = filter(None, (diagnose(state, pod, _WATCHFUL) for pod in group.members.values()))
+        found = filter(None, (diagnose(state, pod, _WATCHFUL, now_ms) for pod in group.members.values()))
         if unheeded := [describe_fault(each.fault) for each in found if each.due_ms <= now_ms]:
             yield f"In its job, {some_of(unheeded, 1)}. Without fault-scheduling, Berth restarts nothing."
     if job.deferred:
