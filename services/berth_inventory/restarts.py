@@ -41,7 +41,7 @@ def judge_restart(docket: Docket, offered: e.GroupOffered, plan: Plan) -> Iterat
 
 def call_off(docket: Docket) -> Iterator[e.Event]:
     """A pause, a disruption budget or a binder that is away can keep an order waiting until it is wrong."""
-    state, book = docket.state, docket.state.repairs
+    book = docket.state.repairs
     for key, orders in book.deletions.items():
         retreat = book.open[key].retreat if key in book.open else None
         if not (retreat and (why := _second_thought(docket, key, retreat))):
