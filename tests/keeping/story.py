@@ -96,7 +96,7 @@ def _failing(world):
 def _repairing(world):
     for name in ("big-a", "big-b"):
         world.node(name, gpus=4, gpu_memory_mib=1000)
-    world.trainer("tuning", 2, FORCE | {"fault-retry-times": "2", "fault-type": "software"}, gpus=4)
+    world.trainer("tuning", 2, FORCE | {"fault-retry-times": "2"}, gpus=4)
     world.change_status("tuning-1", crashed=True)
     world.restart()
     card = world.break_card_of("tuning-1")

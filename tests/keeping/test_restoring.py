@@ -79,6 +79,7 @@ def odd_facts():
         *map(e.FactObserved, (PriorityClass("high", 9), Workload("job"), Quota("default/q", {"cpu": 1})))
     )
     world.group("early", 1, queue="missing")
+    world.pod("separated", labels={"fault-type": "Separate"})
     world.observe(e.FactObserved(Namespace("default", {}, "team")))
     world.observe(e.FactObserved(Quota("default/classes", classes=ClassScope())))
     for name, priority in (("low", 1), ("high", 9)):
