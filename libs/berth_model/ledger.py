@@ -33,6 +33,20 @@ class Account:
         holding = (each for each in self.allocations.values() if any(g.device == device for g in each.grants))
         return sorted(holding, key=lambda allocation: allocation.key)
 
+    def holds(self) -> list[Allocation]:
+        return [each for each in self.allocations.values() if each.state is AllocationState.HELD]
+
+    def in_use(self) -> "Account":
+        """Without the holds, for showing. Their room is free, or its present users are charged for it too."""
+        if not (holds := self.holds()):
+            return self
+        account = Account(
+            self.node, dict(self.used), dict(self.device_use), dict(self.allocations), self.stall
+        )
+        for hold in holds:
+            account.charge(hold, -1)
+        return account
+
     def review_strays(self) -> None:
         shared = {device for device, use in self.device_use.items() if use.slots}
         self.has_stray_shares = not shared.issubset(device.id for device in self.node.devices)

@@ -20,7 +20,12 @@ MAX_AMOUNT = 2**60
 _QUANTITY = re.compile(
     r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))(?:[eE]([+-]?\d{1,2})|([a-zA-Z]{0,2}))", re.ASCII
 )
-_ACCELERATOR = re.compile(r"gpu|npu|tpu|/mig-|ascend|gaudi|neuron|mlu|dcu", re.IGNORECASE)
+# These match whole words of a resource's name. Only "gpu" is never part of an ordinary word.
+_ACCELERATOR = re.compile(
+    r".*gpu.*|[sv]?(npu|tpu|xpu|ppu|mlu|dcu|hcu|gcu|neuron)s?[0-9]*(num|device|mem|cores?)?"
+    r"|ascend([0-9].*)?|gaudi[0-9]*|mig|vcuda|iluvatar|metax|vastaitech"
+)
+_NETWORK = frozenset(("gpudirect", "networks", "nic", "rdma"))
 _BINARY: Resources = {
     unit: 1024**power for power, unit in enumerate(("Ki", "Mi", "Gi", "Ti", "Pi", "Ei"), start=1)
 }
@@ -68,7 +73,8 @@ def format_amount(resource: str, amount: int) -> str:
 @lru_cache(maxsize=4096)
 def is_accelerator(resource: str) -> bool:
     """By name, since nodes also advertise network cards and the like as extended resources."""
-    return "/" in resource and _ACCELERATOR.search(resource) is not None
+    words = re.split(r"[-._/]", resource.lower())
+    return "/" in resource and any(map(_ACCELERATOR.fullmatch, words)) and _NETWORK.isdisjoint(words)
 
 
 def add_to(total: Resources, more: Resources, sign: int = 1) -> None:

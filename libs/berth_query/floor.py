@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from berth_model.fabric.tree import SUPER_POD, TOR, Domain, Tree
 from berth_model.ledger import Account
 from berth_model.objects import Allocation, AllocationState, Node
 from berth_model.quantity import CPU, MEMORY, PODS
-from berth_model.sharing.usage import MILLI, counts_devices, share_of
+from berth_model.sharing.usage import MILLI, counts_devices, only_counted, share_of
 from berth_model.state import State
 
 # Of a plugin that only counts its devices. A larger count is one of time slices.
@@ -96,7 +97,8 @@ class Floor:
         if name in self._stocks and self._stocks[name].basis == basis:
             return self._stocks[name]
         self._tiles.pop(name, None)
-        return _Stock(basis, *(_shared(account) if account.node.devices else _counted(account)))
+        (shared, shared_sizes), (counted, counted_sizes) = _shared(account), _counted(account)
+        return _Stock(basis, shared + counted, shared_sizes + counted_sizes)
 
 
 def _domain_paths(tree: Tree) -> dict[str, list[str]]:
@@ -150,11 +152,11 @@ def _fills(owners: dict[tuple[bool, str], int]) -> list[Fill]:
 
 def _counted(account: Account) -> tuple[list[list[Fill]], list[Size]]:
     """The plugin does not say which device a pod has, so they are filled from the first."""
-    resources = list(filter(counts_devices, account.node.allocatable))
+    resources = only_counted(account.node)
     total = min(MAX_COUNTED, sum(account.node.allocatable[name] for name in resources))
     owners: Counter[tuple[bool, str]] = Counter()
     sizes = []
-    for allocation in account.allocations.values():
+    for allocation in account.allocations.values() if resources else ():
         if count := sum(allocation.resources.get(name, 0) for name in resources):
             owners[allocation.state is AllocationState.HELD, allocation.queue] += min(count, total)
             sizes.append(_size(allocation, MILLI, count))
@@ -173,12 +175,14 @@ def _tile(account: Account, fills: list[list[Fill]], small: Size) -> Tile:
         name=node.name,
         model=_model(node),
         cells=[Cell(each) for each in fills],
-        cpu_thousandths=min(MILLI, account.used.get(CPU, 0) * MILLI // (node.allocatable.get(CPU) or 1)),
+        cpu_thousandths=min(
+            MILLI, account.in_use().used.get(CPU, 0) * MILLI // (node.allocatable.get(CPU) or 1)
+        ),
         fault="; ".join(_faults(account)),
         cordoned=node.cordoned,
         short_of=next((name for name, least in needs if account.free(name) < least), ""),
     )
-    for cell, device in zip(tile.cells, node.devices or [None] * len(fills), strict=True):
+    for cell, device in zip_longest(tile.cells, node.devices):
         has_room = sum(fill.thousandths for fill in cell.fills) < MILLI - len(cell.fills)
         if tile.fault or (device and not device.healthy):
             cell.mark = "fault"

@@ -7,6 +7,7 @@ from sqlalchemy import text
 
 from berth_log.database import Database
 from berth_log.objects import object_key
+from berth_query.device_names import require_one_node, split_device_name
 from berth_query.timeline import Entry, entries_of, query_entries
 
 _PODS_NAMED = text(
@@ -22,13 +23,13 @@ _CHARGES = text("""
 """)
 _NODES_WITH_DEVICE = text("""
     SELECT DISTINCT substr(about, length('Node:') + 1) FROM events
-    WHERE about > 'Node:' AND about < 'Node;' AND strpos(body::text, '"id":' || to_json(CAST(:device AS text))) > 0
+    WHERE about BETWEEN :first AND :last AND strpos(body::text, '"id":' || to_json(CAST(:device AS text))) > 0
 """)
 # For when retention has trimmed the node's last event. It reads the whole table.
 _NODES_THAT_GRANTED = text("""
     SELECT DISTINCT node FROM allocations
     WHERE devices @> jsonb_build_array(jsonb_build_object('device', CAST(:device AS text)))
-      AND EXISTS (SELECT FROM checkpoint)
+      AND :node IN ('', node) AND EXISTS (SELECT FROM checkpoint)
 """)
 # The sums keep the planner from walking the whole log backwards to save a sort.
 _EVENTS = entries_of("""SELECT * FROM (
@@ -92,9 +93,12 @@ async def _node(database: Database, name: str, window: _Window) -> _Scope:
 
 
 async def _device(database: Database, name: str, window: _Window) -> _Scope:
-    rows = await database.run(_NODES_WITH_DEVICE, device=name)
-    nodes = [node for (node,) in rows or await database.run(_NODES_THAT_GRANTED, device=name)]
-    return await _charges(database, nodes, name, window)
+    node, device = split_device_name(name)
+    first, last = [object_key("Node", node)] * 2 if node else ("Node:", "Node;")
+    rows = await database.run(_NODES_WITH_DEVICE, device=device, first=first, last=last)
+    nodes = [each for (each,) in rows or await database.run(_NODES_THAT_GRANTED, device=device, node=node)]
+    require_one_node(device, nodes)
+    return await _charges(database, nodes, device, window)
 
 
 async def _charges(database: Database, nodes: list[str], device: str, window: _Window) -> _Scope:

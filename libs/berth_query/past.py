@@ -1,6 +1,6 @@
 """The state at a moment of the log."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Protocol, TypeVar, runtime_checkable
 
 import msgspec
@@ -18,10 +18,14 @@ from berth_model.imaging import restore_state
 from berth_model.objects import Allocation
 from berth_model.snapshot import Restorable, Snapshot
 from berth_model.state import State
+from berth_query.span import read_span
 
 F = TypeVar("F", bound=Restorable | State)
 
 EVER = datetime(1970, 1, 1, tzinfo=UTC)
+
+# "Now" by the caller's clock may be a little ahead of the database's.
+_CLOCK_SKEW = timedelta(seconds=5)
 
 # Of the last pod that had the name by then.
 _EVENTS_OF_POD = text("""
@@ -75,6 +79,10 @@ async def check_retained(database: Database, moment: datetime) -> None:
     if (checkpoint := await read_checkpoint(database)) and moment < checkpoint.time:
         begins = checkpoint.time.astimezone().isoformat()
         raise BadInput(f"that moment is no longer retained: the log begins at {begins}")
+    if moment > (now := (await read_span(database)).now) + _CLOCK_SKEW:
+        raise BadInput(
+            f"that moment is in the future: it is {now.astimezone().isoformat(timespec='seconds')}"
+        )
 
 
 def restore(folder: Restorable | State, snapshot: Snapshot) -> None:

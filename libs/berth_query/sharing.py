@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from berth_model.objects import Pod
+from berth_model.objects import AllocationState, Pod
 from berth_model.quantity import CPU, MEMORY, Resources, add_to
 from berth_model.sharing.facts import ROOT
 from berth_model.sharing.groups import Group
 from berth_model.sharing.phases import progress_of
 from berth_model.sharing.shares import BILLION, Shares, dominant_share
-from berth_model.sharing.usage import counts_devices, format_usage
+from berth_model.sharing.usage import counts_devices, format_usage, usage_of
 from berth_model.state import State
 from berth_model.wording import describe
 
@@ -114,9 +114,18 @@ def group_row(state: State, group: Group) -> GroupRow:
         pods=len(group.members),
         bound=progress.bound,
         waiting=len(waiting_pods(state, group)),
-        used=quantities(state.sharing.used_by_group.get(group.key, {})),
+        used=quantities(_in_use(state, group)),
         reason=describe(progress.refusal) if progress.refusal else "",
     )
+
+
+def _in_use(state: State, group: Group) -> Resources:
+    """The group's account includes the room that is held for it."""
+    used: Resources = {}
+    for charge in filter(None, map(state.ledger.allocations.get, group.members)):
+        if charge.state is not AllocationState.HELD:
+            add_to(used, usage_of(charge))
+    return used
 
 
 def waiting_pods(state: State, group: Group) -> list[Pod]:

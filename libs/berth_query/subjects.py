@@ -12,8 +12,9 @@ from berth_model.quantity import CPU, MEMORY, PODS, format_amount
 from berth_model.sharing.groups import Group
 from berth_model.sharing.usage import usage_of
 from berth_model.state import State
+from berth_query.device_names import require_one_node, split_device_name
 from berth_query.sharing import GroupRow, Quantities, group_row, quantities
-from berth_query.views import DeviceRow, device_row, node_row
+from berth_query.views import DeviceRow, device_rows_of, node_row
 
 Kind = Literal["pod", "group", "node", "device"]
 
@@ -72,20 +73,30 @@ def standing_of(state: State, kind: Kind | None, name: str) -> Standing:
                 return _of_pods(state, "group", group, list(group.members.values()))
     if kind in (None, "node") and name in nodes:
         return _of_node(nodes[name])
-    for account in nodes.values() if kind in (None, "device") else ():
-        for device in account.node.devices:
-            if device.id == name:
-                pods_on_it = list(map(_charged, account.holders(name)))
-                return Standing(
-                    "device", account.node.name, devices=[device_row(account, device)], pods=pods_on_it
-                )
-    return Standing()
+    return _of_device(state, name) if kind in (None, "device") else Standing()
+
+
+def _of_device(state: State, name: str) -> Standing:
+    node, device = split_device_name(name)
+    found = [
+        account
+        for account in state.ledger.nodes.values()
+        if node in ("", account.node.name) and any(each.id == device for each in account.node.devices)
+    ]
+    if not found:
+        return Standing()
+    require_one_node(device, [account.node.name for account in found])
+    (account,) = found
+    rows = [row for row in device_rows_of(account) if row.id == device]
+    return Standing(
+        "device", account.node.name, devices=rows, pods=list(map(_charged, account.holders(device)))
+    )
 
 
 def _subjects(state: State) -> Iterator[Subject]:
     for name, account in state.ledger.nodes.items():
         yield Subject("node", name)
-        yield from (Subject("device", device.id) for device in account.node.devices)
+        yield from (Subject("device", f"{name}/{device.id}") for device in account.node.devices)
     pods = {pod.key for pod in state.pods.values()}
     yield from (Subject("pod", name) for name in pods)
     yield from (Subject("group", it.title) for it in state.sharing.groups.values() if it.title not in pods)
@@ -108,10 +119,10 @@ def _of_pods(state: State, kind: Kind, group: Group | None, pods: list[Pod]) -> 
 
 
 def _of_node(account: Account) -> Standing:
-    node = account.node
+    node, in_use = account.node, account.in_use()
 
     def gauge(resource: str) -> Gauge:
-        used, total = account.used.get(resource, 0), node.allocatable.get(resource, 0)
+        used, total = in_use.used.get(resource, 0), node.allocatable.get(resource, 0)
         return Gauge(
             resource, format_amount(resource, used), format_amount(resource, total), used / (total or 1)
         )
@@ -123,7 +134,7 @@ def _of_node(account: Account) -> Standing:
         node.name,
         gauges=[gauge(resource) for resource in (CPU, MEMORY, PODS)],
         problems=list(dict.fromkeys(filter(None, (node.fault, *node_row(account).problems, *notes)))),
-        devices=[device_row(account, device) for device in node.devices],
+        devices=device_rows_of(account),
         pods=list(map(_charged, charges[:MAX_PODS])),
         more_pods=len(charges[MAX_PODS:]),
     )

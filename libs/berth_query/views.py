@@ -7,8 +7,10 @@ from msgspec import Struct
 from berth_model.devices import WHOLE, Device, charge_of
 from berth_model.ledger import Account
 from berth_model.objects import Allocation
-from berth_model.quantity import Resources
+from berth_model.quantity import Resources, add_to
+from berth_model.sharing.usage import only_counted
 from berth_model.state import State
+from berth_model.text import some_of
 
 
 class NodeRow(Struct):
@@ -19,6 +21,11 @@ class NodeRow(Struct):
     devices: int
     idle_devices: int
     problems: list[str]
+    held: Resources  # For pods that wait for it. It may overlap `used`.
+    held_for: list[str]
+    counted_devices: list[
+        str
+    ]  # Resources whose devices are not among `devices`, as their plugin only counts them.
 
 
 class CoreShare(Struct):
@@ -50,13 +57,15 @@ class DeviceRow(Struct):
     memory_at_risk_mib: int  # Given out beyond what the device has.
     core_shares: list[CoreShare]
     notes: list[str]
+    held_for: list[str]  # Pods that wait for room on it. They count in none of the figures.
 
 
-class ShareRow(Struct):
+class ShareRow(Struct, omit_defaults=True):
     device: str
     container: int
     memory_mib: int
     cores: int
+    spare: bool = False  # Charged only because the kubelet may run the container here.
 
 
 class AllocationRow(Struct):
@@ -75,26 +84,33 @@ def node_rows(state: State) -> list[NodeRow]:
 
 
 def node_row(account: Account) -> NodeRow:
+    in_use, holds, held = account.in_use(), account.holds(), Resources()
+    for hold in holds:
+        add_to(held, hold.resources)
     return NodeRow(
         name=account.node.name,
         cordoned=account.node.cordoned,
         allocatable=account.node.allocatable,
-        used=dict(sorted(account.used.items())),
+        used=dict(sorted(in_use.used.items())),
         devices=len(account.node.devices),
         idle_devices=sum(each.healthy and not account.use(each.id).slots for each in account.node.devices),
-        problems=_problems(account),
+        problems=_problems(in_use),
+        held=dict(sorted(held.items())),
+        held_for=sorted(hold.key for hold in holds),
+        counted_devices=only_counted(account.node),
     )
 
 
 def device_rows(state: State) -> list[DeviceRow]:
-    return [
-        device_row(account, device)
-        for _, account in sorted(state.ledger.nodes.items())
-        for device in account.node.devices
-    ]
+    return [row for _, account in sorted(state.ledger.nodes.items()) for row in device_rows_of(account)]
 
 
-def device_row(account: Account, device: Device) -> DeviceRow:
+def device_rows_of(account: Account) -> list[DeviceRow]:
+    in_use, holds = account.in_use(), account.holds()
+    return [_device_row(in_use, device, holds) for device in account.node.devices]
+
+
+def _device_row(account: Account, device: Device, holds: list[Allocation]) -> DeviceRow:
     use, holders = account.use(device.id), account.holders(device.id)
     physical_mib = device.memory_mib if device.profiles else device.physical_mib or device.memory_mib
     row = DeviceRow(
@@ -118,6 +134,7 @@ def device_row(account: Account, device: Device) -> DeviceRow:
         memory_at_risk_mib=max(0, use.memory_mib - physical_mib),
         core_shares=_core_shares(device, holders),
         notes=[],
+        held_for=sorted(hold.key for hold in holds if any(it.device == device.id for it in hold.grants)),
     )
     row.notes += _device_notes(device, row)
     return row
@@ -140,6 +157,8 @@ def _device_notes(device: Device, row: DeviceRow) -> Iterator[str]:
         yield "cordoned"
     if device.profiles:
         yield "MIG"
+    if row.held_for:
+        yield f"room is held for {some_of(row.held_for)}"
     registered_mib, registered_cores = (
         device.registered_mib or device.memory_mib,
         device.registered_cores or device.cores,
@@ -172,7 +191,8 @@ def allocation_row(allocation: Allocation) -> AllocationRow:
         state=allocation.state,
         resources=allocation.resources,
         devices=[
-            ShareRow(each.device, each.container, each.memory_mib, each.cores) for each in allocation.grants
+            ShareRow(each.device, each.container, each.memory_mib, each.cores, each.spare)
+            for each in allocation.grants
         ],
         assumed=allocation.assumed,
     )

@@ -19,7 +19,7 @@ def history(
     name: Annotated[
         str,
         typer.Argument(
-            help="NAMESPACE/NAME of a pod or group, a pod's uid, a node, or a device's id.",
+            help="NAMESPACE/NAME of a pod or group, a pod's uid, a node, or NODE/ID of a device.",
             autocompletion=completing.pods,
         ),
     ],

@@ -21,11 +21,10 @@ def _node_cells(node: views.NodeRow) -> Sequence[object]:
         amounts = (node.used.get(resource, 0), node.allocatable.get(resource, 0))
         return "/".join(format_amount(resource, amount) for amount in amounts)
 
-    if node.devices:
-        devices = f"{node.idle_devices} of {node.devices} idle"
-    else:
-        devices = ", ".join(f"{use(name)} {name}" for name in node.allocatable if is_accelerator(name))
-    notes = ["cordoned"] * node.cordoned + node.problems
+    shared = [f"{node.idle_devices} of {node.devices} idle"] * bool(node.devices)
+    devices = ", ".join(shared + [f"{use(name)} {name}" for name in node.counted_devices])
+    held = [f"room is held for {some_of(node.held_for)}"] * bool(node.held_for)
+    notes = ["cordoned"] * node.cordoned + node.problems + held
     return node.name, use(CPU), use(MEMORY), use(PODS), devices, "; ".join(notes)
 
 
@@ -44,7 +43,10 @@ def _device_cells(device: views.DeviceRow) -> Sequence[object]:
 
 
 def _allocation_cells(allocation: views.AllocationRow) -> Sequence[object]:
-    shares = [f"{each.device} {each.memory_mib} MiB {each.cores}%" for each in allocation.devices]
+    shares = [
+        f"{each.device} {each.memory_mib} MiB {each.cores}%" + " (spare)" * each.spare
+        for each in allocation.devices
+    ]
     whole = [f"{count} {name}" for name, count in allocation.resources.items() if is_accelerator(name)]
     return (
         f"{allocation.namespace}/{allocation.pod}",

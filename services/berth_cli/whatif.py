@@ -67,14 +67,15 @@ def whatif(
     from berth_cli.printing import print_json, print_wrapped
     from berth_devices import FAMILIES
     from berth_query.past import read_into
+    from berth_query.span import read_span
     from berth_runtime.config import read_config
     from berth_simulator import variations
     from berth_simulator.recording import ASSUMPTIONS, Recording
     from berth_simulator.scenario import Scenario
     from berth_simulator.timeline import play
 
-    now = datetime.now(UTC)
     start, end = moments.parse_period(since, until)
+    now = ask(state_dir, database_url, read_span).now
     if start is None or start > now:
         raise BadInput("--since must be in the past")
     end = min(end or now, now)

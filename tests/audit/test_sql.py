@@ -19,9 +19,9 @@ from berth_log.schema import migrate
 from berth_sandbox.fleet import card_uuid
 
 PAGE = (Path(__file__).parents[2] / "docs" / "audit.md").read_text()
-VARIABLES = {"card": card_uuid("gpu-b", 0), "time": "2026-03-01 00:30Z", "node": "gpu-a", "pod": "worker-0"}
+VARIABLES = {"card": card_uuid("gpu-a", 0), "time": "2026-03-01 00:30Z", "node": "gpu-a", "pod": "worker-0"}
 ANSWERS = {
-    "Who held this card at that time?": [("007", "batch", 1000, 0)],
+    "Who held this card at that time?": [("lab", "worker-0", 500, 0), ("lab", "worker-1", 500, 0)],
     "What ran on this node at that time?": [("lab", "worker-0", "research"), ("lab", "worker-1", "research")],
     "Who has shared a card with this pod?": [("lab", "worker-1")],
     "Who evicted whom?": [("shop/urgent", "007", "batch", "priority")],
@@ -51,12 +51,21 @@ async def reader(installation):
     await connection.close()
 
 
-async def test_the_documented_queries_give_the_right_answers(reader):
+async def ask_all(reader):
     answers = {}
     for question, query in re.findall(r"^-- (.*?)\n(.*?);$", PAGE, re.MULTILINE | re.DOTALL):
         rows = await reader.fetch(re.sub(r":'(\w+)'", lambda match: f"'{VARIABLES[match[1]]}'", query))
         answers[question] = list(map(tuple, rows))
-    assert answers == ANSWERS
+    return answers
+
+
+async def test_the_documented_queries_give_the_right_answers(reader, installation):
+    assert await ask_all(reader) == ANSWERS
+    # As with Ascend chips, whose ids are the same on every node.
+    same_ids = text("UPDATE allocations SET devices = replace(devices::text, :other, :card)::jsonb")
+    async with open_database(installation.url) as database:
+        await database.run(same_ids, other=card_uuid("gpu-b", 0), card=VARIABLES["card"])
+    assert await ask_all(reader) == ANSWERS
 
 
 async def test_the_views_have_the_documented_columns_and_the_reader_can_change_nothing(reader):

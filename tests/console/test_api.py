@@ -66,6 +66,7 @@ async def test_waiting_work_evictions_and_timelines_end_at_the_moment(console):
         "lab/training": "group",
         "gpu-a": "node",
         card["id"]: "device",
+        f"gpu-a/{card['id']}": "device",
     }.items():
         then, now = [await console.ask("subject", name=name, at=at) for at in (BEFORE_EVICTION, "")]
         assert then["standing"]["kind"] == kind
@@ -157,6 +158,8 @@ async def test_a_wrong_question_is_named_and_an_odd_name_is_only_unknown(console
     ]
     for key, value in wrong:
         assert key in (await console.ask("subject", 400, **{key: value}))["error"]
+    for path in ("cluster", "waiting", "evictions", "search", "subject", "why"):
+        assert "in the future" in (await console.ask(path, 400, at="2999-01-01T00:00:00Z"))["error"]
     await console.ask("cluster", 400, at="0001-01-01T00:00:00+23:00")
     for name in ("", "\0", "'; --", "%", "a/b/c", "名前"):
         answer = await console.ask("subject", name=name)

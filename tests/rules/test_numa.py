@@ -5,6 +5,7 @@ from berth_model.fit import fit
 from berth_model.objects import Seat
 from berth_model.reasons import Cause, Reason
 from berth_sandbox.workload import pod_manifest
+from tests.devices.support import linked, registered
 from tests.rules.manifests import cpu_report, pinned, zone_report
 from tests.world import World, pod_fact
 
@@ -145,6 +146,14 @@ def test_shared_cards_go_beside_the_cpus_and_must_if_the_pod_says_so():
     world.pod("fills the first side", **pinned(12))
     world.settle()
     assert world.cards_of("strict") == [3]
+
+
+def test_the_best_linked_cards_are_found_among_those_beside_the_cpus():
+    cards = registered(*({"numa": index // 4} for index in range(8))) | linked({(4, 5): 10, (6, 7): 420})
+    world = machine(cpu_report("n", SINGLE, (0, 16)), plugin="hami", gpus=8, annotations=cards)
+    world.pod("p", annotations={"hami.io/gpu-scheduler-policy": "topology-aware"}, **pinned(2, gpu=2))
+    world.settle()
+    assert world.cards_of("p") == [6, 7]
 
 
 def test_a_policy_that_is_mistyped_or_cannot_apply_is_reported():

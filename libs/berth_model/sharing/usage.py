@@ -27,8 +27,14 @@ K = TypeVar("K")
 
 @lru_cache(maxsize=4096)
 def counts_devices(resource: str) -> bool:
-    name = resource.rpartition("/")[2]
+    name = resource.rpartition("/")[2].lower()
     return is_accelerator(resource) and not any(word in name for word in ("mem", "core"))
+
+
+def only_counted(node: Node) -> list[str]:
+    """The node's accelerators whose plugin says how many there are, and does not register each."""
+    registered = {device.resource for device in node.devices}
+    return [name for name in node.allocatable if counts_devices(name) and name not in registered]
 
 
 def in_queue_units(resources: Resources) -> Resources:
@@ -54,10 +60,14 @@ def shares_of(
     grants = tuple(grants)
     if not (shape.devices and grants):
         return {}
-    by_id, thousandths = {device.id: device for device in devices}, 0
+    by_id, counts = {device.id: device for device in devices}, dict[str, int]()
     for name, use in charge_of(grants).items():
-        thousandths += share_of(use, by_id[name]) if name in by_id else MILLI
-    counts = dict.fromkeys(filter(counts_devices, shape.resources), thousandths)
+        device = by_id.get(name)
+        resource = (
+            device.resource if device and device.resource in shape.resources else shape.devices.resource
+        )
+        if resource in shape.resources and counts_devices(resource):
+            counts[resource] = counts.get(resource, 0) + (share_of(use, device) if device else MILLI)
     return counts | families[shape.devices.family].quota_use(shape.devices, grants, config)
 
 
@@ -72,6 +82,22 @@ def _thousandths(part: int, whole: int) -> int:
     return min(MILLI, (2 * MILLI * part + whole) // (2 * whole)) if whole else 0
 
 
+def _size_of(device: Device) -> Device:
+    """All that decides what a share of it costs."""
+    return Device(
+        device.family,
+        "",
+        0,
+        "",
+        1,
+        device.memory_mib,
+        device.cores,
+        physical_mib=device.physical_mib,
+        registered_mib=device.registered_mib,
+        unit_mib=device.unit_mib,
+    )
+
+
 class Capacity:
     """The whole cluster's, cordoned nodes included."""
 
@@ -83,15 +109,17 @@ class Capacity:
 
     def count(self, node: Node, sign: int) -> None:
         self._least.clear()
-        healthy = sum(device.healthy for device in node.devices)
+        healthy: Counter[str] = Counter()
+        for device in node.devices:
+            healthy[device.resource] += device.healthy
         # A sharing plugin advertises slots.
         resources = {
-            name: min(amount, healthy) if node.devices and counts_devices(name) else amount
+            name: min(amount, healthy[name]) if name in healthy and counts_devices(name) else amount
             for name, amount in node.allocatable.items()
         }
         add_to(self.total, in_queue_units(resources), sign)
         for device in node.devices:
-            size = Device(device.family, "", 0, "", 1, device.memory_mib, device.cores)
+            size = _size_of(device)
             self._sizes[size] += sign
             if not self._sizes[size]:
                 del self._sizes[size]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from prometheus_client import Metric
 
 from berth_model.devices import WHOLE, Device, Use
+from berth_model.ledger import Account
 from berth_model.objects import AllocationState
 from berth_model.state import State
 from berth_runtime.metrics.gauges import MIB, gauge, single
@@ -22,8 +23,8 @@ _SUMS = (
 
 def device_uses(state: State) -> list[tuple[str, Device, Use]]:
     return [
-        (name, device, account.use(device.id))
-        for name, account in state.ledger.nodes.items()
+        (account.node.name, device, account.use(device.id))
+        for account in map(Account.in_use, state.ledger.nodes.values())
         for device in account.node.devices
     ]
 
@@ -32,9 +33,10 @@ def device_metrics(state: State) -> Iterator[Metric]:
     counts: Counter[tuple[str, ...]] = Counter()
     sums: dict[tuple[str, ...], list[int]] = {}
     for node, account in state.ledger.nodes.items():  # In one pass: no decision is made meanwhile.
+        in_use = account.in_use()
         for device in account.node.devices:
-            use, key = account.use(device.id), (node, device.family, device.model)
-            counts[*key, _condition(device, use)] += 1
+            use, key = in_use.use(device.id), (node, device.family, device.model)
+            counts[*key, _condition(device, use, account.use(device.id))] += 1
             total = sums.setdefault(key, [0, 0, 0, 0])
             total[0] += device.memory_mib
             total[1] += use.memory_mib
@@ -65,7 +67,9 @@ def handover_metrics(state: State, bound_at_ms: Mapping[str, int], now_ms: int) 
     )
 
 
-def _condition(device: Device, use: Use) -> str:
+def _condition(device: Device, use: Use, with_holds: Use) -> str:
     if not device.healthy:
         return "unhealthy"
-    return "allocated" if use.slots else "cordoned" if device.cordoned else "idle"
+    if with_holds.slots:
+        return "allocated" if use.slots else "held"
+    return "cordoned" if device.cordoned else "idle"

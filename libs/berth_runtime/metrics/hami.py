@@ -58,6 +58,7 @@ def hami_metrics(state: State, legacy: bool) -> Iterator[Metric]:
         for each in state.ledger.allocations.values()
         if each.state is not AllocationState.HELD and not each.assumed
         for grant in each.grants
+        if not grant.spare
     }
     of_container = _OLD_CONTAINER if legacy else _CONTAINER
     memory = ((values, grant.memory_mib * MIB) for values, grant in grants.items())

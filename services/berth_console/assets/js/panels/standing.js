@@ -40,9 +40,9 @@ function deviceItem(device) {
     h(
       "p.line",
       {},
-      subjectLink("device", device.id, `${device.index} · ${device.model}`),
+      subjectLink("device", `${device.node}/${device.id}`, `${device.index} · ${device.model}`),
       !device.healthy && h("span.tag.bad", {}, "unhealthy"),
-      h("span.detail.end", {}, holders(device.pods)),
+      h("span.detail.end", {}, holders(device)),
     ),
     device.memory_mib > 0 && device.pods.length > 0 && h(
       "div.gauges",
@@ -54,9 +54,10 @@ function deviceItem(device) {
   );
 }
 
-function holders(pods) {
+function holders({ pods, held_for: heldFor }) {
   if (pods.length === 1 && pods[0].length < 40) return subjectLink("pod", pods[0]);
-  return pods.length ? plural(pods.length, "pod") : "idle";
+  if (pods.length) return plural(pods.length, "pod");
+  return heldFor.length ? "held" : "idle";
 }
 
 function podItem(pod, resources, kind) {
@@ -67,6 +68,6 @@ function podItem(pod, resources, kind) {
     {},
     h("p.line", {}, subjectLink("pod", pod.name), h(`span.tag.end.${LEVELS[pod.state] ?? "quiet"}`, {}, pod.state)),
     h("p.detail", {}, swatch(pod.queue), facts, showsNode && [" · on ", subjectLink("node", pod.node)]),
-    kind === "pod" && pod.devices.map((id) => h("p.detail", {}, subjectLink("device", id))),
+    kind === "pod" && pod.devices.map((id) => h("p.detail", {}, subjectLink("device", `${pod.node}/${id}`, id))),
   );
 }
