@@ -455,7 +455,7 @@ class ReasonPosted(Event, frozen=True, tag="reason.posted"):
 
 
 class NodeStalled(Event, frozen=True, tag="node.stalled"):
-    """The node's device plugin leaves a pod unserved. No other pod gets devices there."""
+    """The node's device plugin leaves a pod unserved, or has just failed one. No other pod gets devices there."""
 
     node: str
     why: str

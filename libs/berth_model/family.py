@@ -37,6 +37,13 @@ class Handover(NamedTuple):
     alone: bool = False
 
 
+class Entry(NamedTuple):
+    """Devices in a pod's annotations that a plugin has not served, and would serve to any caller."""
+
+    node: str  # Whose plugin.
+    withdrawal: dict[str, str | None]  # The patch of the annotations after which it would not.
+
+
 # Lists the limits that the webhook added, which the pod's author therefore did not ask for.
 ADDED_LIMITS = "berth.dev/added-limits"
 
@@ -103,8 +110,8 @@ class Family(Protocol):
     def guess_request(self, pod: PodView, config: Config) -> DeviceRequest | None:
         """The most that a bound pod may be using, when `read_request` refuses it."""
 
-    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        """Whether the plugin has yet to serve this bound pod. Its node takes no other until then."""
+    def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
+        """As the plugin's search sees any pod, whatever that pod asks for."""
 
     def choose(self, request: DeviceRequest, account: Account, config: Config) -> tuple[Grant, ...] | Miss:
         """Devices for the request. Less room must never turn a miss into a fit: waking relies on it."""

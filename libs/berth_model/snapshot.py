@@ -197,10 +197,20 @@ class InventoryMemory(Value, frozen=True):
     misjudged: Names = ()
 
 
+class NodeBackoff(Value, frozen=True):
+    """No devices are handed over on the node before `until_ms`."""
+
+    node: str
+    until_ms: int = 0
+    rejections: int = 0  # In a row.
+    why: str = ""  # Empty for a wait that is too short to place its pods elsewhere.
+
+
 class BinderMemory(Value, frozen=True):
     to_bind: tuple[Allocation, ...] = ()
     to_explain: Numbers = ()
     bound_unseen: Texts = ()
+    backoffs: tuple[NodeBackoff, ...] = ()
 
 
 Part = Image | QueueMemory | PlacementMemory | InventoryMemory | BinderMemory

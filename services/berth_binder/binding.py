@@ -15,6 +15,7 @@ from berth_binder.patience import MAX_SERVER_ERRORS, ask, is_passing, pause, per
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.errors import Unreachable
+from berth_model.family import Handover
 from berth_model.objects import Allocation
 from berth_model.text import printable
 
@@ -44,7 +45,7 @@ async def bind(
     cluster: Cluster,
     allocation: Allocation,
     version: str,
-    annotations: dict[str, str],
+    handover: Handover | None = None,
     objection: Callable[[Allocation], str] = lambda _: "",
 ) -> Outcome:
     """`version` is one at which the pod's mark was no higher than the allocation's attempt."""
@@ -53,7 +54,9 @@ async def bind(
         if why := objection(allocation):
             return await void(cluster, allocation, printable(why, 500))
         try:
-            await cluster.bind(pod, version, allocation.node, annotations)
+            if handover and handover.labels:
+                version = await _label(cluster, allocation, version, handover.labels)
+            await cluster.bind(pod, version, allocation.node, handover.annotations if handover else {})
             return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
         except (ApiError, Unreachable) as error:
             failure = error
@@ -109,17 +112,19 @@ async def _mark(
             failure = error
 
 
-async def label(cluster: Cluster, allocation: Allocation, labels: dict[str, str]) -> None:
-    """Only monitoring depends on these labels, so a refusal is not worth more than a warning."""
+async def _label(cluster: Cluster, allocation: Allocation, version: str, labels: dict[str, str]) -> str:
+    """Returns the new version. Under the old one, this cannot land after the Binding, however late it is.
 
-    async def attempt() -> None:
-        try:
-            await cluster.label(reference(allocation), labels)
-        except ApiError as error:
-            if error.status not in (404, 409):
-                logger.warning("cannot label pod %s: %s", allocation.key, error)
-
-    await persist(f"label pod {allocation.key}", attempt)
+    There it would fail the pod: for MIG the plugin patches it under the version that it read, and only once.
+    """
+    try:
+        return (await cluster.label(reference(allocation), version, labels)).metadata.resource_version
+    except ApiError as error:
+        if error.status in (404, 409) or (is_passing(error) and error.status != 500):
+            raise
+        # Only monitoring depends on these labels, so the pod is bound without them.
+        logger.warning("cannot label pod %s: %s", allocation.key, error)
+        return version
 
 
 async def _read(cluster: Cluster, allocation: Allocation) -> LiveObject | None:

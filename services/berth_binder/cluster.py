@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from berth_kube.client import Api, ApiError, Patch
-from berth_model.objects import VOID_MARK, read_void_mark
+from berth_model.objects import VOID_MARK, lacks_verdict, read_void_mark
 from berth_model.rules.scaling import DELETION_COST, WRITTEN_COST
 from berth_model.rules.wants import SELECTED_NODE
 
@@ -33,8 +33,9 @@ class _Spec(msgspec.Struct, rename="camel"):
     claim_ref: _Reference | None = None
 
 
-class _Status(msgspec.Struct):
+class _Status(msgspec.Struct, rename="camel"):
     phase: str = ""
+    start_time: str | None = None
 
 
 class LiveObject(msgspec.Struct):
@@ -47,6 +48,9 @@ class LiveObject(msgspec.Struct):
     @property
     def voided(self) -> int:
         return read_void_mark(self.metadata.annotations.get(VOID_MARK, ""))
+
+    def awaits_verdict_on(self, node: str) -> bool:
+        return self.spec.node_name == node and lacks_verdict(self.status.phase, self.status.start_time)
 
 
 class PodRef(NamedTuple):
@@ -103,8 +107,16 @@ class Cluster:
         metadata = {"uid": pod.uid, "resourceVersion": version, "annotations": {VOID_MARK: str(mark)}}
         return _decode(await self.api.patch(pod.path + subresource, {"metadata": metadata}))
 
-    async def label(self, pod: PodRef, labels: dict[str, str]) -> None:
-        await self.api.patch(pod.path, {"metadata": {"uid": pod.uid, "labels": labels}})
+    async def label(self, pod: PodRef, version: str, labels: dict[str, str]) -> LiveObject:
+        metadata = {"uid": pod.uid, "resourceVersion": version, "labels": labels}
+        return _decode(await self.api.patch(pod.path, {"metadata": metadata}))
+
+    async def annotate(self, pod: PodRef, version: str, annotations: Mapping[str, str | None]) -> None:
+        """Through the status, which policies on pods seldom cover. An empty version stands for any."""
+        metadata = {"uid": pod.uid, "annotations": annotations} | (
+            {"resourceVersion": version} if version else {}
+        )
+        await self.api.patch(f"{pod.path}/status", {"metadata": metadata})
 
     async def set_unscheduled(
         self, pod: PodRef, version: str, reason: str, message: str, now_ms: int

@@ -68,6 +68,8 @@ class DeletionCosts:
         state, status = self._state, pod.status
         if not pod.controller.startswith(REPLICA_SET) or pod.deletion_cost is None:
             return None
+        if status.awaits_devices:
+            return None  # A write during the handover can fail the pod.
         if status.deleting or status.finished or not (account := state.ledger.nodes.get(status.node)):
             return None
         return deletion_cost(state.rules, state.config.scaling, pod, account.node.labels)

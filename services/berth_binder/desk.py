@@ -5,7 +5,7 @@ from collections import deque
 from itertools import count
 
 from berth_binder.agenda import Agenda
-from berth_binder.binding import Moot, Outcome, Stuck, bind, label, void
+from berth_binder.binding import Moot, Outcome, Stuck, bind, void
 from berth_binder.cluster import Cluster, Notice
 from berth_binder.patience import pause
 from berth_model import events as e
@@ -96,10 +96,9 @@ class Desk:
             return Moot()  # Its gang was undone, and the eviction will mark it void.
         if (pod.uid, allocation.attempt) in self._stuck:
             return Moot()
-        annotations, objection = handover.annotations if handover else {}, self.agenda.second_look.objection
-        outcome = await bind(self.cluster, allocation, pod.version, annotations, objection)
-        if handover and isinstance(outcome, e.PodBound):
-            await label(self.cluster, allocation, handover.labels)
+        outcome = await bind(
+            self.cluster, allocation, pod.version, handover, self.agenda.second_look.objection
+        )
         return self._conclude(allocation, outcome)
 
     def _conclude(self, allocation: Allocation, outcome: Outcome) -> Outcome:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
+from functools import partial
 
-from berth_binder import locks
+from berth_binder import locks, stray_entries
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.patience import ask, persist, wait_for
@@ -11,6 +12,7 @@ from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.family import NodeLock
 from berth_model.objects import Allocation, Phase
+from berth_model.snapshot import NodeBackoff
 from berth_model.text import printable
 
 # No news comes when another scheduler's lock goes or a served pod starts, so both are looked at again.
@@ -27,25 +29,28 @@ class NodeHandovers:
         self._first: str | None = None
         self._blocked: tuple[str, int] | None = None  # By what, and since when.
         account = desk.state.ledger.nodes.get(node)
-        self._stalled = bool(account and account.stall)
+        self._stalled = account.stall if account else ""  # Why.
 
     async def run(self) -> None:
         """Returns when the node has nothing to bind and nothing to wait for."""
         while True:
             self.news.clear()
             queue = self._queue()
-            unserved = self._desk.agenda.unserved(self._node)
+            awaited = self._desk.agenda.awaited(self._node)
+            backoff = self._desk.agenda.verdicts.backoffs.get(self._node)
             if self._node not in self._desk.state.ledger.nodes:
-                self._stalled = False
+                self._stalled = ""
                 if not queue:
                     return
                 await self._void(queue, f"node {self._node} is gone")
-            elif unserved:
-                await self._await_plugin(unserved[0])
+            elif awaited:
+                await self._await_verdict(awaited[0])
+            elif backoff and backoff.until_ms > self._desk.term.now_ms():
+                await self._back_off(backoff)
             elif queue and not self._stalled:
                 await self._hand_over(next((each for each in queue if each.pod == self._first), queue[0]))
             elif self._stalled:
-                self._stalled, self._blocked = False, None
+                self.forget_stall()
                 self._desk.report(e.NodeResumed(self._node))
             elif self._tried:
                 await self.news.wait()
@@ -53,8 +58,8 @@ class NodeHandovers:
                 return
 
     def forget_stall(self) -> None:
-        """For when the node is removed. It may be back before `run` looks."""
-        self._stalled, self._blocked = False, None
+        """Also for when the node is removed. It may be back before `run` looks."""
+        self._stalled, self._blocked = "", None
 
     def _queue(self) -> list[Allocation]:
         self._tried = {uid: each for uid, each in self._tried.items() if self._desk.is_due(each)}
@@ -74,12 +79,15 @@ class NodeHandovers:
         family = desk.state.families[pod.shape.devices.family]
         handover = family.handover(pod.shape.devices, allocation, desk.term.now_ms())
         if pod.status.node:
-            # A former binder got this far. Only the label and the report may be missing.
+            # A former binder got this far. Only the report may be missing.
             self._tried[allocation.pod] = allocation
             await desk.bind(allocation, handover)
             return
         if handover.alone and (starting := self._still_starting()):
             await self._await_start(allocation, starting)
+            return
+        if why := await self._withdraw_stray_entries():
+            await self._void([allocation], why, refused=True)
             return
         if (node_lock := family.lock) is None:
             self._tried[allocation.pod], self._blocked = allocation, None
@@ -104,6 +112,20 @@ class NodeHandovers:
                 return  # The plugin frees the lock.
         await self._free(node_lock, lock)
 
+    async def _withdraw_stray_entries(self) -> str:
+        """Returns why one stays."""
+        desk = self._desk
+        strays = desk.agenda.verdicts.stray_entries.on.get(self._node, ())
+        for pod in [desk.state.pods[uid] for uid in strays]:
+            what = f"withdraw the stray device entry of pod {pod.key}"
+            reference = PodRef(pod.namespace, pod.name, pod.uid)
+            withdraw = partial(
+                stray_entries.withdraw, desk.cluster, desk.state.families, reference, self._node
+            )
+            if refusal := await ask(what, withdraw):
+                return f"cannot {what}, which node {self._node} would serve: {printable(str(refusal), 400)}"
+        return ""
+
     def _still_starting(self) -> str | None:
         """A pod here that has its devices and is still Pending, as while it pulls an image."""
         state = self._desk.state
@@ -123,11 +145,11 @@ class NodeHandovers:
             await self._void([allocation], why, refused=True)
 
     async def _see_through(self, allocation: Allocation) -> None:
-        """Until the log shows the pod bound, and then served or ended."""
-        while self._desk.is_due(allocation) or allocation.pod in self._desk.agenda.unserved(self._node):
+        """Until the log shows the pod bound, and then admitted, rejected or gone."""
+        while self._desk.is_due(allocation) or allocation.pod in self._desk.agenda.awaited(self._node):
             if self._node not in self._desk.state.ledger.nodes:
                 return
-            await self._await_plugin(allocation.pod)
+            await self._await_verdict(allocation.pod)
 
     def _was_served(self, uid: str) -> bool:
         pod = self._desk.state.pods.get(uid)
@@ -138,7 +160,16 @@ class NodeHandovers:
         if refusal := await ask(what, lambda: locks.free(self._desk.cluster, node_lock, self._node, lock)):
             logger.warning("cannot %s, so the next pod will replace the lock: %s", what, refusal)
 
-    async def _await_plugin(self, uid: str) -> None:
+    async def _back_off(self, backoff: NodeBackoff) -> None:
+        """Returns at the next news, or when the backoff is over."""
+        if backoff.why not in ("", self._stalled):
+            self._stall(backoff.why, "Check the device plugin.")
+        if self._stalled and (queue := self._queue()):
+            await self._void(queue, f"the device plugin of node {self._node} is stalled")
+        else:
+            await wait_for(self.news, (backoff.until_ms - self._desk.term.now_ms()) / 1000)
+
+    async def _await_verdict(self, uid: str) -> None:
         """Returns at the next news, or when the wait has become a stall."""
         if self._stalled and (queue := self._queue()):
             await self._void(queue, f"the device plugin of node {self._node} is stalled")
@@ -146,12 +177,13 @@ class NodeHandovers:
         await wait_for(self.news, None if self._stalled else self._patience_left(uid))
         self.news.clear()
         if not self._stalled and self._patience_left(uid) <= 0:
-            if name := await self._confirm_unserved(uid):
-                self._stall(f"pod {name} has not been given its devices")
+            if name := await self._confirm_awaited(uid):
+                advice = "Check the kubelet and the device plugin, or delete that pod."
+                self._stall(f"pod {name} has not been given its devices", advice)
             else:
                 self._blocked = None  # It is the watcher that lags.
 
-    async def _confirm_unserved(self, uid: str) -> str | None:
+    async def _confirm_awaited(self, uid: str) -> str | None:
         desk = self._desk
         pod = desk.state.pods.get(uid)
         if pod is None:
@@ -159,12 +191,7 @@ class NodeHandovers:
         live = await persist(
             f"read pod {pod.key}", lambda: desk.cluster.read_pod(PodRef(pod.namespace, pod.name, uid))
         )
-        if live is None or live.status.phase != "Pending":
-            return None
-        awaits = any(
-            family.awaits_devices(live.metadata.annotations) for family in desk.state.families.values()
-        )
-        return pod.key if awaits else None
+        return pod.key if live and live.awaits_verdict_on(self._node) else None
 
     async def _await_lock(self, busy: locks.Busy) -> None:
         if busy.first and busy.first != self._first:
@@ -182,10 +209,10 @@ class NodeHandovers:
             self._blocked = (blocker, now_ms)
         return self._desk.state.config.handover_timeout_seconds - (now_ms - self._blocked[1]) / 1000
 
-    def _stall(self, why: str) -> None:
-        self._stalled = True
+    def _stall(self, why: str, advice: str) -> None:
+        self._stalled = why
         self._desk.report(e.NodeStalled(self._node, why))
-        message = f"No pod gets devices here while {why}. Check the device plugin, or delete that pod."
+        message = f"No pod gets devices here: {why}. {advice}"
         self._desk.notify(
             Notice("Node", "", self._node, self._node, "DevicePluginStalled", message, warning=True)
         )

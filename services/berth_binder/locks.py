@@ -1,4 +1,4 @@
-"""Takes and frees a node's lock. Age alone never frees one whose pod still awaits its devices."""
+"""Takes and frees a node's lock. Age alone never frees one whose pod still awaits its kubelet's verdict."""
 
 import re
 from typing import NamedTuple
@@ -85,10 +85,7 @@ async def _respect(
     if pod is None or pod.status.phase != "Pending":
         return None
     if pod.spec.node_name:
-        awaits = pod.spec.node_name == node and any(
-            each.awaits_devices(pod.metadata.annotations) for each in state.families.values()
-        )
-        return Busy(f"pod {name} has not been given its devices") if awaits else None
+        return Busy(f"pod {name} has not been given its devices") if pod.awaits_verdict_on(node) else None
     charged = state.ledger.allocations.get(pod.metadata.uid)
     # A pod that only holds room here will not be bound soon. The lock is that of an earlier pod of its name.
     committed = charged if charged and charged.state is not AllocationState.HELD else None

@@ -173,11 +173,15 @@ def _describe(grants: list[Grant]) -> str:
 
 def _overbooking(account: NodeAccount) -> Iterator[Finding]:
     name = account.node.metadata.name
+    limits = account.capacity.copy()
+    if account.flavour:  # A card can fail under its pods, which lowers only the allocatable count.
+        count = account.flavour.count
+        limits[count] = max(limits[count], rules.amounts(account.node.status.capacity)[count])
     for resource, used in account.used.items():
         enforced = resource in account.capacity or not rules.is_extended(resource)
-        if enforced and used > account.capacity[resource]:
+        if enforced and used > limits[resource]:
             unit = "m" if resource == "cpu" else ""
-            message = f"{resource}: pods request {used}{unit} of {account.capacity[resource]}{unit}"
+            message = f"{resource}: pods request {used}{unit} of {limits[resource]}{unit}"
             yield Finding(Kind.NODE_OVERBOOKED, name, message)
     for uuid, card in account.cards.items():
         if excesses := card.excesses():

@@ -1,5 +1,6 @@
 """Breaks and heals simulated nodes, devices and pods, leaving the traces that the real components leave."""
 
+import asyncio
 import time
 from collections.abc import Awaitable
 from enum import StrEnum
@@ -13,8 +14,11 @@ from berth_kube.client import Api, ApiError, Patch
 from berth_model.errors import BadInput
 from berth_model.text import quoted, some_of
 from berth_sandbox import hami, huawei, pod_status
-from berth_sandbox.kubelet import EXIT_CODE, RUN_SECONDS
+from berth_sandbox.flavours import flavour_of
+from berth_sandbox.kubelet import EXIT_CODE, RUN_SECONDS, number
 from berth_sandbox.objects import NODES, SIMULATED, Node, Pod
+
+REGISTER_DELAY_SECONDS = "sandbox.berth.dev/register-delay-seconds"
 
 _NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 _NODE_INFOS = "/api/v1/namespaces/mindx-dl/configmaps"
@@ -103,6 +107,10 @@ async def _set_devices(api: Api, node: Node, kind: Kind, index: int | None, heal
         await _annotate(api, node.path, {_CHIP_LISTS[kind]: ",".join(sorted(after)) or None})
     else:
         cards = [replace(card, health=heal) if card.id in chosen else card for card in cards]
+        if flavour := flavour_of(node):
+            await api.patch(f"{node.path}/status", flavour.allocatable(cards))
+        # The kubelet's count changes first. The real register follows in up to 30 s.
+        await asyncio.sleep(number(node.metadata, REGISTER_DELAY_SECONDS, 0))
         as_text = not register.startswith("[")
         # The text form puts the vendor before each model again.
         cards = [replace(it, type=it.type.removeprefix("NVIDIA-")) if as_text else it for it in cards]

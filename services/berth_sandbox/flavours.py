@@ -27,6 +27,12 @@ class Flavour:
         value = node.metadata.annotations.get(self.register, "")
         return hami.decode_volcano_register(value) if self is VOLCANO else hami.decode_register(value)
 
+    def allocatable(self, cards: list[Card]) -> dict[str, object]:
+        """The patch by which a kubelet publishes what these cards offer."""
+        return {
+            "status": {"allocatable": {self.count: str(sum(card.count for card in cards if card.health))}}
+        }
+
 
 @dataclass(frozen=True)
 class Chip:

@@ -8,16 +8,18 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 
 from berth_kube.client import Patch
 from berth_sandbox import pod_status, rules
+from berth_sandbox.flavours import flavour_of
 from berth_sandbox.hami import AllocateFailed
 from berth_sandbox.huawei import HuaweiPlugin
 from berth_sandbox.objects import Metadata, Node, Pod
 from berth_sandbox.patient import PatientApi
 from berth_sandbox.plugins import Plugin
+from berth_sandbox.reused_cards import ReusedCards
 
 logger = logging.getLogger(__name__)
 
@@ -27,7 +29,10 @@ EXIT_CODE = "sandbox.berth.dev/exit-code"
 STOP_SECONDS = "sandbox.berth.dev/stop-seconds"
 PLUGIN_DELAY_SECONDS = "sandbox.berth.dev/plugin-delay-seconds"
 PLUGIN_STALLED = "sandbox.berth.dev/plugin-stalled"
+PLUGIN_STOPPED = "sandbox.berth.dev/plugin-stopped"
+PREFERRED_ALLOCATION = "sandbox.berth.dev/preferred-allocation"
 
+NODE_STATUS_SECONDS = 10
 FOR_EVER = 1e9
 EXIT_CODE_OF_SIGTERM = 143
 
@@ -74,6 +79,8 @@ class Kubelet:
         self._admitting: _Tenant | None = None
 
     def update_node(self, node: Node) -> None:
+        if _is_on(node, PLUGIN_STOPPED) != _is_on(self.node, PLUGIN_STOPPED):
+            self._spawn(self._publish_allocatable())
         self.node = node
         if self._admitting:
             self._admitting.changed.set()
@@ -85,9 +92,7 @@ class Kubelet:
             tenant.changed.set()
             return
         tenant = self._tenants[pod.metadata.uid] = _Tenant(pod, inherited=inherited)
-        task = asyncio.create_task(self._attend(tenant))
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        self._spawn(self._attend(tenant))
 
     def remove_pod(self, uid: str) -> None:
         if tenant := self._tenants.pop(uid, None):
@@ -97,6 +102,19 @@ class Kubelet:
     def stop(self) -> None:
         for task in self.tasks:
             task.cancel()
+
+    def _spawn(self, work: Coroutine[None, None, None]) -> None:
+        task = asyncio.create_task(work)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+    async def _publish_allocatable(self) -> None:
+        """Until then a node whose plugin has stopped looks healthy."""
+        await asyncio.sleep(NODE_STATUS_SECONDS)
+        node = self.node
+        if flavour := flavour_of(node):
+            cards = [] if _is_on(node, PLUGIN_STOPPED) else flavour.cards_of(node)
+            await self._api.patch(f"{node.path}/status", flavour.allocatable(cards))
 
     async def _attend(self, tenant: _Tenant) -> None:
         try:
@@ -129,17 +147,18 @@ class Kubelet:
                 return pod_status.never_started(tenant.pod)
 
         await tenant.wait(
-            lambda: started_at + _number(tenant.pod.metadata, RUN_SECONDS, FOR_EVER), tenant.ending
+            lambda: started_at + number(tenant.pod.metadata, RUN_SECONDS, FOR_EVER), tenant.ending
         )
-        exit_code = int(_number(tenant.pod.metadata, EXIT_CODE, 0)) % 256
+        exit_code = int(number(tenant.pod.metadata, EXIT_CODE, 0)) % 256
         if tenant.ending():
             exit_code, signalled_at = EXIT_CODE_OF_SIGTERM, time.time()
             await tenant.wait(lambda: signalled_at + _stop_seconds(tenant.pod), lambda: tenant.gone)
         return pod_status.finished(tenant.pod, exit_code, started_at, time.time())
 
     async def _start(self, tenant: _Tenant) -> float:
-        if tenant.ending():
+        if tenant.pod.finished:
             raise _Abandoned
+        # Like the real one, it finishes admitting a pod that has been deleted, plugin calls included.
         async with self._admission:
             self._admitting = tenant
             # The pod may have been bound for a change to the node that our watch has yet to deliver.
@@ -150,7 +169,9 @@ class Kubelet:
             received = await self._allocate_devices(tenant)
             tenant.holds_room = True
         admitted_at = time.time()
-        await tenant.wait(lambda: admitted_at + _number(tenant.pod.metadata, START_SECONDS, 0), tenant.ending)
+        if number(tenant.pod.metadata, START_SECONDS, 0) and not tenant.ending():
+            await self._write(tenant, pod_status.admitted(tenant.pod, admitted_at))
+        await tenant.wait(lambda: admitted_at + number(tenant.pod.metadata, START_SECONDS, 0), tenant.ending)
         if tenant.ending():
             raise _Abandoned
         started_at = time.time()
@@ -184,6 +205,7 @@ class Kubelet:
             if not tenant.requests[resource] or not plugin.runs_on(self.node):
                 continue
             recovered = await plugin.recover(await self._read_node(), tenant.pod) if tenant.inherited else []
+            reused = ReusedCards()
             for container in tenant.pod.all_containers:
                 if count := rules.container_requests(container)[resource]:
                     try:
@@ -195,6 +217,8 @@ class Kubelet:
                     except AllocateFailed as error:
                         message = f"Allocate failed due to {error}, which is unexpected"
                         raise Rejected("UnexpectedAdmissionError", message) from None
+                    if _is_on(self.node, PREFERRED_ALLOCATION):
+                        grants = reused.follow(grants, ends_first=tenant.pod.runs_to_completion(container))
                     received.setdefault(container.name, []).extend(grants)
                     if isinstance(plugin, HuaweiPlugin):
                         await plugin.record(self.node, tenant.pod, grants)
@@ -203,19 +227,18 @@ class Kubelet:
     async def _await_plugin(self, tenant: _Tenant) -> Node:
         """Sit out a delayed or stalled plugin. Returns the node as the API server has it now."""
         called_at = time.time()
-        while not tenant.ending():
+        while True:
             tenant.changed.clear()
             node = await self._read_node()
-            stalled = node.metadata.annotations.get(PLUGIN_STALLED) == "true"
-            delay = FOR_EVER if stalled else _number(node.metadata, PLUGIN_DELAY_SECONDS, 0)
+            if _is_on(node, PLUGIN_STOPPED):
+                raise AllocateFailed("no healthy devices present")
+            stalled = _is_on(node, PLUGIN_STALLED)
+            delay = FOR_EVER if stalled else number(node.metadata, PLUGIN_DELAY_SECONDS, 0)
             if not delay or (remaining := called_at + delay - time.time()) <= 0:
-                if tenant.ending():
-                    break
                 return node
             with suppress(TimeoutError):
                 async with asyncio.timeout(remaining):
                     await tenant.changed.wait()
-        raise _Abandoned
 
     async def _read_node(self) -> Node:
         if node := await self._api.read(self.node.path, Node):
@@ -226,16 +249,20 @@ class Kubelet:
         await self._api.patch(f"{tenant.pod.path}/status", status, Patch.STRATEGIC)
 
 
+def _is_on(node: Node, annotation: str) -> bool:
+    return node.metadata.annotations.get(annotation) == "true"
+
+
 def _stop_seconds(pod: Pod) -> float:
-    return min(_number(pod.metadata, STOP_SECONDS, 0), pod.metadata.deletion_grace_period_seconds)
+    return min(number(pod.metadata, STOP_SECONDS, 0), pod.metadata.deletion_grace_period_seconds)
 
 
-def _number(metadata: Metadata, annotation: str, default: float) -> float:
+def number(metadata: Metadata, annotation: str, default: float) -> float:
     text = metadata.annotations.get(annotation)
     if text is None:
         return default
     with suppress(ValueError):
-        if (number := float(text)) >= 0:
-            return min(number, FOR_EVER)
+        if (value := float(text)) >= 0:
+            return min(value, FOR_EVER)
     logger.warning("%s: ignoring %s=%.40r, which is not a number from 0 up", metadata.name, annotation, text)
     return default

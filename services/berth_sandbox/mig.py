@@ -37,6 +37,20 @@ def instances_of(pod: Pod) -> list[Instance]:
     return msgspec.json.decode(pod.metadata.annotations.get(ALLOCATIONS, "[]"), type=list[Instance])
 
 
+def with_uuids(pod: Pod) -> dict[str, str]:
+    """The annotation as the plugin writes it back, with the ids of the instances that it made."""
+    made = [
+        msgspec.to_builtins(it)
+        | {
+            "migUUID": f"MIG-{it.uuid.removeprefix('GPU-')}-{it.placement.start}",
+            "gpuInstanceID": it.placement.start,
+            "computeInstanceID": 0,
+        }
+        for it in instances_of(pod)
+    ]
+    return {ALLOCATIONS: msgspec.json.encode(made).decode()}
+
+
 def check_entry(pod: Pod, position: int, entry: list[Grant], cards: Mapping[str, Card]) -> None:
     """Each share of a MIG card must have one instance, which the card offers at that size and place."""
     for index, grant in enumerate(entry):

@@ -99,18 +99,21 @@ class _Dispatcher:
 
     def _apply_pod_changes(self, changes: list[Change[Pod]]) -> None:
         latest: dict[str, Pod] = {}
+        deleted: list[Pod] = []
         for change in changes:
             pod = change.item
             if isinstance(pod, Undecodable):
                 logger.warning("cannot read pod %s/%s: %s", pod.namespace, pod.name, pod.error)
             elif change.deleted:
-                latest.pop(pod.metadata.uid, None)
-                self._pods_by_node[pod.spec.node_name].pop(pod.metadata.uid, None)
-                if kubelet := self._kubelets.get(pod.spec.node_name):
-                    kubelet.remove_pod(pod.metadata.uid)
+                deleted.append(pod)
             else:
                 latest[pod.metadata.uid] = self._pods_by_node[pod.spec.node_name][pod.metadata.uid] = pod
+        # A real kubelet hears of a pod before it hears of its deletion, however soon that follows.
         self._deliver(list(latest.values()))
+        for pod in deleted:
+            self._pods_by_node[pod.spec.node_name].pop(pod.metadata.uid, None)
+            if kubelet := self._kubelets.get(pod.spec.node_name):
+                kubelet.remove_pod(pod.metadata.uid)
 
     def _deliver(self, pods: list[Pod]) -> None:
         # A real kubelet admits pods that arrive together by creation time, whatever order they were bound in.

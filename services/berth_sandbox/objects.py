@@ -166,6 +166,7 @@ class Address(_Part):
 
 class NodeStatus(_Part):
     addresses: list[Address] = []
+    capacity: dict[str, str] = {}
     allocatable: dict[str, str] = {}
     conditions: list[Condition] = []
 

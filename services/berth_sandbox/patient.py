@@ -31,8 +31,8 @@ class PatientApi:
     async def pods_on(self, node_name: str) -> list[Pod]:
         return await self._pods(f"spec.nodeName={node_name}")
 
-    async def pending_pods(self) -> list[Pod]:
-        return await self._pods("status.phase=Pending")
+    async def all_pods(self) -> list[Pod]:
+        return await self._pods("")
 
     async def _pods(self, selector: str) -> list[Pod]:
         return await _insist(lambda: list_all(self._api, PODS, Pod, fieldSelector=selector)) or []

@@ -1,5 +1,6 @@
 """Simulated device plugins. Like the real ones, they are never told which pod they serve."""
 
+import asyncio
 import re
 from typing import Protocol
 
@@ -13,6 +14,7 @@ from berth_sandbox.patient import PatientApi
 from berth_sandbox.volcano_plugin import VolcanoPlugin
 
 PLUGIN_VERSION = "sandbox.berth.dev/plugin-version"
+CARVE_SECONDS = 0.1
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
@@ -62,11 +64,12 @@ class HamiPlugin:
             await self._annotate(pod, {hami.BIND_PHASE: "failed"})
             await self._release_lock(node, pod)
             raise AllocateFailed(f"{error} (pod {pod.key})") from None
-        if self._is_done(rest):
-            await self._annotate(pod, {key: rest, hami.BIND_PHASE: "success"})
+        if not await self._annotate(pod, {key: rest}):
             await self._release_lock(node, pod)
-        else:
-            await self._annotate(pod, {key: rest})
+            raise AllocateFailed(f"pod {pod.key} is gone")
+        if self._is_done(rest):
+            await self._annotate(pod, {hami.BIND_PHASE: "success"})
+            await self._release_lock(await self._api.read(node.path, Node) or node, pod)
         return grants
 
     async def recover(self, node: Node, pod: Pod) -> list[list[Grant]]:
@@ -89,6 +92,10 @@ class HamiPlugin:
                 it for it in pods if not (it.finished or it.metadata.deletion_timestamp)
             ):
                 raise ValueError(overlap)
+            await asyncio.sleep(CARVE_SECONDS)
+            # Under the version that it read before carving, and with no second try.
+            if not await self._annotate(pod, mig.with_uuids(pod), pod.metadata.resource_version):
+                raise ValueError("record MIG runtime placement: the object has been modified")
         return entry
 
     async def _find_pod(self, node: Node, phases: tuple[str, ...]) -> Pod:
@@ -114,8 +121,9 @@ class HamiPlugin:
                 return pod
         raise AllocateFailed(f"no binding pod found on node {node.metadata.name}")
 
-    async def _annotate(self, pod: Pod, annotations: dict[str, str]) -> None:
-        await self._api.patch(pod.path, {"metadata": {"annotations": annotations}})
+    async def _annotate(self, pod: Pod, annotations: dict[str, str], version: str = "") -> bool:
+        precondition = {"resourceVersion": version} if version else {}
+        return await self._api.patch(pod.path, {"metadata": {"annotations": annotations} | precondition})
 
     async def _release_lock(self, node: Node, pod: Pod) -> None:
         current: Node | None = node

@@ -14,6 +14,10 @@ Received = dict[str, list[Grant]]
 """What each container, by name, really got from a device plugin."""
 
 
+def admitted(pod: Pod, now: float) -> dict[str, Any]:
+    return _patch(pod, {"startTime": _timestamp(now)})
+
+
 def running(pod: Pod, received: Received, now: float) -> dict[str, Any]:
     at = _timestamp(now)
     status = {

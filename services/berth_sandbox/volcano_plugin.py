@@ -1,4 +1,7 @@
-"""Volcano's vGPU plugin. It reads no lock: it searches the whole cluster for a pod that looks right."""
+"""Volcano's vGPU plugin. It reads no lock: it searches the whole cluster for a pod that looks right.
+
+That may be a pod of any phase, bound or not.
+"""
 
 from contextlib import suppress
 
@@ -27,7 +30,7 @@ class VolcanoPlugin:
         name = node.metadata.name
         candidates = [
             pod
-            for pod in await self._api.pending_pods()
+            for pod in await self._api.all_pods()
             if pod.metadata.annotations.get(_NODE) == name and sum(map(len, _entries_left(pod))) == count
         ]
         if not candidates:

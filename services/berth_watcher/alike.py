@@ -38,9 +38,7 @@ class PodReader:
             version=metadata.resource_version,
             labels=model.labels if model.labels == metadata.labels else metadata.labels,
             created_ms=metadata.created_ms,
-            status=read_status(
-                manifest, self._config, [self._families[it.family] for it in requests], warnings
-            ),
+            status=read_status(manifest, self._config, self._families, requests, warnings),
             warnings=tuple(warnings),
         )
 

@@ -1,5 +1,6 @@
 """Turns a pod into its fact. Whatever is wrong with it becomes that pod's own obstacle or warning."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -9,8 +10,8 @@ from berth_model.device_limits import beyond_limits
 from berth_model.devices import DeviceRequest, Stage
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import NPU
-from berth_model.family import ContainerView, Families, Family, PodView
-from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, read_void_mark
+from berth_model.family import ContainerView, Families, PodView
+from berth_model.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, lacks_verdict, read_void_mark
 from berth_model.reasons import Reason, Refusal
 from berth_model.repair.policy import lint as lint_recovery
 from berth_model.rules.scaling import read_deletion_cost
@@ -59,7 +60,7 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     member = read_membership(manifest, problems, has_npus) if ours else Membership()
     warnings += lint_recovery(member.recovery) if member.recovery else ()
     numa = read_numa_request(manifest, virtual, problems, warnings)
-    status = read_status(manifest, config, [families[each.family] for each in requests], warnings)
+    status = read_status(manifest, config, families, requests, warnings)
     shape = Shape(
         resources,
         devices,
@@ -142,32 +143,48 @@ def _read_node_policy(view: PodView, problems: list[str]) -> NodePolicy | None:
 
 
 def read_status(
-    manifest: PodManifest, config: Config, families: list[Family], warnings: list[str]
+    manifest: PodManifest,
+    config: Config,
+    families: Families,
+    requests: Sequence[DeviceRequest],
+    warnings: list[str],
 ) -> PodStatus:
-    """`families` are those of which the pod asks devices."""
     node, phase = manifest.spec.node_name, _PHASES.get(manifest.status.phase, Phase.RUNNING)
     status = PodStatus(node, phase, deleting=manifest.metadata.deletion_timestamp is not None)
     if manifest.spec.scheduler_name in config.scheduler_names:
         status = with_failure(status, manifest.status)
     if manifest.status.nominated_node_name and not node:
         status = replace(status, nominated=printable(manifest.status.nominated_node_name, 253))
+    awaits = bool(node and requests) and lacks_verdict(phase, manifest.status.start_time)
+    if stray_entry_on := _find_stray_entry(manifest, families, node if awaits else ""):
+        status = replace(status, stray_entry_on=stray_entry_on)
     # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
-    if not (node and families):
+    if not (node and requests):
         return status
     view = pod_view(manifest)
-    for family in families:
+    for request in requests:
         try:
-            status = replace(status, grants=status.grants + family.read_grants(view, config))
+            status = replace(
+                status, grants=status.grants + families[request.family].read_grants(view, config)
+            )
         except BadInput as error:
             warnings.append(f"Its devices are unknown: {error}.")
     has_init_cards = any(grant.stage is Stage.INIT for grant in status.grants)
     return replace(
         status,
-        # A pod that has started is past the kubelet's admission.
-        awaits_devices=phase is Phase.PENDING and any(it.awaits_devices(view.annotations) for it in families),
+        awaits_devices=awaits,
         init_done=has_init_cards and manifest.status.has("Initialized", "True"),
-        post=read_post(manifest.metadata) if any(it.name == NPU for it in families) else None,
+        post=read_post(manifest.metadata) if any(it.family == NPU for it in requests) else None,
     )
+
+
+def _find_stray_entry(manifest: PodManifest, families: Families, awaited_on: str) -> str:
+    annotations = manifest.metadata.annotations
+    for family in families.values() if annotations else ():
+        entry = family.find_entry(annotations, manifest.spec.node_name, manifest.status.phase)
+        if entry and entry.node != awaited_on:
+            return printable(entry.node, 253)
+    return ""
 
 
 def _find_obstacle(manifest: PodManifest, problems: list[str], unsupported: list[str]) -> Refusal | None:

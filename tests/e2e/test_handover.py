@@ -9,8 +9,10 @@ from berth_binder.binding import bind, void
 from berth_binder.cluster import Cluster
 from berth_model import events as e
 from berth_model.objects import VOID_MARK, Allocation
+from berth_sandbox.audit import audit
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.hami import ALLOCATED, LOCK
+from berth_sandbox.kubelet import PLUGIN_STOPPED
 from tests.e2e.harness import eventually
 from tests.e2e.policies import refuse, refuse_patches
 
@@ -63,6 +65,22 @@ async def test_the_lock_is_freed_when_its_pod_goes_before_it_is_served(cluster):
 
     await eventually(freed)
     await cluster.annotate_node("n", {"sandbox.berth.dev/plugin-delay-seconds": None})
+
+
+async def test_a_node_rests_after_a_rejection_and_its_plugin_does_not_serve_the_leftover_entry(cluster):
+    await cluster.node("n", gpus=2, plugin="volcano", annotations={PLUGIN_STOPPED: "true"})
+    for name, memory in (("a", 1000), ("b", 2000), ("c", 3000)):
+        manifest = cluster.manifest(name)
+        limits = {"volcano.sh/vgpu-number": "1", "volcano.sh/vgpu-memory": str(memory)}
+        manifest["spec"]["containers"][0]["resources"]["limits"] = limits
+        await cluster.api.post(cluster.pods_path, manifest)
+    [stalled] = await eventually(lambda: cluster.recorded(e.NodeStalled))
+    await cluster.annotate_node("n", {PLUGIN_STOPPED: None})
+    assert stalled.why.endswith("/a with UnexpectedAdmissionError, so the node rests for 15 s")
+    await cluster.running("b", "c")
+    assert [(it.kind, it.subject) for it in (await audit(cluster.api)).findings] == [
+        ("rejected", f"{cluster.namespace}/a")
+    ]
 
 
 async def test_a_pod_that_policy_will_not_let_bind_gives_its_card_to_the_next(cluster):
@@ -143,9 +161,7 @@ async def test_a_binder_that_wakes_after_the_void_mark_cannot_bind(cluster):
     metadata = (await cluster.pod("p", scheduler="nobody"))["metadata"]
     allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
     assert isinstance(await void(Cluster(cluster.api), allocation, "the node stalled"), e.BindVoided)
-    assert isinstance(
-        await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"], {}), e.BindVoided
-    )
+    assert isinstance(await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"]), e.BindVoided)
     assert "nodeName" not in (await cluster.all_pods())["p"]["spec"]
 
 
@@ -154,6 +170,6 @@ async def test_a_binding_whose_reply_was_lost_counts_as_bound(cluster):
     allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
     for _ in range(2):
         assert isinstance(
-            await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"], {}), e.PodBound
+            await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"]), e.PodBound
         )
     assert isinstance(await void(Cluster(cluster.api), allocation, "too late"), e.PodBound)

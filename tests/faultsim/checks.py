@@ -10,7 +10,7 @@ from berth_sandbox import audit, hami, objects
 from berth_sandbox.pod_status import RECEIVED
 from tests.faultsim.apiserver import NODES, PODS, is_finished, is_leaving
 
-_AT_REST_ONLY = (audit.Kind.LEFTOVER_LOCK, audit.Kind.WOULD_FIT)
+_JUDGED_ELSEWHERE = (audit.Kind.LEFTOVER_LOCK, audit.Kind.WOULD_FIT, audit.Kind.REJECTED)
 
 
 class Checks:
@@ -22,6 +22,7 @@ class Checks:
         self._reserving, self._ids = {}, set()
         self._pauses = [(0, False)]
         self._pods = {}
+        self._late_calls = set()  # The nodes whose kubelet may yet call the plugin for a deleted pod.
         self.maimed = (
             set()
         )  # The gangs that have lost a pod through no choice of Berth's, since they were last whole.
@@ -88,6 +89,8 @@ class Checks:
         (sender, verb), pod = cause, after or before
         uid, job = pod["metadata"]["uid"], self._workload.job_of(pod)
         self._pods[uid] = after
+        if before and _lacks_verdict(before):
+            self._check_admission(before, after, cause)
         if verb == "binding":
             self._check_binding(pod)
         elif sender and verb in ("eviction", "DELETE"):
@@ -99,8 +102,27 @@ class Checks:
             and before
             and RECEIVED in after["metadata"]["annotations"].keys() - before["metadata"]["annotations"].keys()
         )
-        if verb == "binding" or was_served or (after and "reason" in after["status"]):
+        if verb == "binding" or was_served:
             self._audit(pod["spec"]["nodeName"])
+
+    def _check_admission(self, before, after, cause):
+        (sender, verb), uid, name = cause, before["metadata"]["uid"], before["spec"]["nodeName"]
+        if sender and verb not in ("eviction", "DELETE") and grants_of(before):
+            self._fail("written in a handover", f"{uid} met a {verb} before its kubelet's verdict")
+        if after is None:
+            self._late_calls.add(name)
+        elif not _lacks_verdict(after):
+            if "reason" in after["status"] and not self._is_excused(name, after["status"]):
+                self._fail("rejected", f"{uid} on {name}: {after['status']['message']}")
+            if grants_of(after):
+                self._late_calls.discard(name)
+
+    def _is_excused(self, name, status):
+        """Whether no scheduler could have known that the kubelet would reject the pod."""
+        if status["reason"] == "UnexpectedAdmissionError":
+            return name in self._late_calls or "no healthy devices" in status["message"]
+        node = self._server.objects[NODES]["", name]["status"]
+        return status["reason"] == f"OutOf{hami.COUNT}" and node["allocatable"] != node["capacity"]
 
     def _check_binding(self, pod):
         metadata, node = pod["metadata"], pod["spec"]["nodeName"]
@@ -129,8 +151,14 @@ class Checks:
                 [msgspec.convert(node, objects.Node)], msgspec.convert(pods, list[objects.Pod])
             )
             for finding in report.findings:
-                if finding.kind not in _AT_REST_ONLY:
+                if finding.kind not in _JUDGED_ELSEWHERE:
                     self._fail(finding.kind.value, f"{finding.subject}: {finding.message}")
+
+
+def _lacks_verdict(pod):
+    return (
+        "nodeName" in pod["spec"] and pod["status"]["phase"] == "Pending" and "startTime" not in pod["status"]
+    )
 
 
 def grants_of(pod):

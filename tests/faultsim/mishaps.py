@@ -41,6 +41,8 @@ class Mishaps:
                 (self._node_not_ready, nodes),
                 (self._node_gone, nodes),
                 (self._plugin_stalls, nodes),
+                (self._plugin_stops, nodes),
+                (self._pod_goes_in_its_handover, nodes),
                 (self._pod_fails, jobs),
                 (self._pod_deleted, jobs),
                 (self._pod_deleted, jobs),
@@ -96,6 +98,21 @@ class Mishaps:
         await self._api.patch(path, {"metadata": {"annotations": {kubelet.PLUGIN_STALLED: "true"}}})
         await self._lasts()
         await self._api.patch(path, {"metadata": {"annotations": {kubelet.PLUGIN_STALLED: None}}})
+
+    async def _plugin_stops(self, node):
+        path = f"/api/{NODES}/{node}"
+        await self._api.patch(path, {"metadata": {"annotations": {kubelet.PLUGIN_STOPPED: "true"}}})
+        await self._lasts()
+        await self._api.patch(path, {"metadata": {"annotations": {kubelet.PLUGIN_STOPPED: None}}})
+
+    async def _pod_goes_in_its_handover(self, node):
+        """Its kubelet is late, and still calls the plugin for it."""
+        stall = asyncio.create_task(self._plugin_stalls(node))
+        await asyncio.sleep(self._random.random() * 3)
+        for pod in self._run.workload.pods():
+            if pod["spec"].get("nodeName") == node and pod["status"]["phase"] == "Pending":
+                await self._api.delete(path_of(pod), {"gracePeriodSeconds": 0})
+        await stall
 
     def _pod_of(self, job):
         if pods := self._run.workload.pods(self._run.workload.jobs[job]):

@@ -46,7 +46,7 @@ def test_a_number_is_the_same_run_in_any_process():
 
 def hand_over_all_at_once(monkeypatch):
     """The plugin is not told which pod it serves."""
-    monkeypatch.setattr(Agenda, "unserved", lambda *_: [])
+    monkeypatch.setattr(Agenda, "awaited", lambda *_: [])
     monkeypatch.setattr(locks, "_respect", nothing)
 
 

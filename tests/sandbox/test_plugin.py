@@ -4,7 +4,7 @@ import pytest
 
 from berth_model.errors import Unreachable
 from berth_sandbox import hami
-from berth_sandbox.kubelet import PLUGIN_DELAY_SECONDS, PLUGIN_STALLED, START_SECONDS
+from berth_sandbox.kubelet import PLUGIN_DELAY_SECONDS, PLUGIN_STALLED, PREFERRED_ALLOCATION, START_SECONDS
 from tests.sandbox.site import LOCK_TIME, container, received
 
 SHARE = {"gpus": 1, "gpumem": 1000}
@@ -127,15 +127,31 @@ async def test_a_slow_plugin_delays_the_start(site):
     assert time.monotonic() - started >= 0.3
 
 
-async def test_a_pod_stuck_at_a_stalled_plugin_can_be_deleted(site):
-    await site.add_node(gpus=1, annotations={PLUGIN_STALLED: "true"})
-    await site.place("stuck", site.entry(0), **SHARE)
-    await site.place("behind")
-    assert await site.findings() == []
-    await site.api.delete(f"{site.pods}/stuck")
-    await site.gone("stuck")
-    assert (await site.admitted("behind")).status.phase == "Running"
-    assert await site.findings() == [("leftover-lock", site.name)]
+async def test_a_deleted_pods_call_takes_the_entry_of_the_next(site):
+    await site.add_node(gpus=2, annotations={PLUGIN_STALLED: "true"})
+    await site.place("deleted", site.entry(0), **SHARE)
+    await site.api.delete(f"{site.pods}/deleted", {"gracePeriodSeconds": 0})
+    await site.place("next", site.entry(1), **SHARE)
+    await site.annotate_node({PLUGIN_STALLED: None})
+    pod = await site.admitted("next")
+    assert (pod.status.reason, phase_of(pod)) == ("UnexpectedAdmissionError", "failed")
+    assert hami.is_drained(pod.metadata.annotations[hami.TO_ALLOCATE])
+
+
+@pytest.mark.parametrize(
+    ("init_cards", "app_card", "is_right"), [((0, 1), 2, False), ((0, 1), 1, False), ((1,), 1, True)]
+)
+async def test_with_preferred_allocation_an_app_gets_a_card_of_the_init(site, init_cards, app_card, is_right):
+    await site.add_node(gpus=3, annotations={PREFERRED_ALLOCATION: "true"})
+    await site.place(
+        "a",
+        site.entry(*init_cards) + site.entry(app_card),
+        initContainers=[container("init", len(init_cards))],
+        containers=[container("app", 1)],
+    )
+    [got] = received(await site.admitted("a"))["app"]
+    assert got in [site.card(index) for index in init_cards]
+    assert (got == site.card(app_card)) == is_right
 
 
 @pytest.mark.parametrize("served", [1, 2])

@@ -12,9 +12,9 @@ from berth_model.devices import WHOLE, Ask, Device, DeviceRequest, Grant, Stage
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import NPU, ChipTerms, Health
 from berth_model.fabric.forms import FORMS, Form, describe_sizes
-from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
+from berth_model.family import Amendment, ContainerView, Entry, Handover, NodeLock, NodeView, PodView
 from berth_model.ledger import Account
-from berth_model.objects import Allocation, Node
+from berth_model.objects import Allocation, Node, Phase
 from berth_model.reasons import Cause, Miss
 
 _RESOURCES = tuple(wire.VENDOR + model for model in wire.MODELS)
@@ -83,11 +83,11 @@ class Ascend:
         )
         return _grants(request, names)
 
-    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        # A pod that takes a whole node is never marked consumed, but the plugin notes what the kubelet gave it.
-        return annotations.get(wire.PREDICATE_TIME, wire.CONSUMED) != wire.CONSUMED and (
-            wire.KUBELET_VIEW not in annotations
-        )
+    def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
+        if annotations.get(wire.PREDICATE_TIME, wire.CONSUMED) == wire.CONSUMED:
+            return None
+        is_active = bound_to and phase in (Phase.PENDING, Phase.RUNNING)
+        return Entry(bound_to, {wire.PREDICATE_TIME: wire.CONSUMED}) if is_active else None
 
     def choose(self, request: DeviceRequest, account: Account, config: Config) -> tuple[Grant, ...] | Miss:
         found = _pick(request, account)

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from berth_devices.ascend_vnpu import request as requests
 from berth_devices.hami import amounts, record
-from berth_devices.hami.device_string import is_drained
 from berth_devices.hami.lock import HamiLock
 from berth_devices.hami.register import as_device, read_cards
 from berth_devices.sharing.family import SharingFamily, quota_use
@@ -17,7 +16,7 @@ from berth_model.config import Config
 from berth_model.device_settings import DeviceConfig
 from berth_model.devices import Device, DeviceRequest, Grant
 from berth_model.errors import BadInput
-from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
+from berth_model.family import Amendment, ContainerView, Entry, Handover, NodeLock, NodeView, PodView
 from berth_model.objects import Allocation
 
 SOFT_NODE = "hami-vnpu-core"
@@ -104,13 +103,9 @@ class AscendVnpu(SharingFamily):
             for grant in record.as_grants(record.read_entries(pod.annotations, key), stages)
         )
 
-    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        # This plugin reports success after the first container, so only the string tells.
-        return annotations.get(record.BIND_PHASE) != "failed" and any(
-            not is_drained(annotations.get(record.to_allocate_key(key.removeprefix("huawei.com/")), ""))
-            for key in annotations
-            if key.startswith("huawei.com/")
-        )
+    def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
+        words = (key.removeprefix("huawei.com/") for key in annotations if key.startswith("huawei.com/"))
+        return record.find_entry(annotations, bound_to, phase, map(record.to_allocate_key, words))
 
     def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
         chip = requests.chips_by_resource(config.device_config).get(request.resource)

@@ -1,12 +1,12 @@
 """What a scheduler leaves on a pod for one of HAMi's plugins, and how to read it back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from berth_devices.hami.device_string import Share, decode_device_string, encode_device_string
+from berth_devices.hami.device_string import Share, decode_device_string, encode_device_string, is_drained
 from berth_model.devices import WHOLE, DeviceRequest, Grant, Stage
 from berth_model.errors import BadInput
-from berth_model.family import Handover
-from berth_model.objects import Allocation
+from berth_model.family import Entry, Handover
+from berth_model.objects import Allocation, Phase
 
 NODE = "hami.io/vgpu-node"
 BIND_PHASE = "hami.io/bind-phase"
@@ -40,6 +40,16 @@ def handover(request: DeviceRequest, allocation: Allocation, word: str, kind: st
         BIND_PHASE: "allocating",
     }
     return Handover(annotations | dict.fromkeys(_TIMES, str(now_ms // 1000)), labels={NODE: allocation.node})
+
+
+def find_entry(
+    annotations: Mapping[str, str], bound_to: str, phase: str, keys: Iterable[str]
+) -> Entry | None:
+    """Without a lock, as after a deleted pod's call has freed it, these plugins search their node's Pending pods."""
+    if not bound_to or phase != Phase.PENDING:
+        return None
+    unserved = [key for key in keys if not is_drained(annotations.get(key, ""))]
+    return Entry(bound_to, dict.fromkeys(unserved)) if unserved else None
 
 
 def read_entries(annotations: Mapping[str, str], key: str) -> list[list[Share]]:

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from berth_devices.hami import amounts, record
-from berth_devices.hami.device_string import is_drained
 from berth_devices.hami.lock import HamiLock
 from berth_devices.hami.register import parse_boolean
 from berth_devices.lint import misplaced_keys
@@ -17,7 +16,7 @@ from berth_devices.sharing.family import SharingFamily, quota_use
 from berth_model.config import Config
 from berth_model.devices import WHOLE, Device, DeviceRequest, Grant
 from berth_model.errors import BadInput
-from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
+from berth_model.family import Amendment, ContainerView, Entry, Handover, NodeLock, NodeView, PodView
 from berth_model.objects import Allocation
 
 _WORD = "vgpu"
@@ -97,9 +96,8 @@ class Nvidia(SharingFamily):
         unsized = requests.unsized(pod, settings, next(iter(requests.counts_in(pod, settings)), ""))
         return tuple(replace(grant, unsized=grant.container in unsized) for grant in grants)
 
-    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        failed = annotations.get(record.BIND_PHASE) == "failed"
-        return not (failed or is_drained(annotations.get(TO_ALLOCATE, "")))
+    def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
+        return record.find_entry(annotations, bound_to, phase, (TO_ALLOCATE,))
 
     def quota_use(self, request: DeviceRequest, grants: Sequence[Grant], config: Config) -> dict[str, int]:
         settings = config.device_config.nvidia

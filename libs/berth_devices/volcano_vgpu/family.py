@@ -16,7 +16,7 @@ from berth_model.card_policy import BINPACK, policy_words
 from berth_model.config import Config
 from berth_model.devices import WHOLE, Device, DeviceRequest, Grant
 from berth_model.errors import BadInput
-from berth_model.family import Amendment, ContainerView, Handover, NodeLock, NodeView, PodView
+from berth_model.family import Amendment, ContainerView, Entry, Handover, NodeLock, NodeView, PodView
 from berth_model.ledger import Account
 from berth_model.objects import Allocation
 from berth_model.reasons import Miss
@@ -98,8 +98,11 @@ class VolcanoVgpu(SharingFamily):
         grants = record.as_grants(entries, (), config.volcano_vgpu.gpu_memory_factor)
         return tuple(replace(grant, apart=apart) for grant in grants)
 
-    def awaits_devices(self, annotations: Mapping[str, str]) -> bool:
-        return annotations.get(BIND_PHASE) != "failed" and not is_drained(annotations.get(TO_ALLOCATE, ""))
+    def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
+        # This plugin searches every pod of the cluster, in every phase, bound or not.
+        if NODE not in annotations or is_drained(annotations.get(TO_ALLOCATE, "")):
+            return None
+        return Entry(annotations[NODE], {TO_ALLOCATE: None})
 
     def choose(self, request: DeviceRequest, account: Account, config: Config) -> tuple[Grant, ...] | Miss:
         policy, weights = request.policy or config.gpu_scheduler_policy, request.weights

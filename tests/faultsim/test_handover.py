@@ -1,0 +1,255 @@
+"""One node's handovers beside a strict kubelet, for each plugin, with the real services on the virtual clock."""
+
+import asyncio
+from collections import Counter
+from random import Random
+
+import msgspec
+import pytest
+
+from berth_model import events as e
+from berth_model.config import Config
+from berth_sandbox import audit, faults, hami, kubelet, objects
+from berth_sandbox.flavours import VOLCANO
+from berth_sandbox.fleet import NodeSpec, node_manifest
+from berth_sandbox.nodes import run_nodes
+from berth_sandbox.workload import pod_manifest
+from tests.faultsim.apiserver import NODES, PODS
+from tests.faultsim.stage import Stage
+
+NODE, PATH = "/api/v1/nodes/n", "/api/v1/namespaces/default/pods"
+# The node's fields, and the limits of its pod number `n`, which differ from those of its neighbours.
+PLUGINS = {
+    "hami": ({"gpus": 4}, lambda n: {hami.COUNT: 1, hami.MEMORY: 1000 * (n + 1)}),
+    "hami-text": ({"gpus": 4}, lambda n: {hami.COUNT: 1, hami.MEMORY: 1000 * (n + 1)}),
+    "hami-mig": ({"gpus": 4}, lambda n: {hami.COUNT: 1, hami.MEMORY: 9000 * (n % 2 + 1)}),
+    "volcano": ({"gpus": 4}, lambda n: {VOLCANO.count: 1, VOLCANO.memory: 1000 * (n + 1)}),
+    "ascend": (
+        {"gpus": 8, "model": "Ascend310P"},
+        lambda n: {"huawei.com/Ascend310P": 1, "huawei.com/Ascend310P-memory": 3072 * (n % 2 + 1)},
+    ),
+    "huawei": ({"gpus": 8, "model": "Ascend910"}, lambda n: {"huawei.com/Ascend910": 1}),
+}
+each_plugin = pytest.mark.parametrize("plugin", PLUGINS)
+
+
+class OneNode(Stage):
+    def __init__(self, plugin, config=None, **annotations):
+        super().__init__(Random(0), msgspec.convert(config or {}, Config))
+        self.network.chances, self.log = {}, []
+        fields, self.limits = PLUGINS[plugin]
+        self.spec = NodeSpec("n", plugin=plugin, annotations=annotations, **fields)
+
+    def on_batch(self, batch):
+        self.log += ((self.loop.now, event) for event in batch.events)
+
+    def play(self, script):
+        async def whole():
+            await self.api.post(f"/api/{NODES}", node_manifest(self.spec))
+            nodes = asyncio.create_task(run_nodes(self.api))
+            self.berth.start_all()
+            await self.until(lambda: self.times_of(e.LedgerSynced))
+            await script()
+            nodes.cancel()
+
+        with self.set():
+            task = self.loop.create_task(whole())
+            self.loop.run_until(lambda: self.failure or task.done())
+            assert self.failure is None
+            task.result()
+
+    async def until(self, condition):
+        for _ in range(20_000):
+            if result := condition():
+                return result
+            await asyncio.sleep(0.05)
+        pytest.fail(f"still false, with {self.phases()}")
+
+    async def pod(self, number, change=lambda manifest: None, **fields):
+        manifest = pod_manifest(f"p{number}", **fields)
+        limits = {name: str(amount) for name, amount in self.limits(number).items()}
+        manifest["spec"]["containers"][0]["resources"]["limits"] = limits
+        change(manifest)
+        await self.api.post(PATH, manifest)
+
+    async def annotate(self, path, annotations):
+        await self.api.patch(path, {"metadata": {"annotations": annotations}})
+
+    def pods(self):
+        return {name: pod for (_, name), pod in self.server.objects[PODS].items()}
+
+    def bound(self):
+        return [name for name, pod in self.pods().items() if "nodeName" in pod["spec"]]
+
+    def phases(self):
+        return Counter(pod["status"]["phase"] for pod in self.pods().values())
+
+    def times_of(self, kind):
+        return [at for at, event in self.log if isinstance(event, kind)]
+
+    async def settled(self):
+        await self.until(lambda: not self.phases()["Pending"])
+        await asyncio.sleep(1)
+        nodes = msgspec.convert(list(self.server.objects[NODES].values()), list[objects.Node])
+        report = audit.examine(nodes, msgspec.convert(list(self.pods().values()), list[objects.Pod]))
+        assert [it for it in report.findings if it.kind is not audit.Kind.REJECTED] == []
+        return dict(self.phases())
+
+
+@each_plugin
+@pytest.mark.parametrize(("late_seconds", "failed"), [(1, 0), (8, 1), (100, 1)])
+def test_a_deleted_pods_call_to_the_plugin_costs_one_pod_at_most(plugin, late_seconds, failed):
+    run = OneNode(plugin, **{kubelet.PLUGIN_STALLED: "true"})
+
+    async def script():
+        for number in range(7):
+            await run.pod(number)
+        [first] = await run.until(run.bound)
+        await asyncio.sleep(1)
+        await run.api.delete(f"{PATH}/{first}", {"gracePeriodSeconds": 0})
+        await asyncio.sleep(late_seconds)
+        # Each call is slow enough for a next pod to be handed over meanwhile.
+        await run.annotate(NODE, {kubelet.PLUGIN_STALLED: None, kubelet.PLUGIN_DELAY_SECONDS: "0.5"})
+        assert Counter(await run.settled()) == Counter(Running=6 - failed, Failed=failed)
+
+    run.play(script)
+
+
+@each_plugin
+def test_a_stopped_plugin_costs_one_pod_and_leaves_no_entry_for_the_next(plugin):
+    run = OneNode(plugin)
+
+    async def script():
+        await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: "true"})
+        for number in range(7):
+            await run.pod(number)
+        await asyncio.sleep(12)
+        assert run.phases() == {"Failed": 1, "Pending": 6}
+        await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: None})
+        assert await run.settled() == {"Failed": 1, "Running": 6}
+
+    run.play(script)
+
+
+def test_the_backoff_doubles_outlasts_the_binder_and_ends_with_an_admission():
+    run = OneNode("huawei")  # Its sandbox node goes on looking healthy.
+
+    async def script():
+        await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: "true"})
+        for number in range(5):
+            await run.pod(number)
+        await run.until(lambda: len(run.times_of(e.NodeStalled)) == 2)
+        run.berth._kill(next(it for it in run.berth.processes if it.service == "binder"))
+        await run.until(lambda: len(run.times_of(e.NodeStalled)) == 3)
+        await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: None})
+        assert await run.settled() == {"Failed": 3, "Running": 2}
+        await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: "true"})
+        await run.pod(5)
+        await run.until(lambda: len(run.times_of(e.NodeResumed)) == 4)
+
+    run.play(script)
+    rests = zip(run.times_of(e.NodeStalled), run.times_of(e.NodeResumed), strict=True)
+    assert [round(end - start) for start, end in rests] == [15, 30, 60, 15]
+
+
+def test_a_pod_that_went_round_the_scheduler_is_awaited_and_does_not_rest_the_node():
+    run = OneNode("hami", **{kubelet.PLUGIN_DELAY_SECONDS: "2"})
+
+    async def script():
+        await run.pod(0, nodeName="n")
+        await asyncio.sleep(0.5)
+        await run.pod(1)
+        await run.settled()
+
+    run.play(script)
+    assert [pod["status"]["phase"] for pod in run.pods().values()] == ["Failed", "Running"]
+    assert run.times_of(e.NodeStalled) == []
+
+
+@each_plugin
+@pytest.mark.parametrize("start_seconds", ["0", "60"], ids=["running", "pulling its image"])
+def test_annotations_that_are_written_back_neither_stall_the_node_nor_reach_another_pod(
+    plugin, start_seconds
+):
+    run = OneNode(plugin, **{kubelet.PLUGIN_DELAY_SECONDS: "1"})
+
+    async def script():
+        await run.pod(0, annotations={kubelet.START_SECONDS: start_seconds})
+        await run.until(run.bound)
+        handover = run.pods()["p0"]["metadata"]["annotations"]
+        await asyncio.sleep(3)
+        await run.annotate(f"{PATH}/p0", handover)
+        await asyncio.sleep(1)
+        await run.pod(1)
+        await asyncio.sleep(3)
+        assert run.pods()["p1"]["status"]["phase"] == "Running"
+        assert await run.settled() == {"Running": 2}
+
+    run.play(script)
+
+
+def test_volcanos_plugin_does_not_serve_the_entry_in_a_copied_manifest():
+    run = OneNode("volcano")
+
+    async def script():
+        entry = {
+            "volcano.sh/vgpu-node": "n",
+            "volcano.sh/vgpu-time": "1",
+            VOLCANO.to_allocate: "GPU-x,NVIDIA,7,0:",
+        }
+        await run.api.post(PATH, pod_manifest("copy", scheduler="nobody", annotations=entry))
+        await run.pod(0)
+        await run.until(lambda: run.phases()["Running"])
+        await run.api.delete(f"{PATH}/copy")
+        assert await run.settled() == {"Running": 1}
+
+    run.play(script)
+
+
+@each_plugin
+def test_nothing_is_written_to_a_pod_between_its_binding_and_its_admission(plugin):
+    scaling = {"groups": [{"priority": 5, "nodeSelector": {}}]}  # So that there is a deletion cost to write.
+    run, untimely = OneNode(plugin, {"scaling": scaling}, **{kubelet.PLUGIN_DELAY_SECONDS: "1"}), []
+
+    def note(resource, before, after, cause):
+        is_awaited = resource == PODS and before and "nodeName" in before["spec"]
+        if is_awaited and before["status"]["phase"] == "Pending" and cause[0]:
+            untimely.append(cause[1])
+
+    def own(manifest):
+        manifest["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web", "controller": True}]
+
+    async def script():
+        for number in range(3):
+            await run.pod(number, own)
+        assert await run.settled() == {"Running": 3}
+
+    run.server.observers.append(note)
+    run.play(script)
+    assert untimely == []
+    for metadata in (pod["metadata"] for pod in run.pods().values()):
+        assert "controller.kubernetes.io/pod-deletion-cost" in metadata["annotations"]
+        assert metadata["labels"].get(hami.ASSIGNED_NODE) == (
+            None if plugin in ("volcano", "huawei") else "n"
+        )
+
+
+@pytest.mark.parametrize("plugin", ["hami", "hami-text", "hami-mig"])
+def test_no_card_is_granted_until_the_register_says_which_one_died(plugin):
+    run = OneNode(plugin, **{faults.REGISTER_DELAY_SECONDS: "25"})
+
+    async def script():
+        dying = asyncio.create_task(faults.inject(run.api, faults.Kind.DEVICE, "n", 0))
+        await asyncio.sleep(1)
+        for number in range(4):
+            await run.pod(number)
+        await asyncio.sleep(20)
+        assert run.bound() == []
+        assert "has not said which has failed" in run.pods()["p0"]["status"]["conditions"][0]["message"]
+        await dying
+        assert await run.settled() == {"Running": 4}
+
+    run.play(script)
+    cards = hami.decode_register(run.server.objects[NODES]["", "n"]["metadata"]["annotations"][hami.REGISTER])
+    granted = "".join(pod["metadata"]["annotations"][hami.ALLOCATED] for pod in run.pods().values())
+    assert [card.id in granted for card in cards if not card.health] == [False]
