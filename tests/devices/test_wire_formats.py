@@ -99,7 +99,8 @@ def test_an_old_handshake_says_nothing_about_health(vector):
 def test_ascend_runtime_records(vector):
     resource, soft = vector["annotation"], vector["decoded"][0]["cores"] > 0
     word = resource.removeprefix("huawei.com/")
-    chips = [{"id": each["uuid"], "devmem": 65536 if soft else 21527} for each in vector["decoded"]]
+    size = {"devmem": 65536, "count": 4} if soft else {"devmem": 21527, "count": 7}
+    chips = [{"id": each["uuid"]} | size for each in vector["decoded"]]
     node = {"gpus": 2, "model": word, "plugin": "ascend-soft" if soft else "ascend"}
     sizes = [{"-memory": 10000, "-core": 35}] if soft else [{"-memory": 5000}, {"-memory": 13000}]
     written = handed_over(
