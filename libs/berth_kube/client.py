@@ -127,14 +127,17 @@ class Api:
     async def stream(
         self, path: str, query: Mapping[str, str | int], *, max_silence_seconds: float
     ) -> AsyncGenerator[bytes, None]:
-        """The body of a long GET, in pieces of whatever has arrived. An empty one says that it has begun."""
+        """The body of a long GET, in pieces of whatever has arrived. An empty one says that it has begun.
+
+        The caller retries, since it has to know that it is falling behind.
+        """
         limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=max_silence_seconds)
 
         async def attempt(access: Access) -> aiohttp.ClientResponse | Reply:
             return await self._open(access, "GET", path, query, None, _headers(access, None), limits)
 
         try:
-            async with await self._insist(attempt) as response:
+            async with await self._insist(attempt, max_retries=0) as response:
                 yield b""
                 while chunk := await response.content.readany():
                     yield chunk
@@ -168,7 +171,9 @@ class Api:
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
-    async def _insist(self, attempt: Callable[[Access], Awaitable[T | Reply]]) -> T:
+    async def _insist(
+        self, attempt: Callable[[Access], Awaitable[T | Reply]], max_retries: int = MAX_RETRIES
+    ) -> T:
         """An attempt returns a `Reply` for a refusal."""
         retries, renewed = 0, False
         while True:
@@ -179,7 +184,7 @@ class Api:
             if error.status == 401 and not renewed:
                 renewed = True
                 await self._credentials.renew(access)
-            elif retries < MAX_RETRIES and answer.retry_after.isdecimal() and _is_temporary(error):
+            elif retries < max_retries and answer.retry_after.isdecimal() and _is_temporary(error):
                 retries += 1
                 await asyncio.sleep(min(int(answer.retry_after), MAX_RETRY_AFTER_SECONDS))
             else:

@@ -268,7 +268,8 @@ STALE = {
     "refused lists": (lambda: [refusal(500) for _ in range(8)], "answered 500"),
     "a list that hangs": (lambda: [slowly(page())], "has not served it"),
     "a refused watch": (lambda: [page(), *(refusal(403) for _ in range(8))], "answered 403"),
-    "a watch that is put off": (lambda: [page(), refusal(429, retry_after=1)], "has not served it"),
+    "a watch that is put off": (lambda: [page(), *(refusal(429, retry_after=9) for _ in range(8))], "429"),
+    "a watch that hangs": (lambda: [page(), slowly(refusal(504))], "has not served it"),
     "watches that are empty": (lambda: [page(), *(stream() for _ in range(8))], "ends as soon as it begins"),
     "watches that are {}": (lambda: [page(), *(stream(b"{}") for _ in range(8))], "not that of a Kubernetes"),
 }
