@@ -23,6 +23,7 @@ from tests.faultsim.network import API_SERVER, Fault
 
 PODS, NODES, BUDGETS = "v1/pods", "v1/nodes", "policy/v1/poddisruptionbudgets"
 
+_SUCCESS = {"kind": "Status", "metadata": {}, "status": "Success"}
 _PATH = re.compile(r"/apis?/((?:[^/]+/)?v\w+)(?:/namespaces/([^/]+)(?=/))?/(\w+)(?:/([^/]+))?(?:/(\w+))?")
 
 
@@ -40,6 +41,15 @@ def _route(path):
     return Route(f"{api}/{plural}", (namespace, name), subresource, dict(parse_qsl(query)))
 
 
+class Request(NamedTuple):
+    sender: object
+    method: str
+    resource: str
+    name: str
+    subresource: str
+    body: object
+
+
 class Change(NamedTuple):
     version: int
     kind: str
@@ -54,12 +64,17 @@ class ApiServer:
         self.history, self.watchers = defaultdict(list), defaultdict(list)
         self.observers = []  # Each is called with the resource, the object before and after, and the cause.
         self.unbindable = set()  # The jobs whose bindings a webhook refuses.
+        # Webhooks and proxies. Each is called with a request of Berth's, and may raise or answer in the server's place.
+        self.interceptors = []
         self._cause = None
 
     def serve(self, sender, method, path, query, body, content_type):
         resource, key, subresource, written = _route(path)
         query, body = written | query, decode(body)
         self._cause = (sender, subresource or method)
+        for intercept in self.interceptors if sender else ():
+            if answer := intercept(Request(sender, method, resource, key[1], subresource, body)):
+                return answer
         if not key[1]:
             return (
                 self._list(resource, key[0], query)
@@ -125,7 +140,7 @@ class ApiServer:
             self._store(
                 PODS, pod, merged(pod, {"metadata": {"annotations": annotations}, "spec": {"nodeName": node}})
             )
-        return {}
+        return _SUCCESS
 
     def _evict(self, pod, options):
         _require(pod, options["preconditions"], "uid")
@@ -139,7 +154,7 @@ class ApiServer:
             if is_guarded:
                 self._store(BUDGETS, budget, merged(budget, {"status": {"disruptionsAllowed": 0}}))
             self._delete(PODS, pod, options)
-        return {}
+        return _SUCCESS
 
     def _delete(self, resource, item, options):
         _require(item, options.get("preconditions", {}), "uid")
