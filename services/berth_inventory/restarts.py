@@ -82,8 +82,8 @@ def release_broken(docket: Docket) -> Iterator[e.Event]:
         group = state.sharing.groups[key]
         if docket.now_ms < since_ms + _patience_ms(state) or _may_be_mended(state, group):
             continue
-        if barrier(state, docket.restarts, docket.now_ms):
-            return
+        if barrier(state, group, docket.restarts, docket.now_ms):
+            continue
         docket.restarts += 1
         why = f"it has had only {group.standing_tally.lack()} for {(docket.now_ms - since_ms) // 1000} s"
         yield e.GangReleased(key, why)

@@ -44,7 +44,7 @@ class _Turn:
     def of(self, key: str) -> Iterator[e.Event]:
         book, group, repair = self._book, self._state.sharing.groups.get(key), self._book.open.get(key)
         restart, objection = self._wanted(group) if group and book.policy(key).deletes else (None, None)
-        if restart and (why := barrier(self._state, self._offers, self._now_ms)):
+        if group and restart and (why := barrier(self._state, group, self._offers, self._now_ms)):
             restart, objection = None, why
             for at_ms in book.recent_restarts_ms(self._now_ms)[:1]:
                 self._has_come(at_ms + MINUTE_MS)

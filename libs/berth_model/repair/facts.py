@@ -48,6 +48,7 @@ class Deferral(StrEnum):
     PAUSE = "pause"
     RATE_LIMIT = "rate-limit"
     NO_RETRIES = "no-retries"
+    STALE_SOURCE = "stale-source"
 
 
 class Restart(Value, frozen=True):

@@ -15,17 +15,19 @@ from berth_model.sharing.limits import check_limits
 from berth_model.sharing.plans import Approval, Docket, charge_for, total_usage
 from berth_model.sharing.refusals import check_group
 from berth_model.sharing.wording import describe_limit
-from berth_model.staleness import describe_stale, stale_for_restart
+from berth_model.staleness import stale_for_restart
 from berth_model.state import Plan, State
 from berth_model.wording import describe_miss
 
 
-def barrier(state: State, restarts_under_way: int, now_ms: int) -> Deferral | None:
-    """What keeps any job from losing a pod for a fault now."""
+def barrier(state: State, group: Group, restarts_under_way: int, now_ms: int) -> Deferral | None:
+    """What keeps the job from losing a pod for a fault now."""
     if state.config.shadow:
         return Deferral.SHADOW
     if state.pauses.evictions:
         return Deferral.PAUSE
+    if stale_for_restart(state, group):
+        return Deferral.STALE_SOURCE
     restarts = len(state.repairs.recent_restarts_ms(now_ms)) + restarts_under_way
     return Deferral.RATE_LIMIT if restarts >= state.config.faults.restarts_per_minute else None
 
@@ -58,10 +60,8 @@ def check_restart(docket: Docket, group: Group, restart: Restart, plan: Plan) ->
     state, cast = docket.state, cast_of(docket.state, group, restart)
     if not state.repairs.policy(group.key).deletes:
         return "the job no longer asks to be restarted"
-    if deferral := barrier(state, docket.restarts, docket.now_ms):
+    if deferral := barrier(state, group, docket.restarts, docket.now_ms):
         return describe_deferral(state, group.key, deferral)
-    if source := stale_for_restart(state, group):
-        return describe_stale(source)
     going = [*cast.faulty, *cast.healthy] if plan.seats else cast.faulty
     if not all(state.repairs.fault_of(uid) and not state.repairs.deletion_of(uid) for uid in restart.faulty):
         return "a fault has passed"

@@ -26,6 +26,7 @@ def describe_deferral(state: State, group: str, deferral: Deferral) -> str:
     return {
         Deferral.SHADOW: "Berth is in shadow mode",
         Deferral.PAUSE: "evictions are paused",
+        Deferral.STALE_SOURCE: "Berth cannot read a kind of object that the job depends on (see `berth status`)",
         Deferral.RATE_LIMIT: f"the limit of {plural(most, 'restart')} a minute is reached",
         Deferral.NO_RETRIES: f"its fault-retry-times of {retries} are used up",
     }[deferral]
