@@ -285,6 +285,13 @@ class AllocationCommitted(Event, frozen=True, tag="allocation.committed"):
     allocation: Allocation
 
 
+class NominationLapsed(Event, frozen=True, tag="nomination.lapsed"):
+    """Another scheduler nominated a node for its pod and did not bind it in time. The room is open to all again."""
+
+    pod: str
+    node: str
+
+
 class HoldStarted(Event, frozen=True, tag="hold.started"):
     """The offer's plan is held until its room is really free. This closes the offer."""
 

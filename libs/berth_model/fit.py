@@ -1,12 +1,15 @@
 """The one fit check. Placement applies it, inventory rechecks with it, and `berth why` reports it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from berth_model.devices import DeviceRequest, Grant
 from berth_model.ledger import Account
+from berth_model.nominations import exclude_each_other, with_nominees
 from berth_model.objects import Node, Pod, Seat, Shape
 from berth_model.reasons import CROWDING, Cause, Count, Miss, Survey
 from berth_model.rules.near_devices import choose_near
@@ -14,6 +17,8 @@ from berth_model.selectors import NodeRules, Taint
 from berth_model.sharing.node_groups import check_node_group
 from berth_model.state import State
 from berth_model.value import fingerprint
+
+T = TypeVar("T")
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
 _NO_RULES = NodeRules()
@@ -23,7 +28,7 @@ _UNREGISTERED = Miss(Cause.BAD_REGISTRATION, detail="its pods share cards that i
 
 def likeness(pod: Pod) -> bytes:
     """Pods of equal likeness get equal answers from `fit`."""
-    return fingerprint((pod.shape, pod.as_selected()))
+    return fingerprint((pod.shape, pod.as_selected(), pod.priority))
 
 
 def shape_in_job(state: State, pod: Pod) -> Shape:
@@ -36,6 +41,13 @@ def shape_in_job(state: State, pod: Pod) -> Shape:
 
 def fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
     """The seat that the pod would get on the node, or why it cannot go there."""
+    answer = _fit(state, pod, account)
+    if state.nominations.by_node and isinstance(answer, Seat):
+        return _beside_nominees(state, pod, account, partial(_fit, state, pod)) or answer
+    return answer
+
+
+def _fit(state: State, pod: Pod, account: Account) -> Seat | Miss:
     shape = shape_in_job(state, pod)
     if miss := _check_node(state, pod, account):
         return miss
@@ -64,6 +76,8 @@ def recheck(state: State, pod: Pod, seat: Seat) -> Miss | None:
         return admission
     if miss := _check_room(state, shape, seat.grants, account) or admission.crowded:
         return miss
+    if miss := _check_nominees(state, pod, shape, seat.grants, account):
+        return miss
     return None if (seat.volumes, seat.numa) == (admission.volumes, admission.numa) else Miss(Cause.CHANGED)
 
 
@@ -79,7 +93,29 @@ def check_commit(state: State, pod: Pod, grants: tuple[Grant, ...], account: Acc
         or _check_room(state, shape, grants, account)
         or rules.check_ports(pod, node.name)
         or (numa if isinstance(numa, Miss) else None)
+        or _check_nominees(state, pod, shape, grants, account)
     )
+
+
+def _check_nominees(
+    state: State, pod: Pod, shape: Shape, grants: tuple[Grant, ...], account: Account
+) -> Miss | None:
+    if not state.nominations.by_node:
+        return None
+    return _beside_nominees(state, pod, account, partial(_check_room, state, shape, grants))
+
+
+def _beside_nominees(
+    state: State, pod: Pod, account: Account, check: Callable[[Account], T]
+) -> T | Miss | None:
+    """Repeats a check that has passed, with the node's nominees in place. None if the pod need not heed any."""
+    if not (nominees := state.nominations.ahead_of(pod, account.node.name)):
+        return None
+    labels, residents = account.node.labels, state.rules.residents
+    if rival := next((it for it in nominees if exclude_each_other(pod, it, labels, residents)), None):
+        return Miss(Cause.NOMINATED, detail=rival.key)
+    answer = check(with_nominees(account, nominees, state.families))
+    return Miss(Cause.NOMINATED, detail=nominees[0].key) if isinstance(answer, Miss) else answer
 
 
 def check_rules(rules: NodeRules | None, node: Node) -> Miss | None:

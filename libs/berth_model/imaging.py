@@ -42,6 +42,7 @@ def take_image(state: State) -> Image:
         numa=state.rules.numa.image(),
         mix=state.mix.image(),
         pauses=state.pauses,
+        nominations=tuple(state.nominations.of_pod.values()),
         repairs=state.repairs.image(),
         sync_requested_at=state.sync_requested_at,
         cluster_synced_at=state.cluster_synced_at,
@@ -71,6 +72,7 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
     state.rule_waking.restore(image.interests)
     state.rules.numa.restore(image.numa)
     state.mix.restore(image.mix)
+    state.nominations.restore(image.nominations)
     for each in image.offers:
         offer = state.offers[each.offered.offer] = Offer(each.offered, each.seen)
         if each.plan:

@@ -87,6 +87,16 @@ class MixImage(Value, frozen=True):
     next_edition: int = 1
 
 
+class Nomination(Value, frozen=True):
+    """Of another scheduler's pod."""
+
+    pod: str
+    node: str
+    since_ms: int
+    until_ms: int
+    lapsed: bool = False
+
+
 class Image(Value, frozen=True):
     """The shared state."""
 
@@ -115,6 +125,7 @@ class Image(Value, frozen=True):
     sync_requested_at: int = 0
     cluster_synced_at: int = 0
     ledger_synced: bool = False
+    nominations: tuple[Nomination, ...] = ()
     problems: tuple[Problem, ...] = ()
 
 

@@ -15,6 +15,7 @@ from berth_model.family import Families
 from berth_model.interning import Interner
 from berth_model.ledger import Ledger
 from berth_model.mix import Mix
+from berth_model.nominations import Nominations
 from berth_model.objects import Allocation, Pod, Seat, Shape
 from berth_model.pauses import Pauses
 from berth_model.problems import Problems
@@ -86,6 +87,7 @@ class State:
         self.rules = RuleBook(self.ledger, self.pods)
         self.rule_waking = RuleWaking(self.rules, self.ledger, self.pods)
         self.sharing = Sharing(self.pods, self.ledger, self.least_usage)
+        self.nominations = Nominations(self.pods, self.ledger, self.sharing.deleting_since_ms)
         self.mix = Mix()
         self.fabric = Fabric(self.ledger, self.sharing)
         self.repairs = Repairs(self.pods, self.ledger, self.sharing)
@@ -125,6 +127,8 @@ class State:
         self.position, event, header = record
         if type(event) in _RULE_EVENTS:
             self._evolve_rules(event)
+        if type(event) in Nominations.EVENTS:
+            self.nominations.evolve(record)
         # Cases are tried in turn, so those that every pod passes through come first.
         match event:
             case e.PodObserved():
@@ -270,6 +274,8 @@ def nodes_with_new_room(state: State, event: e.Event) -> Iterable[str]:
 
 
 def _nodes_with_more_free(state: State, event: e.Event) -> Iterable[str]:
+    if state.nominations.by_node and (eased := state.nominations.node_eased_by(event)):
+        return (eased,)
     match event:
         case e.NodeObserved(node):
             return (node.name,)

@@ -88,5 +88,6 @@ def _status(status: PodStatus) -> str:
     return (
         status.phase
         + (f" on node {status.node}" if status.node else "")
+        + (f", nominated to node {status.nominated}" if status.nominated else "")
         + ", being deleted" * status.deleting
     )

@@ -126,6 +126,11 @@ class Cluster:
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
         await self.api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
 
+    async def nominate(self, pod: PodRef, version: str, node: str) -> None:
+        metadata = {"uid": pod.uid, "resourceVersion": version}
+        patch = {"metadata": metadata, "status": {"nominatedNodeName": node or None}}
+        await self.api.patch(f"{pod.path}/status", patch)
+
     async def evict(self, pod: PodRef, dry_run: bool = False) -> None:
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
         metadata = {"name": pod.name, "namespace": pod.namespace}

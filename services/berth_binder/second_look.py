@@ -8,7 +8,7 @@ from berth_model.fit import check_commit
 from berth_model.objects import Allocation, AllocationState, Pod
 from berth_model.reasons import Cause, Miss
 from berth_model.rules.facts import Namespace
-from berth_model.state import State
+from berth_model.state import State, pod_of
 from berth_model.wording import describe, describe_miss
 
 _REPULSION = (Cause.POD_ANTI_AFFINITY, Cause.REPELLED)
@@ -30,6 +30,8 @@ class SecondLook:
         """Call it after the state's own `evolve`."""
         if self._moves_peers(record.event):
             self._peers_changed_at = record.position
+        if nominated := self._state.nominations.of_pod.get(pod_of(record.event) or ""):
+            self._note_change(nominated.node, record.position)
         match record.event:
             case e.NodeObserved(node):
                 self._node_changed_at[node.name] = record.position
@@ -45,8 +47,7 @@ class SecondLook:
             case e.AllocationHeld(allocation=allocation) if self._checked_at:
                 self._placed_at[allocation.pod] = record.position
             case e.AllocationAdopted(allocation):
-                if allocation.node in self._state.ledger.nodes:
-                    self._node_changed_at[allocation.node] = record.position
+                self._note_change(allocation.node, record.position)
                 self._forget(allocation.pod)
             case e.AllocationConfirmed(uid):
                 self._forget(uid)
@@ -145,6 +146,10 @@ class SecondLook:
             return False
         pod = self._state.pods.get(allocation.pod)
         return not (pod and pod.status.node)
+
+    def _note_change(self, node: str, position: int) -> None:
+        if node in self._state.ledger.nodes:
+            self._node_changed_at[node] = position
 
     def _forget(self, uid: str) -> None:
         self._checked_at.pop(uid, None)

@@ -84,6 +84,8 @@ class Inventory:
         state = self.state
         if not state.cluster_synced_at:
             return Decision()
+        if state.ledger_synced and (lapses := list(state.nominations.lapses(now_ms))):
+            return Decision(lapses)
         plans = [(offer.event, offer.plan) for offer in state.offers.values() if offer.plan]
         # Before the corrections, which release the devices of a pod that has died of their fault.
         findings = list(islice(self._detector.findings(now_ms), MAX_CORRECTIONS))
@@ -92,6 +94,7 @@ class Inventory:
             self._launches.next_deadline_ms(now_ms),
             self._detector.next_deadline_ms(now_ms),
             next_release_ms(state, now_ms),
+            state.nominations.next_deadline_ms(now_ms),
         )
         if state.ledger_synced and not (
             plans

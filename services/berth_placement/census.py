@@ -53,6 +53,9 @@ def census(state: State, columns: Columns, pod: Pod) -> Survey:
         rule_causes(labels, shape.rules),
         np.where(least == _MET, 0, 1 + 2 * met.argmin(axis=0) + (least == _ABSENT)),
     ]
+    if nominated := state.nominations.by_node:
+        # Each of these answers for itself alone.
+        traits.append(np.where(labels.mask_of(frozenset(nominated)), np.arange(len(least)), -1))
     if shape.devices:
         traits.append(labels.of_nodes("make of devices", _make_of_devices))
         traits.append(labels.of_accounts("use of devices", _use_of_devices, np.ones(len(least), np.bool_)))

@@ -21,6 +21,8 @@ class LateRoom:
 
     def evolve(self, state: State, record: Record) -> None:
         """Call it before the state's own `evolve`."""
+        if state.nominations.by_node and (eased := state.nominations.node_eased_by(record.event)):
+            self._changes.append((record.position, eased))
         match record.event:
             case e.AllocationReleased(pod) if pod in state.ledger.allocations:
                 freed = replace(

@@ -44,7 +44,12 @@ class Deferral:
             streaks[pod.namespace] = _Streak(groups, before.pods + 1, key, now_ms + FLOOD_REST_MS)
 
     def hold(self, pod: Pod, now_ms: int) -> bool:
-        if pod.status.node or pod.status.stray_entry_on or pod.uid in self._state.pods:
+        if (
+            pod.status.node
+            or pod.status.nominated
+            or pod.status.stray_entry_on
+            or pod.uid in self._state.pods
+        ):
             return False
         if not pod.other_scheduler:
             if pod.namespace not in self._namespaces and not self._floods(pod.namespace, now_ms):

@@ -14,8 +14,10 @@ from berth_watcher.manifests import Metadata, PodStatusManifest
 _SERVING_APPS = ("mindie-ms-controller", "mindie-ms-coordinator")
 _REJECTIONS = (
     *("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "NodePorts", "TaintToleration"),
-    *("TopologyAffinityError", "SMTAlignmentError", "InvalidNodeInfo"),
+    *("TopologyAffinityError", "SMTAlignmentError", "InvalidNodeInfo", "PodFeatureUnsupported"),
 )
+# Kubernetes keeps adding reasons, and some, such as Evicted, also end pods that ran. The kubelet marks them all so.
+_REJECTED = "Pod was rejected: "
 
 
 def read_recovery(metadata: Metadata) -> Marks:
@@ -33,8 +35,9 @@ def read_recovery(metadata: Metadata) -> Marks:
 
 
 def with_failure(status: PodStatus, written: PodStatusManifest) -> PodStatus:
-    if status.phase is Phase.FAILED and written.reason.startswith(_REJECTIONS):
-        return replace(status, rejected=printable(written.reason, 100))
+    is_rejection = written.reason.startswith(_REJECTIONS) or written.message.startswith(_REJECTED)
+    if status.phase is Phase.FAILED and is_rejection:
+        return replace(status, rejected=printable(written.reason, 100) or "UnknownReason")
     if status.phase is Phase.FAILED:
         containers = (*written.init_container_statuses, *written.container_statuses)
         return replace(status, crashed_ms=_latest_ms(it.state.terminated.finished_at for it in containers))

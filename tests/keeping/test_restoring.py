@@ -26,6 +26,7 @@ from tests.keeping.images import Comparison, at_markers, mark, restored
 from tests.packing import test_least_waste as least_waste
 from tests.rules import manifests as m
 from tests.rules import test_churn as churn
+from tests.rules import test_nominations as nominations
 from tests.rules import test_numa as numa
 from tests.rules import test_preferences as preferences
 from tests.rules import test_volumes as volumes
@@ -124,6 +125,7 @@ WORKLOADS = [
     (1, lambda: gangs.test_roles_have_their_own_minimum(Team())),
     (1, lambda: reservations.test_a_borrower_is_evicted_only_once_it_alone_is_in_the_way(Team())),
     (0.1, floods.test_a_pod_that_fits_behind_its_own_namespace_s_flood_starts_in_its_turn),
+    (1, lambda: nominations.test_a_nomination_outlasts_a_slow_victim_and_lapses_once(nominations.one_node())),
     (1, paused_claim),
     (1, late_twin),
     (1, mishaps),

@@ -104,6 +104,25 @@ def test_a_pod_goes_to_the_node_whose_taint_is_above_its_threshold():
     assert world.node_of("p") == "b"
 
 
+@pytest.mark.parametrize(
+    ("reason", "message", "rejected"),
+    [
+        (
+            "PodFeatureUnsupported",
+            "Pod was rejected: Pod requires node features that are not available",
+            True,
+        ),
+        ("SomeLaterReason", "Pod was rejected: no", True),
+        ("Evicted", "Pod was rejected: The node had condition: [DiskPressure].", True),
+        ("Evicted", "The node was low on resource: memory.", False),
+    ],
+)
+def test_a_kubelets_rejection_is_known_whatever_its_reason(reason, message, rejected):
+    status = {"phase": "Failed", "reason": reason, "message": message}
+    pod = pod_fact(pod_manifest("p", nodeName="n") | {"status": status})
+    assert pod.status.rejected == (reason if rejected else "")
+
+
 def resized(wanted, allocated, actual, reason=""):
     status = {
         "phase": "Running",
