@@ -123,6 +123,6 @@ async def test_a_class_that_the_pods_were_not_given_evicts_nobody(cluster):
         await add_group(cluster, name, minMember=1, priorityClassName=named)
         await cluster.pod(name, gpus=1, annotations={LINK: name})
         assert words in (await cluster.event(name, "SettingIgnored"))["message"]
-        await cluster.waiting(name, "0/1 nodes")
+        assert (await cluster.waiting(name))["reason"] == "Unschedulable"
     assert "forbids it" in (await cluster.json("why", f"{cluster.namespace}/b"))["warnings"][0]
     assert await cluster.recorded(e.EvictionOrdered) == []
