@@ -35,7 +35,7 @@ def handover(node: str, card: int) -> dict[str, str]:
 
 
 class InstantPlugin:
-    """Makes the stock plugin's writes for each pod as soon as it is bound."""
+    """Makes the stock plugin's writes for each pod as soon as it is bound, and then the kubelet's."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -52,6 +52,7 @@ class InstantPlugin:
         for annotations in ({hami.TO_ALLOCATE: ";"}, {hami.BIND_PHASE: "success"}):
             await self._api.patch(f"{PODS}/{pod}", {"metadata": {"annotations": annotations}})
         await self._api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {hami.LOCK: None}}})
+        await self._api.patch(f"{PODS}/{pod}/status", {"status": {"startTime": _now()}})
         self.served[pod].set()
 
 
@@ -59,6 +60,10 @@ async def measure(clusters: Clusters, runs: int) -> AsyncIterator[Figure]:
     ours, limit = medians([[await _berth(clusters), await _bare_loop(clusters)] for _ in range(runs)])
     rates = f"Berth {ours:.0f}, bare loop {limit:.0f}"
     yield Figure("Shared-GPU binds/s against a bare loop", ours / limit, "x", at_least=0.5, detail=rates)
+
+
+def _now() -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 async def _fill(api: Api) -> None:
@@ -80,17 +85,17 @@ async def _berth(clusters: Clusters) -> float:
 
 
 async def _bare_loop(clusters: Clusters) -> float:
-    """Fills the same number of nodes as `binpack` does: lock, bind, label, and wait for the plugin."""
+    """Fills the same number of nodes as `binpack` does: lock, label, bind, and wait for the kubelet."""
     per_node = CARDS * PODS_PER_CARD
 
     async def fill_node(number: int) -> None:
         node = f"node-{number}"
         for at in range(per_node):
             pod = f"pod-{number * per_node + at}"
-            lock = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ},default,{pod}"
+            lock = f"{_now()},default,{pod}"
             await rig.api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {hami.LOCK: lock}}})
-            await post_binding(rig.api, pod, node, handover(node, at % CARDS))
             await rig.api.patch(f"{PODS}/{pod}", {"metadata": {"labels": {hami.ASSIGNED_NODE: node}}})
+            await post_binding(rig.api, pod, node, handover(node, at % CARDS))
             await plugin.served[pod].wait()
 
     async with clusters.start("shared", _fill) as rig:
