@@ -5,21 +5,18 @@ Marking the pod void changes its version. So after the mark no binder can bind i
 and only then may the inventory give the room to another pod.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from berth_binder.cluster import Cluster, LiveObject, PodRef
-from berth_binder.patience import MAX_SERVER_ERRORS, ask, is_passing, pause, persist
+from berth_binder.retry import SHORT_LINGER_SECONDS, Retries, is_passing
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.errors import Unreachable
 from berth_model.family import Handover
 from berth_model.objects import Allocation
 from berth_model.text import printable
-
-logger = logging.getLogger(__name__)
 
 
 class Moot:
@@ -43,48 +40,52 @@ def reference(allocation: Allocation) -> PodRef:
 
 async def bind(
     cluster: Cluster,
+    retries: Retries,
     allocation: Allocation,
     version: str,
     handover: Handover | None = None,
     objection: Callable[[Allocation], str] = lambda _: "",
 ) -> Outcome:
     """`version` is one at which the pod's mark was no higher than the allocation's attempt."""
-    pod, failures, server_errors = reference(allocation), 0, 0
-    while True:
-        if why := objection(allocation):
-            return await void(cluster, allocation, printable(why, 500))
-        try:
-            if handover and handover.labels:
-                version = await _label(cluster, allocation, version, handover.labels)
-            await cluster.bind(pod, version, allocation.node, handover.annotations if handover else {})
-            return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
-        except (ApiError, Unreachable) as error:
-            failure = error
-        # A 409 is also the answer when an earlier try landed and its reply was lost. So look first.
-        live = await _read(cluster, allocation)
-        if outcome := _settled(live, allocation):
-            return outcome
-        assert live
-        if live.metadata.deletion_timestamp:
-            return await void(cluster, allocation, "the pod is being deleted")
-        if isinstance(failure, ApiError) and not (
-            failure.status == 409 and live.metadata.resource_version != version
-        ):
-            server_errors += 1
-            if not is_passing(failure) or server_errors == MAX_SERVER_ERRORS:
-                return await void(cluster, allocation, printable(str(failure), 500), refused=True)
-        if is_passing(failure):
-            await pause(failures)
-            failures += 1
-        version = live.metadata.resource_version
+    pod, refused = reference(allocation), False
+    with retries.backoff(f"bind pod {allocation.key}", pod=pod.uid) as backoff:
+        while not (why := objection(allocation)):
+            try:
+                if handover and handover.labels:
+                    version = await _label(cluster, retries, allocation, version, handover.labels)
+                await cluster.bind(pod, version, allocation.node, handover.annotations if handover else {})
+                return e.PodBound(allocation.pod, allocation.node, allocation.attempt)
+            except (ApiError, Unreachable) as error:
+                failure = error
+            # A 409 is also the answer when an earlier try landed and its reply was lost. So look first.
+            read = partial(_read, cluster, allocation)
+            live = await retries.insist(f"read pod {allocation.key}", read, pod=pod.uid)
+            if outcome := _settled(live, allocation):
+                return outcome
+            assert live
+            if live.metadata.deletion_timestamp:
+                why = "the pod is being deleted"
+                break
+            former, version = version, live.metadata.resource_version
+            if isinstance(failure, ApiError) and failure.status == 409 and version != former:
+                continue
+            # The server has answered each read in between, so whatever the status, it is about this pod.
+            if isinstance(failure, ApiError) and (backoff.is_last_try or not is_passing(failure)):
+                backoff.give_up(failure)
+                why, refused = str(failure), True
+                break
+            await backoff.wait(failure)
+    return await void(cluster, retries, allocation, printable(why, 500), refused)
 
 
-async def void(cluster: Cluster, allocation: Allocation, why: str, refused: bool = False) -> Outcome:
+async def void(
+    cluster: Cluster, retries: Retries, allocation: Allocation, why: str, refused: bool = False
+) -> Outcome:
     voided = e.BindVoided(allocation.pod, allocation.attempt, why, refused, allocation.node)
     # A write to the status may change annotations too, and policies on pods seldom cover it.
     for subresource in ("", "/status"):
         mark = partial(_mark, cluster, allocation, voided, subresource)
-        answer = await ask(f"mark pod {allocation.key} void", mark)
+        answer = await retries.ask(f"mark pod {allocation.key} void", mark, pod=allocation.pod)
         if not isinstance(answer, ApiError | str):
             return answer
     return Stuck(why, refused, printable(str(answer), 500))
@@ -112,23 +113,28 @@ async def _mark(
             failure = error
 
 
-async def _label(cluster: Cluster, allocation: Allocation, version: str, labels: dict[str, str]) -> str:
+async def _label(
+    cluster: Cluster, retries: Retries, allocation: Allocation, version: str, labels: dict[str, str]
+) -> str:
     """Returns the new version. Under the old one, this cannot land after the Binding, however late it is.
 
     There it would fail the pod: for MIG the plugin patches it under the version that it read, and only once.
     """
-    try:
-        return (await cluster.label(reference(allocation), version, labels)).metadata.resource_version
-    except ApiError as error:
-        if error.status in (404, 409) or (is_passing(error) and error.status != 500):
-            raise
-        # Only monitoring depends on these labels, so the pod is bound without them.
-        logger.warning("cannot label pod %s: %s", allocation.key, error)
-        return version
+    with retries.backoff(f"label pod {allocation.key}", pod=allocation.pod) as backoff:
+        try:
+            return (await cluster.label(reference(allocation), version, labels)).metadata.resource_version
+        except ApiError as error:
+            # Only monitoring depends on these labels, so the pod is bound without them. If the pod has changed
+            # or gone, the Binding will meet that too.
+            if not error.is_status:
+                raise
+            if not (error.is_gone or error.reason == "Conflict"):
+                backoff.give_up(error, SHORT_LINGER_SECONDS)
+            return version
 
 
 async def _read(cluster: Cluster, allocation: Allocation) -> LiveObject | None:
-    return await persist(f"read pod {allocation.key}", lambda: cluster.read_pod(reference(allocation)))
+    return await cluster.read_pod(reference(allocation))
 
 
 def _settled(live: LiveObject | None, allocation: Allocation) -> Outcome | None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from berth_binder.checked_api import CheckedApi
 from berth_kube.client import Api, ApiError, Patch
 from berth_model.objects import VOID_MARK, lacks_verdict, read_void_mark
 from berth_model.rules.scaling import DELETION_COST, WRITTEN_COST
@@ -81,7 +82,7 @@ _decode = msgspec.json.Decoder(LiveObject).decode
 
 class Cluster:
     def __init__(self, api: Api) -> None:
-        self.api = api
+        self.api = CheckedApi(api)
 
     async def read_pod(self, pod: PodRef) -> LiveObject | None:
         """None if it is gone. With an empty uid, any pod of that name counts."""
@@ -151,7 +152,7 @@ class Cluster:
             try:
                 await self.api.post(path, manifest)
             except ApiError as error:
-                if error.status != 409:
+                if error.reason != "AlreadyExists":
                     raise
 
     async def set_deletion_cost(self, pod: PodRef, version: str, cost: int) -> None:
@@ -193,10 +194,23 @@ class Cluster:
                 f"/api/v1/nodes/{node}", [{"op": "test", "path": path, "value": old}, change], Patch.JSON
             )
         except ApiError as error:
-            # A failed test is a 422, and so is a denial by an admission policy.
-            if error.status not in (404, 409, 422) or "denied" in error.message:
+            if not (error.is_status and error.status in (404, 409, 422)):
                 raise
+            # A failed test is a 422, and so may a denial be. Only a write without the test tells them apart.
+            return await self._swap_under_version(node, key, old, new)
+        return True
+
+    async def _swap_under_version(self, node: str, key: str, old: str | None, new: str | None) -> bool:
+        live = await self.read_node(node)
+        if live is None or live.metadata.annotations.get(key) != old:
             return False
+        metadata = {"resourceVersion": live.metadata.resource_version, "annotations": {key: new}}
+        try:
+            await self.api.patch(f"/api/v1/nodes/{node}", {"metadata": metadata})
+        except ApiError as error:
+            if error.is_gone or (error.is_status and (error.status, error.reason) == (409, "Conflict")):
+                return False
+            raise
         return True
 
     async def post_event(self, notice: Notice, now_ms: int) -> None:
@@ -221,12 +235,7 @@ class Cluster:
         await self.api.post(f"/api/v1/namespaces/{namespace}/events", event)
 
     async def _read(self, path: str) -> LiveObject | None:
-        try:
-            return _decode(await self.api.get(path))
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return await self.api.read(path, LiveObject)
 
 
 def _claim_path(claim: str) -> str:

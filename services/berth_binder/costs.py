@@ -1,19 +1,16 @@
 """Keeps each ReplicaSet pod's deletion cost at the priority of its node, so that scale-in follows it."""
 
-import asyncio
 from collections.abc import Iterable
 from functools import partial
 
 from berth_binder.cluster import PodRef
 from berth_binder.desk import Desk
-from berth_binder.posting import deliver
-from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.objects import Pod
 from berth_model.rules import facts as f
 from berth_model.rules.scaling import REPLICA_SET, deletion_cost, read_deletion_cost
 
-COST_WRITERS = 4
+MAX_WRITES_AT_ONCE = 4
 
 _POLICY_KINDS = (f.Namespace.kind(), f.Balancer.kind(), f.BalancerTemplate.kind())
 
@@ -21,8 +18,7 @@ _POLICY_KINDS = (f.Namespace.kind(), f.Balancer.kind(), f.BalancerTemplate.kind(
 class DeletionCosts:
     def __init__(self, desk: Desk) -> None:
         self._desk, self._state = desk, desk.state
-        self._due: asyncio.Queue[str] = asyncio.Queue()
-        self._queued: set[str] = set()
+        self._writer = desk.writer(MAX_WRITES_AT_ONCE)
         self._review(self._state.pods)
 
     def follow(self, events: Iterable[e.Event]) -> None:
@@ -44,13 +40,6 @@ class DeletionCosts:
         if policy_changed:
             self._review(state.pods)
 
-    async def write(self) -> None:
-        while True:
-            uid = await self._due.get()
-            await self._desk.synced.wait()
-            self._queued.remove(uid)
-            await deliver(f"set the deletion cost of pod {uid}", partial(self._write, uid))
-
     def _is_policy(self, kind: str) -> bool:
         if kind == f.Namespace.kind():
             return bool(self._state.config.scaling.policies or self._state.rules.balancers)
@@ -59,9 +48,10 @@ class DeletionCosts:
     def _review(self, uids: Iterable[str]) -> None:
         for uid in uids:
             pod = self._state.pods.get(uid)
-            if pod and uid not in self._queued and self._cost(pod) not in (None, pod.deletion_cost):
-                self._queued.add(uid)
-                self._due.put_nowait(uid)
+            if pod and self._cost(pod) not in (None, pod.deletion_cost):
+                self._writer.submit(
+                    f"set the deletion cost of pod {pod.key}", partial(self._write, uid), pod=uid
+                )
 
     def _cost(self, pod: Pod) -> int | None:
         """None if it is not Berth's to set."""
@@ -77,14 +67,10 @@ class DeletionCosts:
     async def _write(self, uid: str) -> None:
         """Under the version just read, so never over a cost that the user has set meanwhile."""
         cluster = self._desk.cluster
-        while pod := self._state.pods.get(uid):
+        await self._desk.synced.wait()
+        if pod := self._state.pods.get(uid):
             reference = PodRef(pod.namespace, pod.name, uid)
             live, cost = await cluster.read_pod(reference), self._cost(pod)
             if live is None or cost is None or read_deletion_cost(live.metadata.annotations) in (None, cost):
                 return
-            try:
-                await cluster.set_deletion_cost(reference, live.metadata.resource_version, cost)
-                return
-            except ApiError as error:
-                if error.status != 409:
-                    raise
+            await cluster.set_deletion_cost(reference, live.metadata.resource_version, cost)

@@ -2,12 +2,12 @@
 
 import asyncio
 from collections import deque
-from itertools import count
 
 from berth_binder.agenda import Agenda
 from berth_binder.binding import Moot, Outcome, Stuck, bind, void
 from berth_binder.cluster import Cluster, Notice
-from berth_binder.patience import pause
+from berth_binder.retry import Retries, Slots
+from berth_binder.writer import Writer
 from berth_model import events as e
 from berth_model.family import Handover
 from berth_model.objects import VOID_MARK, Allocation
@@ -31,10 +31,10 @@ class Desk:
         self.no_binds = asyncio.Event()
         self.no_binds.set()
         self.last_bind_ms = 0
-        self._tasks = tasks
+        self.tasks, self.retries = tasks, Retries(agenda.state)
         self._stuck: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0
-        self._slots = asyncio.Semaphore(MAX_BINDS_AT_ONCE)
+        self._slots = Slots(self.retries, MAX_BINDS_AT_ONCE)
 
     def heed_state(self) -> None:
         """Opens and closes the gates at which tasks wait."""
@@ -59,6 +59,9 @@ class Desk:
     def notify(self, notice: Notice) -> None:
         self.notices.append(notice)
         self.to_post.set()
+
+    def writer(self, at_once: int, gives_up: bool = False) -> Writer:
+        return Writer(self.retries, self.tasks, at_once, gives_up)
 
     def is_due(self, allocation: Allocation) -> bool:
         return self.agenda.to_bind.get(allocation.pod) is allocation
@@ -86,7 +89,9 @@ class Desk:
 
     async def void(self, allocation: Allocation, why: str, refused: bool) -> Outcome:
         async with self._slots:
-            return self._conclude(allocation, await void(self.cluster, allocation, why, refused))
+            return self._conclude(
+                allocation, await void(self.cluster, self.retries, allocation, why, refused)
+            )
 
     async def _bind(self, allocation: Allocation, handover: Handover | None) -> Outcome:
         pod = self.state.pods.get(allocation.pod)
@@ -97,7 +102,7 @@ class Desk:
         if (pod.uid, allocation.attempt) in self._stuck:
             return Moot()
         outcome = await bind(
-            self.cluster, allocation, pod.version, handover, self.agenda.second_look.objection
+            self.cluster, self.retries, allocation, pod.version, handover, self.agenda.second_look.objection
         )
         return self._conclude(allocation, outcome)
 
@@ -106,7 +111,7 @@ class Desk:
             self.report(outcome, routine=isinstance(outcome, e.PodBound) and not allocation.grants)
         elif isinstance(outcome, Stuck) and (allocation.pod, allocation.attempt) not in self._stuck:
             self._stuck.add((allocation.pod, allocation.attempt))
-            self._tasks.create_task(self._keep_voiding(allocation, outcome))
+            self.tasks.create_task(self._keep_voiding(allocation, outcome))
         if isinstance(outcome, e.PodBound):
             about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
             self.notify(
@@ -125,11 +130,12 @@ class Desk:
         )
         about = ("Pod", allocation.namespace, allocation.name, allocation.pod)
         self.notify(Notice(*about, "CannotRelease", message, warning=True))
-        for failures in count():
-            await pause(failures)
-            if not self.is_due(allocation):
-                break
-            outcome = await void(self.cluster, allocation, stuck.why, stuck.refused)
-            if not isinstance(self._conclude(allocation, outcome), Stuck):
-                break
+        with self.retries.backoff(f"release the room of pod {allocation.key}", pod=allocation.pod) as backoff:
+            outcome: Outcome = stuck
+            while isinstance(outcome, Stuck):
+                await backoff.wait(outcome.answer)
+                if not self.is_due(allocation):
+                    break
+                outcome = await void(self.cluster, self.retries, allocation, stuck.why, stuck.refused)
+                self._conclude(allocation, outcome)
         self._stuck.remove((allocation.pod, allocation.attempt))

@@ -6,9 +6,10 @@ from functools import partial
 
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import is_passing, pause, persist
+from berth_binder.retry import Slots
 from berth_kube.client import ApiError
 from berth_model import events as e
+from berth_model.objects import Pod
 from berth_model.sharing.holds import Hold
 from berth_model.sharing.wording import describe_eviction
 from berth_model.text import printable
@@ -26,7 +27,7 @@ _REASONS = {
 class Evictions:
     def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
         self._desk, self._tasks, self._sharing = desk, tasks, desk.state.sharing
-        self._slots = asyncio.Semaphore(MAX_EVICTIONS_AT_ONCE)
+        self._slots = Slots(desk.retries, MAX_EVICTIONS_AT_ONCE)
         self._begun: set[tuple[str, str]] = set()  # By offer, the gangs that have lost a pod.
         self.follow(self._sharing.holds.evictions.values())
 
@@ -49,13 +50,7 @@ class Evictions:
         """If the claimant or one victim is refused the others would go for nothing, so all are dry runs first."""
         desk, pods = self._desk, self._desk.state.pods
         claimants = [(pods[seat.pod], seat.node) for seat in hold.seats if seat.pod in pods]
-        tries = [
-            partial(desk.cluster.try_binding, PodRef(pod.namespace, pod.name, pod.uid), node)
-            for pod, node in claimants
-        ]
-        answers = await asyncio.gather(
-            *(self._request(f"try a binding of {hold.group}", each) for each in tries)
-        )
+        answers = await asyncio.gather(*(self._try_binding(*each) for each in claimants))
         if why := next(filter(None, answers), ""):
             desk.report(e.ClaimRefused(hold.offer, why))
         if why or None in answers:
@@ -72,47 +67,60 @@ class Evictions:
         unbound = desk.agenda.to_bind.get(order.pod) if order.rule is e.Rule.UNDO else None
         if unbound and not isinstance(await desk.void(unbound, order.why, refused=False), e.PodBound):
             return
-        group, failures = self._sharing.group_of.get(order.pod), 0
-        while (why := await self._ask(order, dry_run=False)) is not None:
-            if not why:
-                if group and group.terms.minimum.is_gang and order.group:
-                    self._begun.add((order.offer, order.group))
-                desk.report(e.PodEvicted(order.pod))
-                desk.notify(
-                    Notice("Pod", *_reference(order), _REASONS[order.rule], describe_eviction(order), True)
-                )
-                return
-            # The rest of a gang goes however long it takes, since it is useless without its mates.
-            if not (group and group.terms.minimum.is_gang):
-                desk.report(e.EvictionRefused(order.pod, why))
-                return
-            await pause(failures)
-            failures += 1
+        group = self._sharing.group_of.get(order.pod)
+        is_gang = bool(group and group.terms.minimum.is_gang)
+        # The rest of a gang goes however long it takes, since it is useless without its mates.
+        why = await self._ask(order, dry_run=False, insist=is_gang)
+        if why:
+            desk.report(e.EvictionRefused(order.pod, why))
+        elif why is not None:
+            if is_gang and order.group:
+                self._begun.add((order.offer, order.group))
+            desk.report(e.PodEvicted(order.pod))
+            desk.notify(
+                Notice("Pod", *_reference(order), _REASONS[order.rule], describe_eviction(order), True)
+            )
 
-    async def _ask(self, order: e.EvictionOrdered, dry_run: bool) -> str | None:
+    async def _try_binding(self, pod: Pod, node: str) -> str | None:
+        reference = PodRef(pod.namespace, pod.name, pod.uid)
+        call = partial(self._desk.cluster.try_binding, reference, node)
+        attempt = partial(self._attempt, call, reference, lambda: pod.uid in self._desk.state.pods)
+        return await self._request(f"bind pod {pod.key}", attempt, pod.uid)
+
+    async def _ask(self, order: e.EvictionOrdered, dry_run: bool, insist: bool = False) -> str | None:
         evict = partial(self._desk.cluster.evict, _reference(order), dry_run)
-        return await self._request(f"evict pod {order.victim}", evict, lambda: self._is_due(order))
+        attempt = partial(self._attempt, evict, _reference(order), lambda: self._is_due(order))
+        return await self._request(f"evict pod {order.victim}", attempt, order.pod, insist)
 
     async def _request(
-        self, what: str, call: Callable[[], Awaitable[None]], is_due: Callable[[], bool] = lambda: True
+        self, what: str, attempt: Callable[[], Awaitable[bool]], uid: str, insist: bool = False
     ) -> str | None:
         """Why the API server refuses; empty if it agrees; None if the request has become moot."""
+        retries = self._desk.retries
+        async with self._slots:
+            answer = await (
+                retries.insist(what, attempt, pod=uid) if insist else retries.ask(what, attempt, pod=uid)
+            )
+        return printable(str(answer), 500) if isinstance(answer, ApiError) else "" if answer else None
 
-        async def attempt() -> str | None:
-            try:
-                async with self._slots:
-                    await self._desk.may_evict.wait()
-                    if not is_due():
-                        return None
-                    await call()
-                    return ""
-            except ApiError as error:
-                # A pod under two budgets, or a webhook that is down, is a 500 for ever.
-                if is_passing(error) and error.status != 500 and "DisruptionBudget" not in error.causes:
-                    raise
-                return None if error.status in (404, 409) else printable(str(error), 500)
-
-        return await persist(what, attempt)
+    async def _attempt(
+        self, call: Callable[[], Awaitable[None]], pod: PodRef, is_due: Callable[[], bool]
+    ) -> bool:
+        """False if it is moot."""
+        await self._desk.may_evict.wait()
+        if not is_due():
+            return False
+        try:
+            await call()
+        except ApiError as error:
+            if error.status not in (404, 409):
+                raise
+            # A webhook or a proxy may answer so too.
+            live = await self._desk.cluster.read_pod(pod)
+            if live and not live.metadata.deletion_timestamp:
+                raise
+            return False
+        return True
 
     def _is_due(self, order: e.EvictionOrdered) -> bool:
         pod = self._desk.state.pods.get(order.pod)

@@ -1,14 +1,13 @@
 """Tells users what happened: pod conditions and Events. Binds go first; these may lag, but arrive."""
 
 import asyncio
-import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import is_passing, persist, wait_for
 from berth_binder.turns import Turns
+from berth_binder.waiting import wait_for
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.objects import Pod
@@ -42,8 +41,6 @@ _CONDITION_REASONS = {
 }
 _CLAIM_CAUSES = (Cause.CLAIM_NOT_READY, Cause.CLAIM_IN_USE)
 
-logger = logging.getLogger(__name__)
-
 
 def condition_reason(refusal: Refusal) -> str | None:
     # Placement can meet a claim's trouble before the watcher has made it the pod's obstacle.
@@ -56,6 +53,8 @@ class Posting:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
         self._queued = Turns(desk.agenda.to_explain)
+        self._conditions = desk.writer(MAX_WRITES_AT_ONCE)
+        self._events = desk.writer(MAX_WRITES_AT_ONCE, gives_up=True)  # They are a courtesy.
         self._writes, self._is_turn_of_notices = 0, False
         for uid in desk.agenda.to_explain:
             self.explain(uid)
@@ -100,17 +99,22 @@ class Posting:
         desk = self._desk
         if uid not in desk.agenda.to_explain:
             return
+        pod, refusal = desk.state.pods[uid], desk.state.waiting[uid].refusal
+        await self._conditions.send(
+            f"set the condition of pod {pod.key}", partial(self._show_reason, uid), pod=uid
+        )
+        if condition_reason(refusal) and uid in desk.state.waiting:
+            about = ("Pod", pod.namespace, pod.name, uid)
+            await self._post_notice(Notice(*about, "FailedScheduling", describe(refusal), True))
+
+    async def _show_reason(self, uid: str) -> None:
+        desk = self._desk
+        if uid not in desk.agenda.to_explain:
+            return
         pod, (position, refusal) = desk.state.pods[uid], desk.state.waiting[uid]
         # The API server itself keeps the condition of a gated pod.
         if reason := condition_reason(refusal):
-            message = describe(refusal)
-            await deliver(
-                f"set the condition of pod {pod.key}", partial(self._set_condition, pod, reason, message)
-            )
-            if uid in desk.state.waiting:
-                await self._post_notice(
-                    Notice("Pod", pod.namespace, pod.name, uid, "FailedScheduling", message, True)
-                )
+            await self._set_condition(pod, reason, describe(refusal))
         desk.report(e.ReasonPosted(uid, position), routine=True)
 
     async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:
@@ -134,21 +138,6 @@ class Posting:
 
     async def _post_notice(self, notice: Notice) -> None:
         post = partial(self._desk.cluster.post_event, notice, self._desk.term.now_ms())
-        await deliver(f"post an Event for {notice.name}", post)
-
-
-async def deliver(what: str, write: Callable[[], Awaitable[None]]) -> bool:
-    """Outlasts an outage. Gives up on a refusal, which would otherwise block a writer for ever, and says so."""
-
-    async def attempt() -> bool:
-        try:
-            await write()
-        except ApiError as error:
-            if is_passing(error) and "webhook" not in error.message:
-                raise
-            if error.status != 404 and "NamespaceTerminating" not in error.causes:
-                logger.warning("cannot %s: %s", what, error)
-            return False
-        return True
-
-    return await persist(what, attempt)
+        name = f"{notice.namespace}/{notice.name}".removeprefix("/")
+        uid = notice.uid if notice.kind == "Pod" else ""
+        await self._events.send(f"post Events about {notice.kind} {name}", post, pod=uid, key=notice)

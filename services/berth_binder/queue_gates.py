@@ -6,15 +6,14 @@ from functools import partial
 
 from berth_binder.cluster import PodRef
 from berth_binder.desk import Desk
-from berth_binder.posting import deliver
-from berth_kube.client import Patch
+from berth_kube.client import ApiError, Patch
 from berth_model import events as e
+from berth_model.errors import Unreachable
 from berth_model.objects import Pod
 from berth_model.sharing.queue_gate import AT_QUEUE_GATE, QUEUE_GATE, gates_to_lift
 
 # Changes within this time are looked at together.
 PAUSE_SECONDS = 0.5
-RETRY_SECONDS = 3
 WRITES_AT_ONCE = 16
 
 
@@ -23,7 +22,8 @@ class QueueGates:
         self._desk, self._state = desk, desk.state
         self._asking = {uid: None for uid, pod in desk.state.pods.items() if pod.member.queue_gate}
         self._lifted: set[str] = set()  # Ahead of the watcher.
-        self._refused: set[str] = set()  # They are passed over for a while, so that others get the room.
+        self._refused: set[str] = set()  # They are passed over between tries, so that others get the room.
+        self._writer = desk.writer(WRITES_AT_ONCE)
         self._news = asyncio.Event()
         self._news.set()
 
@@ -39,9 +39,11 @@ class QueueGates:
             await self._news.wait()
             await self._desk.synced.wait()
             self._news.clear()
-            due = self._due()
-            for start in range(0, len(due), WRITES_AT_ONCE):
-                await asyncio.gather(*map(self._lift, due[start : start + WRITES_AT_ONCE]))
+            for pod in self._due():
+                self._lifted.add(pod.uid)
+                self._writer.submit(
+                    f"lift the queue gate of pod {pod.key}", partial(self._lift, pod), pod=pod.uid
+                )
             await asyncio.sleep(PAUSE_SECONDS)
 
     def _due(self) -> list[Pod]:
@@ -49,6 +51,7 @@ class QueueGates:
         pods = [pod for uid in self._asking if (pod := state.pods.get(uid)) and pod.wants_node]
         self._asking = {pod.uid: None for pod in pods}
         self._lifted.intersection_update(self._asking)
+        self._refused.intersection_update(self._asking)
         gated, ungated = [], []
         for pod in filter(state.is_pending, pods):
             if pod.obstacle is None or (pod.obstacle == AT_QUEUE_GATE and pod.uid in self._lifted):
@@ -58,12 +61,18 @@ class QueueGates:
         return gates_to_lift(state, gated, ungated) if gated else []
 
     async def _lift(self, pod: Pod) -> None:
-        if await deliver(f"lift the queue gate of pod {pod.key}", partial(self._remove_gate, pod)):
+        if pod.uid not in self._lifted:
+            self._refused.discard(pod.uid)
+            if all(it.uid != pod.uid for it in self._due()):
+                return
             self._lifted.add(pod.uid)
-        else:
+        try:
+            await self._remove_gate(pod)
+        except (ApiError, Unreachable):
+            self._lifted.discard(pod.uid)
             self._refused.add(pod.uid)
             self._news.set()
-            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._try_again, pod.uid)
+            raise
 
     async def _remove_gate(self, pod: Pod) -> None:
         gates = [{"$patch": "delete", "name": QUEUE_GATE}]
@@ -71,7 +80,3 @@ class QueueGates:
         await self._desk.cluster.api.patch(
             PodRef(pod.namespace, pod.name, pod.uid).path, patch, Patch.STRATEGIC
         )
-
-    def _try_again(self, uid: str) -> None:
-        self._refused.discard(uid)
-        self._news.set()

@@ -5,11 +5,10 @@ from typing import Any
 
 import msgspec
 
-from berth_kube.client import Api, ApiError
+from berth_binder.checked_api import CheckedApi
 
 # The API server names a field's manager after the client's User-Agent.
 _MANAGER = "berth"
-_MAX_CONFLICTS = 5
 
 
 class _Metadata(msgspec.Struct, rename="camel"):
@@ -29,19 +28,12 @@ class _Queue(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Queue).decode
 
 
-async def write_queue_status(api: Api, path: str, status: Mapping[str, object]) -> None:
+async def write_queue_status(api: CheckedApi, path: str, status: Mapping[str, object]) -> None:
     """`path` is that of the subresource."""
-    for conflicts in range(_MAX_CONFLICTS + 1):
-        try:
-            live = await api.patch(path, {"status": status})
-            await _settle_state(api, path.removesuffix("/status"), live)
-            break
-        except ApiError as error:
-            if error.status != 409 or conflicts == _MAX_CONFLICTS:
-                raise
+    await _settle_state(api, path.removesuffix("/status"), await api.patch(path, {"status": status}))
 
 
-async def _settle_state(api: Api, path: str, live: bytes) -> None:
+async def _settle_state(api: CheckedApi, path: str, live: bytes) -> None:
     """Opens a queue that has no state, as Volcano's webhooks insist, and leaves the field without Berth as owner.
 
     `live` is the queue as the API server last showed it. If it has changed since, the answer is a 409.

@@ -8,10 +8,8 @@ import msgspec
 
 from berth_binder.cluster import Notice
 from berth_binder.desk import Desk
-from berth_binder.patience import wait_for
-from berth_binder.posting import deliver
+from berth_binder.waiting import wait_for
 from berth_devices.ascend.rank_table import INITIALIZING, Member, rank_table
-from berth_kube.client import ApiError
 from berth_kube.watch import Change, Listing, Undecodable, follow
 
 NAME_LABEL = "deploy-name"
@@ -19,6 +17,7 @@ MARK_LABEL = "ring-controller.atlas"
 # A ConfigMap that is made late, or a workload that is marked late, brings no news of pods.
 REVIEW_SECONDS = 30
 MAX_TABLE_BYTES = 2**20 - 1024
+WRITES_AT_ONCE = 4
 _SETTING_POLL_SECONDS = 1
 
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]*[a-z0-9])?")
@@ -62,7 +61,7 @@ class RankTables:
         self._due: dict[_Job, None] = {}
         self._told: set[_Job] = set()
         self._served: set[_Job] = set()
-        self._news = asyncio.Event()
+        self._news, self._writer = asyncio.Event(), desk.writer(WRITES_AT_ONCE)
 
     async def run(self) -> None:
         while True:
@@ -78,7 +77,7 @@ class RankTables:
             await asyncio.sleep(_SETTING_POLL_SECONDS)
 
     async def _follow_pods(self) -> None:
-        async for update in follow(self._api, "/api/v1/pods", _Object, labelSelector=NAME_LABEL):
+        async for update in follow(self._api.unchecked, "/api/v1/pods", _Object, labelSelector=NAME_LABEL):
             if isinstance(update, Listing):
                 self._due.update(dict.fromkeys(self._members))
                 self._members, self._job_of = {}, {}
@@ -113,11 +112,15 @@ class RankTables:
                 review_at = clock() + REVIEW_SECONDS
             due, self._due = self._due, {}
             for job in due:
-                await deliver(f"write the RankTable of {job[0]}/{job[1]}", partial(self._write, job))
-                if not self._members.get(job):
-                    self._members.pop(job, None)
-                    self._told.discard(job)
-                    self._served.discard(job)
+                self._writer.submit(f"write the RankTable of {job[0]}/{job[1]}", partial(self._update, job))
+
+    async def _update(self, job: _Job) -> None:
+        if self._desk.state.config.ascend.write_rank_table:
+            await self._write(job)
+        if not self._members.get(job):
+            self._members.pop(job, None)
+            self._told.discard(job)
+            self._served.discard(job)
 
     async def _write(self, job: _Job) -> None:
         namespace, name = job
@@ -153,9 +156,4 @@ class RankTables:
             self._desk.notify(Notice(*about, "NoRankTable", message, warning=True, api_version="apps/v1"))
 
     async def _read(self, path: str) -> _Object | None:
-        try:
-            return msgspec.json.decode(await self._api.get(path), type=_Object)
-        except ApiError as error:
-            if error.status == 404:
-                return None
-            raise
+        return await self._api.read(path, _Object)

@@ -8,8 +8,6 @@ from functools import partial
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.fault_reports import FaultReports
-from berth_binder.patience import pause, persist
-from berth_binder.posting import deliver
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.errors import Unreachable
@@ -32,7 +30,10 @@ class _Errand:
 class Restarts:
     def __init__(self, desk: Desk, tasks: asyncio.TaskGroup) -> None:
         self._desk, self._tasks, self._book = desk, tasks, desk.state.repairs
-        self._slots, self._marking = asyncio.Semaphore(MAX_DELETIONS_AT_ONCE), asyncio.Lock()
+        self._slots, self._marks = (
+            asyncio.Semaphore(MAX_DELETIONS_AT_ONCE),
+            desk.writer(MAX_DELETIONS_AT_ONCE),
+        )
         self._reports = FaultReports(desk)
         tasks.create_task(self._reports.write())
         self.follow(order for orders in self._book.deletions.values() for order in orders.values())
@@ -76,16 +77,21 @@ class Restarts:
     async def _remove(self, errand: _Errand, order: e.EvictionOrdered) -> None:
         """Gently until its time is up, where a disruption budget allows that; then by force."""
         namespace, name = order.victim.split("/")
-        desk, pod, failures, is_evicted = self._desk, PodRef(namespace, name, order.pod), 0, False
+        desk, pod, is_evicted = self._desk, PodRef(namespace, name, order.pod), False
         ask = partial(self._ask, errand, order)
-        while self._is_due(errand, order) and desk.term.now_ms() < self._force_at_ms(order):
-            if not is_evicted and (is_evicted := await ask(partial(desk.cluster.evict, pod))):
-                self._report(order)
-            await (asyncio.sleep(_POLL_SECONDS) if is_evicted else pause(failures))
-            failures += 1
+        with desk.retries.backoff(f"evict pod {order.victim}", pod=pod.uid) as backoff:
+            while (
+                self._is_due(errand, order) and (left_ms := self._force_at_ms(order) - desk.term.now_ms()) > 0
+            ):
+                try:
+                    if not is_evicted and (is_evicted := await ask(partial(desk.cluster.evict, pod))):
+                        self._report(order)
+                    await asyncio.sleep(_POLL_SECONDS)
+                except (ApiError, Unreachable) as error:
+                    await backoff.wait(error, left_ms / 1000)
         force = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid}}
-        delete = partial(ask, partial(desk.cluster.api.delete, pod.path, force), patient=False)
-        if await persist(f"delete pod {order.victim}", delete) and not is_evicted:
+        delete = partial(ask, partial(desk.cluster.api.delete, pod.path, force))
+        if await desk.retries.insist(f"delete pod {order.victim}", delete, pod=pod.uid) and not is_evicted:
             self._report(order)
 
     def _force_at_ms(self, order: e.EvictionOrdered) -> int:
@@ -95,21 +101,17 @@ class Restarts:
         return order.force_at_ms and max(order.force_at_ms, after_pause_ms)
 
     async def _ask(
-        self,
-        errand: _Errand,
-        order: e.EvictionOrdered,
-        call: Callable[[], Awaitable[object]],
-        patient: bool = True,
+        self, errand: _Errand, order: e.EvictionOrdered, call: Callable[[], Awaitable[object]]
     ) -> bool:
-        """Whether the API server agreed. A `patient` request swallows refusals and outages."""
+        """False if it is moot. If another pod has taken the name, it raises until the log shows that."""
         async with self._slots:
             await self._desk.may_evict.wait()
             if not self._is_due(errand, order):
                 return False
             try:
                 await call()
-            except (ApiError, Unreachable) as error:
-                if patient or (isinstance(error, ApiError) and error.status in (404, 409)):
+            except ApiError as error:
+                if error.is_gone:
                     return False
                 raise
         errand.has_begun = True
@@ -127,14 +129,13 @@ class Restarts:
             self._desk.notify(Notice("Pod", pod.namespace, pod.name, uid, reason, message, warning=True))
 
     def _mark(self, uid: str, key: str) -> None:
-        if self._book.policy(key).is_external:
-            self._tasks.create_task(deliver(f"mark a pod of {key}", partial(self._write_mark, uid)))
+        if (pod := self._desk.state.pods.get(uid)) and self._book.policy(key).is_external:
+            self._marks.submit(f"mark the fault of pod {pod.key}", partial(self._write_mark, uid), pod=uid)
 
     async def _write_mark(self, uid: str) -> None:
-        """For the tool that restarts the job. One at a time, so that the last write has the last word."""
-        async with self._marking:
-            if pod := self._desk.state.pods.get(uid):
-                fault = self._book.fault_of(uid)
-                annotations = {POD_STATUS: f"Unhealthy-{fault.kind}" if fault else None}
-                patch = {"metadata": {"uid": uid, "annotations": annotations}}
-                await self._desk.cluster.api.patch(PodRef(pod.namespace, pod.name, uid).path, patch)
+        """For the tool that restarts the job."""
+        if pod := self._desk.state.pods.get(uid):
+            fault = self._book.fault_of(uid)
+            annotations = {POD_STATUS: f"Unhealthy-{fault.kind}" if fault else None}
+            patch = {"metadata": {"uid": uid, "annotations": annotations}}
+            await self._desk.cluster.api.patch(PodRef(pod.namespace, pod.name, uid).path, patch)

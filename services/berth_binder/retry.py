@@ -55,6 +55,10 @@ def is_budget(error: RequestError) -> bool:
     return isinstance(error, ApiError) and "DisruptionBudget" in error.causes
 
 
+def backoff_seconds(failures: int, longest: float = MAX_BACKOFF_SECONDS) -> float:
+    return min(longest, FIRST_BACKOFF_SECONDS * (1 << min(failures, 10)))
+
+
 @dataclass(slots=True)
 class _Trouble:
     why: str
@@ -170,7 +174,7 @@ class Backoff:
             self._has_given_up, now = True, self._retries.clock()
             self._note(error, now, now + (linger_seconds or LINGER_SECONDS))
 
-    async def wait(self, error: RequestError | str) -> None:
+    async def wait(self, error: RequestError | str, at_most_seconds: float = inf) -> None:
         """A string is a refusal in the caller's words. The task's slot, if it has one, is free meanwhile."""
         retries, is_answer = self._retries, not isinstance(error, Unreachable)
         is_refused = self.is_last_try and (
@@ -182,7 +186,7 @@ class Backoff:
         self._answered_since = min(self._answered_since, retries.clock()) if is_answer else inf
         is_long = is_refused and not (isinstance(error, ApiError) and is_budget(error))
         longest = MAX_REFUSED_BACKOFF_SECONDS if is_long else MAX_BACKOFF_SECONDS
-        seconds = min(longest, FIRST_BACKOFF_SECONDS * 2 ** min(self._failures, 10))
+        seconds = min(at_most_seconds, backoff_seconds(self._failures, longest))
         self._failures += 1
         slots, semaphore = retries.held.pop(asyncio.current_task(), (None, None))
         if semaphore:

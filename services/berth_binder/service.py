@@ -4,11 +4,10 @@ import asyncio
 import logging
 
 from berth_binder.cluster import Cluster, Notice
-from berth_binder.costs import COST_WRITERS, DeletionCosts
+from berth_binder.costs import DeletionCosts
 from berth_binder.desk import Desk
 from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
-from berth_binder.patience import wait_for
 from berth_binder.posting import Posting
 from berth_binder.queue_gates import QueueGates
 from berth_binder.rank_tables import RankTables
@@ -16,6 +15,7 @@ from berth_binder.restarts import Restarts
 from berth_binder.statuses import Statuses
 from berth_binder.stray_locks import StrayLocks
 from berth_binder.volumes import AgendaWithVolumes, VolumeBinding
+from berth_binder.waiting import wait_for
 from berth_kube.client import Api
 from berth_model import events as e
 from berth_model.batch import BINDER, Record
@@ -72,6 +72,7 @@ class Binder:
                 desk = Desk(self._agenda, self._cluster, term, tasks)
                 dispatcher = _Dispatcher(self._agenda, desk, tasks)
                 tasks.create_task(_append_reports(desk))
+                tasks.create_task(desk.retries.name_problems(term.append))
                 while not self.state.config.shadow:
                     news, self._news = self._news, []
                     dispatcher.follow(news)
@@ -100,8 +101,6 @@ class _Dispatcher:
         self._assumptions_told: set[str] = set()
         tasks.create_task(self._posting.run())
         self._volumes, self._costs = VolumeBinding(desk), DeletionCosts(desk)
-        for _ in range(COST_WRITERS):
-            tasks.create_task(self._costs.write())
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
         tasks.create_task(self._statuses.write_groups())
         tasks.create_task(self._statuses.write_queues())

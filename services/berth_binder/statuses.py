@@ -2,14 +2,14 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 from berth_binder.cluster import Notice, timestamp
 from berth_binder.desk import Desk
-from berth_binder.patience import wait_for
-from berth_binder.posting import YIELD_SECONDS, deliver
+from berth_binder.posting import YIELD_SECONDS
 from berth_binder.queue_state import write_queue_status
+from berth_binder.waiting import wait_for
 from berth_model import events as e
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason
@@ -24,10 +24,9 @@ from berth_model.wording import describe
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # Changes within this time become one write. Job controllers wait for a PodGroup's; a Queue's changes with every bind.
 GROUP_PAUSE_SECONDS, QUEUE_PAUSE_SECONDS = 0.2, 1.0
-RETRY_SECONDS = 3
 # A vcjob may be restarted for `Unknown`, so a controller has this long to replace a lost pod.
 UNKNOWN_AFTER_SECONDS = 2
-WRITES_AT_ONCE = 16
+WRITES_AT_ONCE, QUEUES_AT_ONCE = 16, 4
 
 Status = Mapping[str, object]
 
@@ -38,12 +37,14 @@ class Statuses:
         self._stale_groups = dict.fromkeys(self._sharing.pod_groups)
         self._news, self._queue_news = asyncio.Event(), asyncio.Event()
         self._news.set()
-        self._written: dict[str, Status] = {}  # By path.
+        self._groups, self._queues = desk.writer(WRITES_AT_ONCE), desk.writer(QUEUES_AT_ONCE)
+        self._written: dict[str, Status] = {}  # By path, what was last handed to a writer.
         self._phases: dict[str, tuple[str, GroupPhase]] = {}  # By group, with its queue.
         # The state has forgotten a pod by the time its removal is followed.
         self._group_of: dict[str, str] = {}
         self._told: dict[str, str] = {}  # By queue, and by group.
         self._unknown_at: dict[str, float] = {}
+        self._without_condition: set[str] = set()  # Groups whose condition has yet to land.
 
     def follow(self, events: Iterable[e.Event]) -> None:
         sharing = self._sharing
@@ -100,9 +101,8 @@ class Statuses:
             await self._desk.synced.wait()
             self._queue_news.clear()
             counts = Counter(self._phases.values())
-            for queue in list(self._sharing.queues.values()):
-                if queue.key in self._sharing.queues:  # It may have gone during an earlier write.
-                    await self._write_queue(queue, counts)
+            for queue in self._sharing.queues.values():
+                self._write_queue(queue, counts)
             await asyncio.sleep(QUEUE_PAUSE_SECONDS)
 
     async def _yield_to_binds(self, at_most_seconds: float) -> float:
@@ -123,6 +123,7 @@ class Statuses:
             self._written.pop(path, None)
             for table in (self._phases, self._told, self._unknown_at):
                 table.pop(key, None)
+            self._without_condition.discard(key)
             return
         self._group_of.update(dict.fromkeys(group.members, key))
         progress = self._settled(group.spec, progress_of(self._desk.state, group))
@@ -142,14 +143,25 @@ class Statuses:
             was = self._written.get(path, {}).get("condition")
             self._written[path] = status | {"condition": condition}
             if condition != was or group.spec.phase != phase:
-                status["conditions"] = (
-                    [condition | {"lastTransitionTime": timestamp(self._desk.term.now_ms())}]
-                    if condition
-                    else None
-                )
+                self._without_condition.add(key)
             if condition and condition != was and condition["type"] == "Unschedulable":
                 self._desk.notify(Notice(*about, "Unschedulable", condition["message"], True, VOLCANO))
-            await self._send(path, partial(self._desk.cluster.set_status, path, status), key)
+            send = partial(self._send_group, key, path, self._written[path])
+            await self._groups.send(f"write the status of PodGroup {key}", send)
+
+    async def _send_group(self, key: str, path: str, wanted: Status) -> None:
+        """The condition goes along until it has landed, and then no more, so that its time stays."""
+        if self._written.get(path) is not wanted:
+            return
+        status, now = dict(wanted), timestamp(self._desk.term.now_ms())
+        condition = status.pop("condition")
+        if key in self._without_condition:
+            status["conditions"] = (
+                [condition | {"lastTransitionTime": now}] if isinstance(condition, dict) else None
+            )
+        await self._desk.cluster.set_status(path, status)
+        if self._written.get(path) is wanted:
+            self._without_condition.discard(key)
 
     def _settled(self, spec: PodGroup, progress: Progress) -> Progress:
         if progress.phase is not GroupPhase.UNKNOWN or spec.phase == GroupPhase.UNKNOWN:
@@ -167,7 +179,7 @@ class Statuses:
         self._stale_groups[group] = None
         self._news.set()
 
-    async def _write_queue(self, queue: Queue, counts: Counter[tuple[str, GroupPhase]]) -> None:
+    def _write_queue(self, queue: Queue, counts: Counter[tuple[str, GroupPhase]]) -> None:
         tree, usage, name = self._sharing.tree, self._sharing.usage, queue.key
         allocated: Resources = {}
         for below in tree.below.get(name, (name,)):
@@ -181,10 +193,15 @@ class Statuses:
         }
         if self._written.get(path := _queue_path(name)) != status | {"state": queue.state}:
             self._written[path] = status | {"state": queue.state}
-            await self._send(path, partial(write_queue_status, self._desk.cluster.api, path, status))
+            send = partial(self._send_queue, path, status)
+            self._queues.submit(f"write the status of Queue {name}", send)
         problem = tree.faults.get(name) or tree.warnings.get(name, "")
         message = problem and f"Queue {name}: {problem}."
         self._tell(name, Notice("Queue", "", name, "", "InvalidQueue", message, True, VOLCANO))
+
+    async def _send_queue(self, path: str, status: Status) -> None:
+        if path in self._written:
+            await write_queue_status(self._desk.cluster.api, path, status)
 
     def _tell(self, key: str, warning: Notice) -> None:
         """Once, for as long as it holds. An empty message says that it has ended."""
@@ -197,17 +214,6 @@ class Statuses:
     def _allocated_before(self, name: str) -> Iterable[str]:
         before = self._written.get(_queue_path(name), {}).get("allocated")
         return before if isinstance(before, dict) else ()
-
-    async def _send(self, path: str, write: Callable[[], Awaitable[None]], group: str | None = None) -> None:
-        """A job's controller may be waiting for this very write, so a refused one is tried again."""
-        if not await deliver(f"write {path}", write):
-            asyncio.get_running_loop().call_later(RETRY_SECONDS, self._forget_write, path, group)
-
-    def _forget_write(self, path: str, group: str | None) -> None:
-        self._written.pop(path, None)
-        if group:
-            self._stale_groups[group] = None
-        self._news.set()
 
 
 def _queue_path(name: str) -> str:

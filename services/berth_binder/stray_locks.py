@@ -10,7 +10,6 @@ from functools import partial
 
 from berth_binder import locks
 from berth_binder.desk import Desk
-from berth_binder.patience import ask
 
 # After a node's last handover, and after the start of a term.
 LOOK_AFTER_SECONDS = 30
@@ -21,7 +20,7 @@ class StrayLocks:
     def __init__(self, desk: Desk, busy_nodes: Container[str]) -> None:
         self._desk, self._busy_nodes = desk, busy_nodes
         self._due: dict[str, float] = {}  # By node, the earliest first.
-        self._news = asyncio.Event()
+        self._news, self._writer = asyncio.Event(), desk.writer(at_once=1)
         for node in desk.state.ledger.nodes:
             self.look_later(node)
 
@@ -40,7 +39,7 @@ class StrayLocks:
                 await asyncio.sleep(max(due - loop.time(), _REST_SECONDS))
                 if self._due[node] == due:
                     del self._due[node]
-                    await self._look(node)
+                    await self._writer.send(f"unlock node {node}", partial(self._look, node))
             self._news.clear()
 
     async def _look(self, node: str) -> None:
@@ -50,7 +49,6 @@ class StrayLocks:
         if account is None or node in self._busy_nodes:
             return
         for family in dict.fromkeys(device.family for device in account.node.devices):
-            if lock := desk.state.families[family].lock:
-                sweep = partial(locks.free_if_stray, desk.cluster, desk.state, lock, node, desk.term.now_ms())
-                if isinstance(await ask(f"look at the lock of node {node}", sweep), locks.Busy):
-                    self.look_later(node)
+            lock = desk.state.families[family].lock
+            if lock and await locks.free_if_stray(desk.cluster, desk.state, lock, node, desk.term.now_ms()):
+                self.look_later(node)

@@ -1,13 +1,14 @@
 """Binds the claims of a committed pod. The pod's own bind, with its lock and its slot, begins afterwards."""
 
 import asyncio
+from functools import partial
 
 from berth_binder.agenda import Agenda
 from berth_binder.cluster import LiveObject
 from berth_binder.desk import Desk
-from berth_binder.patience import is_passing, wait_for
+from berth_binder.retry import Slots
+from berth_binder.waiting import wait_for
 from berth_kube.client import ApiError
-from berth_model.errors import Unreachable
 from berth_model.family import Families
 from berth_model.objects import Allocation
 from berth_model.rules.volumes import reaches
@@ -41,7 +42,7 @@ class _Failed(Exception):
 class VolumeBinding:
     def __init__(self, desk: Desk) -> None:
         self._desk = desk
-        self._calls = asyncio.Semaphore(MAX_CALLS_AT_ONCE)
+        self._calls = Slots(desk.retries, MAX_CALLS_AT_ONCE)
         self._news = asyncio.Event()
 
     def stir(self) -> None:
@@ -97,14 +98,22 @@ class VolumeBinding:
     async def _push(self, allocation: Allocation, begun: set[str]) -> None:
         """Begins each binding that has not begun, and looks whether one has failed."""
         for pick in self._unbound(allocation):
-            try:
-                async with self._calls:
-                    await self._desk.synced.wait()
-                    if self._is_wanted(allocation):
-                        await self._push_one(pick, allocation.node, begun)
-            except (ApiError, Unreachable) as error:
-                if isinstance(error, ApiError) and error.status != 409 and not is_passing(error):
-                    raise _Failed(f"the claim {pick.claim} cannot be bound: {error}") from None
+            push = partial(self._push_if_wanted, allocation, pick, begun)
+            async with self._calls:
+                refusal = await self._desk.retries.ask(
+                    f"bind the claim {pick.claim}", push, pod=allocation.pod
+                )
+            if refusal:
+                raise _Failed(f"the claim {pick.claim} cannot be bound: {refusal}")
+
+    async def _push_if_wanted(self, allocation: Allocation, pick: VolumePick, begun: set[str]) -> None:
+        await self._desk.synced.wait()
+        try:
+            if self._is_wanted(allocation):
+                await self._push_one(pick, allocation.node, begun)
+        except ApiError as error:
+            if not (error.is_gone or error.reason == "Conflict"):  # The next push reads it anew.
+                raise
 
     async def _push_one(self, pick: VolumePick, node: str, begun: set[str]) -> None:
         cluster, known = self._desk.cluster, self._desk.state.rules.storage.claims.get(pick.claim)

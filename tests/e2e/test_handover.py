@@ -7,6 +7,7 @@ import pytest
 
 from berth_binder.binding import bind, void
 from berth_binder.cluster import Cluster
+from berth_binder.retry import Retries
 from berth_model import events as e
 from berth_model.objects import VOID_MARK, Allocation
 from berth_sandbox.audit import audit
@@ -157,11 +158,15 @@ async def test_a_pod_whose_card_has_to_be_assumed_is_told_so(cluster):
     assert 'the node has no device "GPU-x"' in event["message"]
 
 
+def binder_of(cluster):
+    return Cluster(cluster.api), Retries(cluster.sandbox.state)
+
+
 async def test_a_binder_that_wakes_after_the_void_mark_cannot_bind(cluster):
     metadata = (await cluster.pod("p", scheduler="nobody"))["metadata"]
     allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
-    assert isinstance(await void(Cluster(cluster.api), allocation, "the node stalled"), e.BindVoided)
-    assert isinstance(await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"]), e.BindVoided)
+    assert isinstance(await void(*binder_of(cluster), allocation, "the node stalled"), e.BindVoided)
+    assert isinstance(await bind(*binder_of(cluster), allocation, metadata["resourceVersion"]), e.BindVoided)
     assert "nodeName" not in (await cluster.all_pods())["p"]["spec"]
 
 
@@ -170,6 +175,6 @@ async def test_a_binding_whose_reply_was_lost_counts_as_bound(cluster):
     allocation = Allocation(metadata["uid"], cluster.namespace, "p", "n", {})
     for _ in range(2):
         assert isinstance(
-            await bind(Cluster(cluster.api), allocation, metadata["resourceVersion"]), e.PodBound
+            await bind(*binder_of(cluster), allocation, metadata["resourceVersion"]), e.PodBound
         )
-    assert isinstance(await void(Cluster(cluster.api), allocation, "too late"), e.PodBound)
+    assert isinstance(await void(*binder_of(cluster), allocation, "too late"), e.PodBound)

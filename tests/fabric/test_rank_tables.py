@@ -3,6 +3,7 @@
 import json
 from types import SimpleNamespace
 
+import msgspec
 import pytest
 
 from berth_binder.rank_tables import MARK_LABEL, RankTables
@@ -22,17 +23,19 @@ def member(rank):
 async def test_a_table_that_no_config_map_can_hold_is_withheld_with_one_warning(replicas, status, warnings):
     data, notices = {"hccl.json": "that of an earlier run"}, []
 
-    async def get(_):
-        return json.dumps(
-            {"metadata": {"labels": {MARK_LABEL: ""}}, "spec": {"replicas": replicas}, "data": data}
-        )
+    async def read(_, shape):
+        found = {"metadata": {"labels": {MARK_LABEL: ""}}, "spec": {"replicas": replicas}, "data": data}
+        return msgspec.convert(found, shape)
 
     async def patch(_, change):
         data.update(change["data"])
 
-    api = SimpleNamespace(get=get, patch=patch)
+    api = SimpleNamespace(read=read, patch=patch)
     term = SimpleNamespace(now_ms=lambda: 0)
-    tables = RankTables(SimpleNamespace(cluster=SimpleNamespace(api=api), term=term, notify=notices.append))
+    cluster = SimpleNamespace(api=api)
+    tables = RankTables(
+        SimpleNamespace(cluster=cluster, term=term, notify=notices.append, writer=lambda _: None)
+    )
     tables._members["default", "j"] = {str(rank): member(rank) for rank in range(replicas)}
     for _ in range(2):
         await tables._write(("default", "j"))

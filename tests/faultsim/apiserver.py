@@ -240,8 +240,9 @@ def is_leaving(pod):
 
 def selects(namespace, query, item):
     if label := query.get("labelSelector"):
-        key, _, value = label.partition("=")
-        if item["metadata"].get("labels", {}).get(key) != value:
+        key, equals, value = label.partition("=")
+        found = item["metadata"].get("labels", {}).get(key)
+        if found is None or (equals and found != value):
             return False
     if field := query.get("fieldSelector"):
         path, _, value = field.partition("=")
