@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from berth_log.codec import encode
+from berth_log.storable import storable_json
 from berth_model import events as e
 from berth_model.sharing.usage import counts_devices, usage_of
 
@@ -47,4 +47,4 @@ def allocation_changes(events: Sequence[e.Event]) -> str | None:
                 )
     if not (closed or opened or bound):
         return None
-    return encode({"closed": closed, "opened": opened, "bound": bound}).decode()
+    return storable_json({"closed": closed, "opened": opened, "bound": bound})

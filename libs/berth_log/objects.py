@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from berth_log.codec import encode
+from berth_log.storable import storable
 from berth_model import events as e
 from berth_model.objects import Allocation, Node, Pod
 from berth_model.repair.facts import REPAIR
@@ -18,6 +19,11 @@ _FIELD_OF = {
 
 def about(event: e.Event) -> str | None:
     """A pod's uid, a group's NAMESPACE/NAME, or KIND:KEY for anything else."""
+    name = _name_of(event)
+    return None if name is None else storable(name)
+
+
+def _name_of(event: e.Event) -> str | None:
     field = _FIELD_OF[type(event)]
     match getattr(event, field) if field else event:
         case str(name):
@@ -51,6 +57,6 @@ def _row(pod: Pod) -> dict[str, str]:
         "uid": pod.uid,
         "namespace": pod.namespace,
         "name": pod.name,
-        "group_key": group_key(pod),
-        "group_name": member.group if is_linked else member.owner.rpartition("/")[2] or pod.name,
+        "group_key": storable(group_key(pod)),
+        "group_name": storable(member.group if is_linked else member.owner.rpartition("/")[2] or pod.name),
     }

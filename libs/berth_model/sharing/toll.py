@@ -11,6 +11,7 @@ from berth_model.sharing.gang import Tally
 from berth_model.sharing.groups import Group
 from berth_model.sharing.rights import Rights
 from berth_model.sharing.usage import usage_of
+from berth_model.text import printable
 
 
 class Unit(NamedTuple):
@@ -108,7 +109,7 @@ class Toll:
                 key
             ].allowed - self._rights.disruptions_under_way.get(key, 0)
             if count > allowed:
-                return f"the disruption budget {key} allows {max(0, allowed)} more"
+                return f"the disruption budget {printable(key, 317)} allows {max(0, allowed)} more"
         return ""
 
     def _check_guarantees(self, victim: Allocation, unit: Unit) -> str:
