@@ -9,20 +9,25 @@ from berth_log.database import Database, Fenced
 
 LEASE = timedelta(seconds=5)
 
-_CLAIM = text("""
-    INSERT INTO leaders VALUES (:service, 1, :holder, :process, 0, now() + :lease)
+DATABASE_MS = "CAST(extract(epoch FROM now()) * 1000 AS bigint)"
+# A lease that ends much later than a new one would was taken before the database's clock was set back.
+IS_ALIVE = f"(leaders.expires_at > now() AND leaders.expires_at < now() + '{2 * LEASE.seconds} s')"
+_SKEW = f"CAST(:now_ms AS bigint) - {DATABASE_MS}"
+
+_CLAIM = text(f"""
+    INSERT INTO leaders VALUES (:service, 1, :holder, :process, 0, now() + :lease, {_SKEW})
     ON CONFLICT (service) DO UPDATE
     SET epoch = leaders.epoch + 1, holder = excluded.holder, process = excluded.process,
-        expires_at = excluded.expires_at
-    WHERE leaders.expires_at <= now() OR leaders.holder = excluded.holder
+        expires_at = excluded.expires_at, skew_ms = excluded.skew_ms
+    WHERE NOT {IS_ALIVE} OR leaders.holder = excluded.holder
     RETURNING epoch
 """)
-_RENEW = text("""
-    UPDATE leaders SET expires_at = now() + :lease, position = :position
+_RENEW = text(f"""
+    UPDATE leaders SET expires_at = now() + :lease, position = :position, skew_ms = {_SKEW}
     WHERE service = :service AND epoch = :epoch AND holder = :holder
     RETURNING epoch
 """)
-_LEADERS = text("SELECT service, epoch, process, position, expires_at > now() FROM leaders")
+_LEADERS = text(f"SELECT service, epoch, process, position, {IS_ALIVE} FROM leaders")
 
 
 class Lease(NamedTuple):
@@ -39,18 +44,25 @@ class Leader(NamedTuple):
     alive: bool
 
 
-async def claim(database: Database, service: str, holder: str, process: str) -> Lease | None:
-    rows = await database.run(_CLAIM, service=service, holder=holder, process=process, lease=LEASE)
+async def claim(
+    database: Database, service: str, holder: str, process: str, now_ms: int | None = None
+) -> Lease | None:
+    """`now_ms` is the time that the leader keeps, for `berth_log.clock`."""
+    rows = await database.run(
+        _CLAIM, service=service, holder=holder, process=process, lease=LEASE, now_ms=now_ms
+    )
     return Lease(service, rows[0].epoch, holder) if rows else None
 
 
-async def renew(database: Database, lease: Lease, position: int, duration: timedelta = LEASE) -> None:
-    if not await database.run(_RENEW, **lease._asdict(), position=position, lease=duration):
+async def renew(
+    database: Database, lease: Lease, position: int, now_ms: int | None = None, duration: timedelta = LEASE
+) -> None:
+    if not await database.run(_RENEW, **lease._asdict(), position=position, lease=duration, now_ms=now_ms):
         raise Fenced(f"epoch {lease.epoch} of {lease.service} is over")
 
 
 async def resign(database: Database, lease: Lease, position: int) -> None:
-    await renew(database, lease, position, timedelta(0))
+    await renew(database, lease, position, duration=timedelta(0))
 
 
 async def read_leaders(database: Database) -> dict[str, Leader]:

@@ -17,6 +17,8 @@ from berth_model.events import Event
 END = 2**62  # Beyond any position.
 
 _PAGE_EVENTS = 10_000
+# Postgres takes 1 GB in a statement, which a thousand of the largest objects exceed.
+_MAX_REPORT_BYTES = 32 << 20
 
 _APPEND = """
     SELECT first, coalesce(before::text, '')
@@ -51,20 +53,24 @@ _POSITION_AT = text("""
 
 
 class Append:
-    """One batch on its way into the log. After `Unreachable`, `run` again: it lands at most once."""
+    """One batch on its way into the log. After `Unreachable`, `run` again: it lands at most once.
+
+    A decision is stored whole. Of a report from outside, `rest` is what has to go into a further batch.
+    """
 
     def __init__(
         self, lease: Lease, seen: Header | None, events: Sequence[Event], now_ms: int, version: int
     ) -> None:
-        self.bodies = [encode(event) for event in events]
+        self.bodies: list[bytes] = []
+        size = 0
+        for event in events:
+            self.bodies.append(body := encode(event))
+            size += len(body)
+            if size > _MAX_REPORT_BYTES and not version:
+                break
+        self._events, self.rest = events[: len(self.bodies)], events[len(self.bodies) :]
         self._id = str(uuid.uuid4())
-        self._lease, self._seen, self._events, self._now_ms, self._version = (
-            lease,
-            seen,
-            events,
-            now_ms,
-            version,
-        )
+        self._lease, self._seen, self._now_ms, self._version = lease, seen, now_ms, version
 
     async def run(self, database: Database) -> Batch:
         lease, seen = self._lease, self._seen.last if self._seen else 0

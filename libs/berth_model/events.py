@@ -27,6 +27,12 @@ class SyncRequested(Event, frozen=True, tag="sync.requested"):
     why: str
 
 
+class ClockStepped(Event, frozen=True, tag="clock.stepped"):
+    """The writer's time has jumped, to that of the database. What was skipped counts as no time waited."""
+
+    by_ms: int
+
+
 class ProblemKind(StrEnum):
     SOURCE = "source"  # A kind of object that cannot be listed or watched.
     OBJECT = "object"  # One that cannot be read or recorded.

@@ -25,6 +25,10 @@ class Pauses(Value, frozen=True):
             return Pauses(event, now_ms)
         return Pauses(None, now_ms) if self.current else self
 
+    def after_step(self, now_ms: int, by_ms: int) -> "Pauses":
+        """What the clock has skipped is no time waited, so waits start anew as they do after a pause."""
+        return Pauses(self.current, self.since_ms + by_ms if self.current else now_ms)
+
     def deadline_ms(self, since_ms: int, seconds: int) -> int | None:
         """None during a pause. After one, the time to wait starts anew."""
         return None if self.current else max(since_ms, self.resumed_ms) + seconds * 1000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from berth_model import events as e
-from berth_model.batch import Record
+from berth_model.batch import INVENTORY, Record
 from berth_model.config import Config
 from berth_model.fabric.book import Fabric
 from berth_model.family import Families
@@ -196,6 +196,11 @@ class State:
             case e.SchedulingPaused() | e.SchedulingResumed():
                 self.sharing.holds.make_up_for(self.pauses, header.now_ms)
                 self.pauses = self.pauses.after(event, header.now_ms)
+            case e.ClockStepped(by_ms):
+                # Each service reports the same step, and only one report may move a deadline.
+                by_ms = by_ms if header.writer == INVENTORY else 0
+                self.sharing.holds.shift(by_ms)
+                self.pauses = self.pauses.after_step(header.now_ms, by_ms)
             case e.SyncRequested():
                 self.sync_requested_at = self.position
                 self.cluster_synced_at = 0

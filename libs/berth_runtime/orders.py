@@ -8,12 +8,12 @@ import uuid
 
 from berth_log import leases
 from berth_log.bus import Bus
+from berth_log.clock import read_now_ms
 from berth_log.database import Database
 from berth_log.store import Append, read_last_header
 from berth_model.batch import OPERATOR
 from berth_model.errors import BerthError
 from berth_model.events import Event
-from berth_runtime.term import wall_clock_ms
 
 _CLAIM_SECONDS = 0.1
 
@@ -23,7 +23,7 @@ async def give_order(database: Database, nats_url: str | None, event: Event) -> 
     holder, process = str(uuid.uuid4()), f"{socket.gethostname()}/{os.getpid()}"
     while (lease := await leases.claim(database, OPERATOR, holder, process)) is None:  # noqa: ASYNC110
         await asyncio.sleep(_CLAIM_SECONDS)
-    append = Append(lease, await read_last_header(database), [event], wall_clock_ms(), 0)
+    append = Append(lease, await read_last_header(database), [event], await read_now_ms(database), 0)
     batch = await append.run(database)
     with contextlib.suppress(BerthError):
         await leases.resign(database, lease, batch.header.last)

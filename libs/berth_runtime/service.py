@@ -12,6 +12,7 @@ from typing import Protocol
 
 from berth_log import leases
 from berth_log.bus import STREAM, Bus
+from berth_log.clock import CLOCK, Clock
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
 from berth_log.stream import keep_stream
@@ -30,6 +31,10 @@ _CLAIM_SECONDS = 0.25
 _RENEW_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
+
+
+class _ClockSteps(BerthError):
+    """Ends a term, and with it every deadline that a service keeps outside the log."""
 
 
 class Service(Remembering, Protocol):
@@ -70,9 +75,11 @@ async def serve(
     """Runs until it is cancelled. The schema must have been checked. Outages are waited out."""
     bus, holder, rewound = Bus(nats_url), str(uuid.uuid4()), False
     async with open_database(database_url) as database:
+        clock = Clock(database, holder)
+        CLOCK.set(clock)
         while True:
             try:
-                await _Replica(new_service(), database, bus, holder, rewound, telemetry).run()
+                await _Replica(new_service(), database, bus, clock, holder, rewound, telemetry).run()
             except* Rewound as errors:
                 logger.warning("%s; reading the log anew", first_error(errors))
                 rewound = True
@@ -82,10 +89,17 @@ class _Replica:
     """One reading of the log, with any number of terms as leader."""
 
     def __init__(
-        self, service: Service, database: Database, bus: Bus, holder: str, rewound: bool, telemetry: Telemetry
+        self,
+        service: Service,
+        database: Database,
+        bus: Bus,
+        clock: Clock,
+        holder: str,
+        rewound: bool,
+        telemetry: Telemetry,
     ) -> None:
         self._service, self._database, self._bus, self._holder = service, database, bus, holder
-        self._rewound = rewound
+        self._clock, self._rewound = clock, rewound
         self._feed = Feed(database, bus, self._fold)
         self._upkeep = Upkeep(database, service.name, service, service.state)
         self._reporter = Reporter(database, service.state)
@@ -107,6 +121,8 @@ class _Replica:
             )
 
     async def _run(self) -> None:
+        if not self._rewound:
+            await self._clock.start()
         if marker := await self._upkeep.restore(self._reporter.backlog.restore):
             logger.info("starting from the snapshot at position %d", marker.last)
             self._feed.start_after(marker)
@@ -116,11 +132,12 @@ class _Replica:
             begin(self._service.state, marker.now_ms if marker else 0)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._feed.run())
+            tasks.create_task(self._clock.follow())
             tasks.create_task(self._upkeep.store_parts())
             while True:
                 try:
                     await self._try_to_lead()
-                except* (Fenced, Unreachable) as errors:
+                except* (Fenced, Unreachable, _ClockSteps) as errors:
                     if self._term:
                         logger.warning("standing by: %s", first_error(errors))
                 self._term = None
@@ -152,26 +169,27 @@ class _Replica:
     async def _try_to_lead(self) -> None:
         name = self._service.name
         await self._feed.catch_up()
-        lease = await leases.claim(
-            self._database, name, self._holder, f"{socket.gethostname()}/{os.getpid()}"
-        )
+        self._clock.step()
+        process = f"{socket.gethostname()}/{os.getpid()}"
+        lease = await leases.claim(self._database, name, self._holder, process, self._clock.now_ms())
         if lease is None:
             return
         try:
             # The former leader is fenced now, so this reads the last of its decisions.
             await self._feed.catch_up()
-            last_now_ms = self._last_of[name].now_ms if name in self._last_of else 0
-            self._term = Term(self._database, self._bus, self._feed, lease, last_now_ms, self._traceparent)
+            self._term = Term(self._database, self._bus, self._feed, lease, self._clock, self._traceparent)
             logger.info("leading in epoch %d from position %d", lease.epoch, self._feed.position)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_lease(lease))
+                await self._term.begin(self._last_of[name].now_ms if name in self._last_of else 0)
+                tasks.create_task(self._end_at_step())
                 if doubt := await self._doubt_about_log():
                     await self._term.append([SyncRequested(doubt)])
                 self._rewound = False
                 tasks.create_task(self._reporter.report(self._term, lease))
                 if name == WATCHER:
                     tasks.create_task(self._upkeep.mark(self._term))
-                    tasks.create_task(self._upkeep.trim())
+                    tasks.create_task(self._upkeep.trim(self._term))
                     tasks.create_task(
                         keep_stream(self._database, self._bus, partial(self._tell_of_stream, self._term))
                     )
@@ -199,8 +217,12 @@ class _Replica:
             return "no watcher is running"
         return None
 
+    async def _end_at_step(self) -> None:
+        await self._clock.step_is_due.wait()
+        raise _ClockSteps("the time is set to that of the database")
+
     async def _keep_lease(self, lease: leases.Lease) -> None:
         while True:
             await asyncio.sleep(_RENEW_SECONDS)
             with contextlib.suppress(Unreachable):
-                await leases.renew(self._database, lease, self._feed.position)
+                await leases.renew(self._database, lease, self._feed.position, self._clock.now_ms())

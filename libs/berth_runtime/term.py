@@ -6,13 +6,14 @@ import time
 from collections.abc import Sequence
 
 from berth_log.bus import Bus, Traceparent
+from berth_log.clock import CLOCK, JUMP_MS, Clock
 from berth_log.database import Database
 from berth_log.feed import Feed
 from berth_log.leases import Lease
 from berth_log.store import Append
 from berth_model.batch import Header
 from berth_model.errors import Unreachable
-from berth_model.events import Event
+from berth_model.events import ClockStepped, Event
 
 # News that nothing waits for is gathered this long. Each batch wakes seven processes, however small it is.
 ROUTINE_MS = 100
@@ -21,7 +22,13 @@ _RETRY_SECONDS = 0.5
 
 
 def wall_clock_ms() -> int:
+    """Only for what is shown. Nothing that is recorded may depend on one process's clock."""
     return time.time_ns() // 1_000_000
+
+
+def log_time_ms() -> int:
+    """For code that commands share with the services. Outside a service it is the wall clock."""
+    return clock.now_ms() if (clock := CLOCK.get(None)) else wall_clock_ms()
 
 
 class Term:
@@ -33,18 +40,28 @@ class Term:
         bus: Bus,
         feed: Feed,
         lease: Lease,
-        last_now_ms: int,
+        clock: Clock,
         traceparent: Traceparent | None,
     ) -> None:
         self._database, self._bus, self._feed, self._lease = database, bus, feed, lease
-        self._now_ms, self._traceparent = last_now_ms, traceparent
+        self._clock, self._now_ms, self._traceparent = clock, 0, traceparent
         self._news = asyncio.Event()
         self._folded = asyncio.Event()
         self._appending = asyncio.Lock()
 
+    async def begin(self, last_now_ms: int) -> None:
+        """Records a step of the clock since the service's last batch, before anything is decided by the new time."""
+        now_ms, step = self.now_ms(), self._clock.last_step
+        if last_now_ms > now_ms + JUMP_MS:
+            await self.append([ClockStepped(step.by_ms if step and step.by_ms < 0 else now_ms - last_now_ms)])
+        elif step and step.by_ms > 0 and 0 < last_now_ms < step.to_ms - step.by_ms // 2:
+            await self.append([ClockStepped(step.by_ms)])
+        else:
+            self._now_ms = max(now_ms, last_now_ms)
+
     def now_ms(self) -> int:
-        """Never decreases, not even from one leader to the next."""
-        self._now_ms = max(self._now_ms, wall_clock_ms())
+        """Never decreases. From one leader to the next it does so only with a `clock.stepped`."""
+        self._now_ms = max(self._now_ms, self._clock.now_ms())
         return self._now_ms
 
     def wrote(self, header: Header) -> bool:
@@ -67,19 +84,24 @@ class Term:
     async def append(self, events: Sequence[Event], now_ms: int | None = None, version: int = 0) -> None:
         """Returns once the batch is stored and folded. Waits out an outage; raises Fenced or Rewound."""
         async with self._appending:
-            append = Append(self._lease, self._feed.last, events, now_ms or self.now_ms(), version)
-            while True:
-                try:
-                    batch = await append.run(self._database)
-                    break
-                except Unreachable:
-                    await asyncio.sleep(_RETRY_SECONDS)
-            # In this order the next service gets to work while this one folds.
-            await self._bus.publish(batch, append.bodies, self._traceparent)
-            self._feed.add(batch)
-            while self._feed.position < batch.header.last:
-                self._folded.clear()
-                await self._folded.wait()
+            while events:
+                append = Append(self._lease, self._feed.last, events, now_ms or self.now_ms(), version)
+                await self._store(append)
+                events = append.rest
+
+    async def _store(self, append: Append) -> None:
+        while True:
+            try:
+                batch = await append.run(self._database)
+                break
+            except Unreachable:
+                await asyncio.sleep(_RETRY_SECONDS)
+        # In this order the next service gets to work while this one folds.
+        await self._bus.publish(batch, append.bodies, self._traceparent)
+        self._feed.add(batch)
+        while self._feed.position < batch.header.last:
+            self._folded.clear()
+            await self._folded.wait()
 
     async def settled(self) -> None:
         """Returns at a moment when all that this service has appended is folded."""

@@ -5,6 +5,7 @@ import contextlib
 import gc
 from collections import deque
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from berth_log import retention, snapshots
 from berth_log.database import Database
@@ -84,13 +85,15 @@ class Upkeep:
             if self._since and is_snapshot_due(self._state, self._since, term.now_ms()):
                 await term.append([SnapshotMarked()])
 
-    async def trim(self) -> None:
+    async def trim(self, term: Term) -> None:
         while True:
             # Until the sync, the log's configuration may be that of an earlier run, which kept less.
             while not self._state.ledger_synced:  # noqa: ASYNC110
                 await asyncio.sleep(_LOOK_SECONDS)
             with contextlib.suppress(Unreachable):
-                await retention.move_checkpoint(self._database, self._state.config.log.retention_days)
+                # Not by the database's clock, which may have jumped ahead.
+                now = datetime.fromtimestamp(term.now_ms() / 1000, UTC)
+                await retention.move_checkpoint(self._database, self._state.config.log.retention_days, now)
                 while await retention.trim(self._database):  # noqa: ASYNC110
                     await asyncio.sleep(_STEP_SECONDS)
             await asyncio.sleep(_RETENTION_SECONDS)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain, islice
 
+from msgspec.structs import replace
+
 from berth_model import events as e
 from berth_model.batch import QUEUE_MANAGER, Record
 from berth_model.decider import Decision, earliest
@@ -12,7 +14,7 @@ from berth_model.imaging import restore_state
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.refusals import behind_head
 from berth_model.sharing.shares import Shares
-from berth_model.snapshot import ParkedLine, QueueMemory, Snapshot
+from berth_model.snapshot import PaceMemory, ParkedLine, QueueMemory, Snapshot
 from berth_model.state import PASSING_EVENTS, State, nodes_with_new_room
 from berth_queue_manager.admission import Admission
 from berth_queue_manager.lines import Line, Lines, Parking, Request
@@ -81,6 +83,11 @@ class QueueManager:
         if type(record.event) is e.SnapshotMarked:
             # Lines are filed anew here, so one that folds on and one that is restored cannot differ.
             self._recall(self.memory(), record)
+        elif type(record.event) is e.ClockStepped:
+            # Backoffs and debts by the former time could last as long as the step, so all is offered anew.
+            memory = self.memory()
+            roster = replace(memory.roster, grown_ms=(), setbacks=(), hold_failed_ms=())
+            self._recall(replace(memory, parked=(), roster=roster, pace=PaceMemory()), record)
 
     def memory(self) -> QueueMemory:
         parked = tuple(

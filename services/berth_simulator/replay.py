@@ -8,7 +8,7 @@ import msgspec
 
 from berth_model.batch import Batch, fold
 from berth_model.decider import Decider
-from berth_model.events import Event, SyncRequested
+from berth_model.events import ClockStepped, Event, SyncRequested
 from berth_model.family import Families
 from berth_model.snapshot import Snapshot
 from berth_simulator.deciders import new_deciders
@@ -52,7 +52,7 @@ class Reruns:
     def decide(self, batch: Batch) -> Sequence[Event] | None:
         """What the batch's writer decides in its place. None for a batch that cannot be run again."""
         header = batch.header
-        if header.writer not in self._deciders or header.seen < self._start or _is_sync_request(batch):
+        if header.writer not in self._deciders or header.seen < self._start or _opens_term(batch):
             return None
         decider, unseen = self._deciders[header.writer]
         while unseen and unseen[0].header.last <= header.seen:
@@ -95,6 +95,6 @@ class Replay:
                 return
 
 
-def _is_sync_request(batch: Batch) -> bool:
-    """The only thing that a deciding service appends without deciding it."""
-    return all(isinstance(event, SyncRequested) for event in batch.events)
+def _opens_term(batch: Batch) -> bool:
+    """The only things that a deciding service appends without deciding them."""
+    return all(isinstance(event, SyncRequested | ClockStepped) for event in batch.events)

@@ -1,6 +1,5 @@
 """Reads the ConfigMaps of Ascend's device plugin, NodeD and ClusterD, and applies them to a node's fact."""
 
-import time
 from collections.abc import Iterable
 from datetime import datetime
 from typing import TypeVar
@@ -14,6 +13,7 @@ from berth_model.fabric.facts import NPU, Health, HealthReport
 from berth_model.objects import Node
 from berth_model.state import State
 from berth_model.text import printable
+from berth_runtime.term import log_time_ms
 from berth_watcher.manifests import Manifest, Metadata, NodeManifest, key_of
 from berth_watcher.shortfalls import find_shortfalls
 
@@ -98,7 +98,7 @@ def read_aggregate(manifest: ConfigMapManifest, config: Config) -> HealthReport 
 def _check_age(metadata: _Metadata, most_seconds: int) -> None:
     """By the API server's clock, since a node's may be wrong. The plugin writes at least every five minutes."""
     written = max((each.time.timestamp() for each in metadata.managed_fields if each.time), default=None)
-    if most_seconds and written and time.time() - written > most_seconds:
+    if most_seconds and written and log_time_ms() / 1000 - written > most_seconds:
         raise BadInput(f"the device plugin has not written it for over {most_seconds} s")
 
 

@@ -11,6 +11,7 @@ from berth_model.batch import OPERATOR
 from berth_model.errors import BadInput
 from berth_runtime.term import wall_clock_ms
 from berth_sandbox import faults, kubelet
+from tests.faultsim import clocks
 from tests.faultsim.apiserver import NODES
 from tests.faultsim.network import API_SERVER, NATS, POSTGRES
 from tests.faultsim.postgres import Database
@@ -48,6 +49,7 @@ class Mishaps:
                 (self._pod_deleted, jobs),
                 (self._bindings_refused, jobs),
                 (self._outage, (POSTGRES, NATS, API_SERVER)),
+                (self._clock_jumps, ("a process's clock", "the database's clock")),
                 (self._pause, (OPERATOR,)),
                 (self._run.berth.roll, ("a service",)),
             )
@@ -136,6 +138,12 @@ class Mishaps:
         self._run.network.down.add(server)
         await self._lasts()
         self._run.network.down.remove(server)
+
+    async def _clock_jumps(self, clock):
+        run = self._run
+        await clocks.jump(
+            run, run.postgres if "database" in clock else self._random.choice(run.berth.processes)
+        )
 
     async def _pause(self, operator):
         await self._order(e.SchedulingPaused(self._random.choice(list(e.Pausable))))

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from msgspec.json import decode
 from msgspec.structs import astuple
 
-from berth_log import leases, snapshots, store
+from berth_log import clock, leases, snapshots, store
 from berth_log.codec import decode_events
 from berth_log.database import Fenced, Rewound
 from berth_model.batch import Batch, Header
@@ -20,8 +20,9 @@ _Part = namedtuple("_Part", "part format body")
 
 
 class Postgres:
-    def __init__(self, clock, on_batch):
-        self._clock, self._on_batch = clock, on_batch
+    def __init__(self, true_clock, on_batch):
+        self._true_clock, self._on_batch = true_clock, on_batch
+        self.clock_skew = 0
         self.log = []
         self.snapshots_read = self.parts_written = 0
         self._rows, self._leaders, self._parts = [], {}, {}
@@ -32,6 +33,7 @@ class Postgres:
             store._HEAD: lambda: [self._head()],
             store._READ: self._read,
             store._LAST_HEADER: self._last_header,
+            clock._READ: self._read_clock,
             leases._CLAIM: self._claim,
             leases._RENEW: self._renew,
             leases._LEADERS: self._list_leaders,
@@ -87,22 +89,35 @@ class Postgres:
         row = self._leaders.get(service)
         return row if row and (row.epoch, row.holder) == (epoch, holder) else None
 
-    def _claim(self, service, holder, process, lease):
+    def _clock(self):
+        return self._true_clock() + self.clock_skew
+
+    def _is_alive(self, row):
+        return self._clock() < row.until < self._clock() + 2 * leases.LEASE.total_seconds()
+
+    def _read_clock(self, holder):
+        others = [row for row in self._leaders.values() if row.skew_ms is not None and row.holder != holder]
+        return [
+            (int(self._clock() * 1000), [row.skew_ms for row in others if self._is_alive(row)], bool(others))
+        ]
+
+    def _claim(self, service, holder, process, lease, now_ms):
         row = self._leaders.setdefault(service, SimpleNamespace(epoch=0, holder=holder, position=0, until=0))
-        if row.holder != holder and row.until > self._clock():
+        if row.holder != holder and self._is_alive(row):
             return []
         row.epoch, row.holder, row.process = row.epoch + 1, holder, process
-        row.until = self._clock() + lease.total_seconds()
+        self._renew(service, row.epoch, holder, row.position, lease, now_ms)
         return [SimpleNamespace(epoch=row.epoch)]
 
-    def _renew(self, service, epoch, holder, position, lease):
+    def _renew(self, service, epoch, holder, position, lease, now_ms):
         if row := self._leader(service, epoch, holder):
             row.position, row.until = position, self._clock() + lease.total_seconds()
+            row.skew_ms = None if now_ms is None else now_ms - int(self._clock() * 1000)
         return [(epoch,)] if row else []
 
     def _list_leaders(self):
         return [
-            leases.Leader(service, row.epoch, row.process, row.position, row.until > self._clock())
+            leases.Leader(service, row.epoch, row.process, row.position, self._is_alive(row))
             for service, row in self._leaders.items()
         ]
 

@@ -30,7 +30,7 @@ class Stage:
         self.random, self.failure, self.is_over = random, None, False
         self.loop = VirtualLoop(lambda it: self.fail("crash", it["message"], it.get("exception")))
         self.network = new_network(self.loop, random, self.tell)
-        self.postgres = Postgres(self.loop.time, self.on_batch)
+        self.postgres = Postgres(lambda: EPOCH_SECONDS + self.loop.now, self.on_batch)
         self.server = ApiServer(self._clock)
         self.api = Api(self.server, self.network)
         self.berth = Berth(self, config)

@@ -33,7 +33,7 @@ def test_no_number_fails():
 def test_the_numbers_meet_every_fault_and_every_way_to_make_room():
     tally = sum((outcome_of(number).tally for number in NUMBERS), Counter())
     evictions = (f"eviction.ordered {rule}" for rule in ("priority", "reclaim", "fault"))
-    wanted = (*Fault, *evictions, "start from a snapshot", "scheduling.paused", "repair.ended")
+    wanted = (*Fault, *evictions, "start from a snapshot", "scheduling.paused", "repair.ended", "clock jumps")
     assert [kind for kind in wanted if not tally[kind]] == []
 
 

@@ -40,7 +40,7 @@ MEMORY_MS = 300_000
 _ALWAYS = frozenset(
     (
         *(e.PodObserved, e.PodRemoved, e.FactObserved, e.FactRemoved, e.NodeObserved, e.NodeRemoved),
-        *(e.ConfigChanged, e.FaultDetected, e.RestartOrdered),
+        *(e.ConfigChanged, e.FaultDetected, e.RestartOrdered, e.ClockStepped),
     )
 )
 # After these a job that did not fit may.
@@ -169,6 +169,8 @@ class Repairs:
                 self._settings = config.faults
                 for group in self._sharing.groups.values():
                     self.watch.note_group(group, self._settings.release_broken_after_seconds > 0, now_ms)
+            case e.ClockStepped():
+                self._restarts_ms = [min(at_ms, now_ms) for at_ms in self._restarts_ms]
 
     def _evolve_jobs(self, record: Record) -> None:
         event, now_ms = record.event, record.header.now_ms

@@ -37,6 +37,9 @@ class Watch:
                 self.gone_nodes[event.node] = None
         elif type(event) is e.AllocationReleased and self.gone_nodes:
             self.gone_nodes = {name: None for name in self.gone_nodes if self._ledger.account(name)}
+        elif type(event) is e.ClockStepped:
+            self.not_ready_since_ms = dict.fromkeys(self.not_ready_since_ms, now_ms)
+            self.broken_since_ms = dict.fromkeys(self.broken_since_ms, now_ms)
 
     def note_group(self, group: Group, releases: bool, now_ms: int) -> None:
         if releases and group.terms.minimum.is_gang and group.standing and group.standing_tally.lack():

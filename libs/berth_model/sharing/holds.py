@@ -103,6 +103,15 @@ class Holds:
             if hold.is_paused(pauses):
                 hold.terms = replace(hold.terms, until_ms=hold.terms.until_ms + lost_ms)
 
+    def shift(self, by_ms: int) -> None:
+        """For a step of the clock."""
+        for hold in self.by_offer.values():
+            terms = hold.terms
+            start_by_ms = terms.start_by_ms + by_ms if terms.is_reservation else 0
+            hold.terms = replace(terms, until_ms=terms.until_ms + by_ms, start_by_ms=start_by_ms)
+        self.spared_until_ms = {pod: at_ms + by_ms for pod, at_ms in self.spared_until_ms.items()}
+        self._plans_ms = deque(at_ms + by_ms for at_ms in self._plans_ms)
+
     def evolve(self, record: Record) -> None:
         now_ms = record.header.now_ms
         match event := record.event:

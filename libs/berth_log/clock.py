@@ -1,0 +1,118 @@
+"""The log's time. Its one source is the database's clock; no process reads its own.
+
+Between two readings the monotonic clock carries it on. That also shows when the database's clock jumps. A jump is
+followed only once it has lasted, and only between two terms, so the time never jumps under a leader.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from contextvars import ContextVar
+from statistics import median_low
+from typing import NamedTuple
+
+from sqlalchemy import text
+
+from berth_log.database import Database
+from berth_log.leases import DATABASE_MS, IS_ALIVE
+from berth_model.errors import Unreachable
+
+# A smaller difference is drift, and is mended at once.
+JUMP_MS = 2000
+LASTING_MS = 60_000
+
+_READ_SECONDS = 1
+_RETRY_SECONDS = 0.25
+_MAX_ROUND_TRIP_MS = 1000
+
+_READ = text(f"""
+    SELECT {DATABASE_MS}, coalesce(array_agg(skew_ms) FILTER (WHERE {IS_ALIVE}), '{{}}'), count(*) > 0
+    FROM leaders WHERE skew_ms IS NOT NULL AND holder <> :holder
+""")
+_NOW = text(f"SELECT {DATABASE_MS}")
+
+# That of the service to which a task belongs.
+CLOCK: ContextVar["Clock"] = ContextVar("clock")
+
+logger = logging.getLogger(__name__)
+
+
+class Step(NamedTuple):
+    to_ms: int
+    by_ms: int
+
+
+class _Reading(NamedTuple):
+    error_ms: int  # The least by which the database is ahead of this clock, or behind it.
+    skews_ms: list[int]  # How far each other leader is ahead of the database.
+    has_leaders: bool  # That have not resigned, whether or not their leases have run out.
+
+
+class Clock:
+    def __init__(self, database: Database, holder: str) -> None:
+        self._database, self._holder = database, holder
+        self._offset_ms = self._jump_ms = self._jumped_at_ms = 0
+        self.step_is_due = asyncio.Event()
+        self.last_step: Step | None = None
+
+    def now_ms(self) -> int:
+        return int(time.monotonic() * 1000) + self._offset_ms
+
+    async def start(self) -> None:
+        """Waits out an outage. A process that starts during a jump takes the time that the leaders keep."""
+        reading = await self._read()
+        # Just after a jump no lease looks alive, until it is renewed.
+        until = time.monotonic() + 2 * _READ_SECONDS
+        while reading.has_leaders and not reading.skews_ms and time.monotonic() < until:
+            await asyncio.sleep(_RETRY_SECONDS)
+            reading = await self._read()
+        skew_ms = median_low(reading.skews_ms or [0])
+        self._offset_ms += reading.error_ms + (skew_ms if abs(skew_ms) > JUMP_MS else 0)
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(_READ_SECONDS)
+            self._note(await self._read())
+
+    def step(self) -> None:
+        """If one is due."""
+        if self.step_is_due.is_set():
+            self._offset_ms += self._jump_ms
+            self.last_step, self._jump_ms = Step(self.now_ms(), self._jump_ms), 0
+            self.step_is_due.clear()
+
+    def _note(self, reading: _Reading) -> None:
+        error_ms = reading.error_ms
+        if abs(error_ms) <= JUMP_MS:
+            self._offset_ms += error_ms
+            self._jump_ms = 0
+            self.step_is_due.clear()
+            return
+        if abs(error_ms - self._jump_ms) > JUMP_MS:
+            logger.warning(
+                "the database's clock has jumped by %+d s; following it if that lasts", error_ms // 1000
+            )
+            self._jumped_at_ms = self.now_ms()
+        self._jump_ms = error_ms
+        # Then it is this process that was wrong, as after its machine was suspended.
+        others_follow = reading.skews_ms and all(abs(it) <= JUMP_MS for it in reading.skews_ms)
+        if others_follow or self.now_ms() - self._jumped_at_ms >= LASTING_MS:
+            self.step_is_due.set()
+
+    async def _read(self) -> _Reading:
+        while True:
+            with contextlib.suppress(Unreachable):
+                offset_ms, asked_ms = self._offset_ms, self.now_ms()
+                [(database_ms, skews_ms, has_leaders)] = await self._database.run(_READ, holder=self._holder)
+                answered_ms = self.now_ms()
+                if answered_ms - asked_ms <= _MAX_ROUND_TRIP_MS and offset_ms == self._offset_ms:
+                    error_ms = database_ms - min(max(database_ms, asked_ms), answered_ms)
+                    return _Reading(error_ms, skews_ms, has_leaders)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def read_now_ms(database: Database) -> int:
+    """For a command, which does not last long enough to see a jump."""
+    [(now_ms,)] = await database.run(_NOW)
+    return int(now_ms)
