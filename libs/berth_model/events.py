@@ -37,6 +37,7 @@ class ProblemKind(StrEnum):
     SOURCE = "source"  # A kind of object that cannot be listed or watched.
     OBJECT = "object"  # One that cannot be read or recorded.
     CONFIG = "config"  # The configuration file.
+    FIELD = "field"  # Of a newer Kubernetes, for which pods wait.
     OFFER = "offer"  # One that could not be decided.
     WRITER = "writer"  # A write that the API server refuses.
     NODE = "node"  # One that gets no pods for a while.

@@ -30,6 +30,7 @@ _OPENINGS = {
     ProblemKind.SOURCE: "the source {} is stale",
     ProblemKind.OBJECT: "the object {} is set aside",
     ProblemKind.CONFIG: "the configuration file {} cannot be used",
+    ProblemKind.FIELD: "pods wait because Berth does not know {}",
     ProblemKind.OFFER: "the offer {} is set aside",
     ProblemKind.WRITER: "a write fails: {}",
     ProblemKind.NODE: "node {} is set aside",

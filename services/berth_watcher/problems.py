@@ -1,4 +1,4 @@
-"""The watcher's problems: stale sources, and objects that cannot be read."""
+"""The watcher's problems: stale sources, objects that cannot be read, and fields that Berth does not know."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,11 @@ from typing import Any
 from berth_kube.freshness import Freshness
 from berth_kube.watch import Undecodable
 from berth_model.events import Event, ProblemKind
+from berth_model.objects import Pod
+from berth_model.rules.indexes import count
 from berth_model.state import State
-from berth_watcher.sources import SOURCES, Source
+from berth_watcher.sources import PODS, SOURCES, Source
+from berth_watcher.support import UNKNOWN_FIELD_MEND, unknown_fields_of
 
 
 class Findings:
@@ -22,6 +25,8 @@ class Findings:
         }
         # By listed source and key: a subject and a sentence.
         self._unreadable: dict[Source[Any, Any], dict[str, tuple[str, str]]] = {}
+        self._unknown_of: dict[str, str] = {}  # By pod.
+        self._unknown: dict[str, int] = {}  # How many pods wait for each.
         self._is_stirred = True
 
     def stir(self) -> None:
@@ -33,6 +38,8 @@ class Findings:
 
     def note_listing(self, source: Source[Any, Any]) -> None:
         self._unreadable[source] = {}
+        if source is PODS:
+            self._unknown_of, self._unknown = {}, {}
         self.stir()
 
     def note(self, source: Source[Any, Any], key: str, unreadable: Undecodable | None) -> None:
@@ -42,6 +49,15 @@ class Findings:
             self._unreadable[source][key] = f"{source.name} {name}", why
             self.stir()
         elif self._unreadable.get(source, {}).pop(key, None):
+            self.stir()
+
+    def note_pod(self, uid: str, pod: Pod | None) -> None:
+        if former := self._unknown_of.pop(uid, ""):
+            count(self._unknown, former, -1)
+        if fields := unknown_fields_of(pod) if pod else "":
+            self._unknown_of[uid] = fields
+            count(self._unknown, fields, +1)
+        if fields != former:
             self.stir()
 
     def news(self, is_recorded: Callable[[Source[Any, Any]], bool]) -> list[Event]:
@@ -57,6 +73,10 @@ class Findings:
                 current[source.name], self._is_stirred = stale[source.name].why, True
         events = self._problems.replacing(ProblemKind.SOURCE, current)
         events += self._problems.replacing(ProblemKind.OBJECT, self._objects())
+        if PODS in self._unreadable:
+            events += self._problems.replacing(
+                ProblemKind.FIELD, dict.fromkeys(self._unknown, UNKNOWN_FIELD_MEND)
+            )
         # The list is bounded, so what was cleared may have made room.
         self._is_stirred |= bool(events)
         return events

@@ -214,6 +214,8 @@ class Watcher:
         self._owners.note(key, change)
         item, unreadable = (None, None) if change.deleted else self._read(source, item, config)
         self._findings.note(source, key, unreadable)
+        if source is PODS:
+            self._findings.note_pod(key, item if isinstance(item, Pod) else None)
         # One that is held already keeps its place, since that breaks ties in its queue.
         if seen_ms and isinstance(item, Pod) and self._deferral.hold(item, seen_ms):
             facts.pop(key, None)

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Iterator
 
+from berth_model.objects import Pod
 from berth_model.reasons import Reason, Refusal
 from berth_model.selectors import Requirement
 from berth_model.text import quoted, some_of
 from berth_watcher.manifests import PodManifest, PodSpec
 from berth_watcher.node_features import RESTART_ALL
 
+UNKNOWN_FIELD_MEND = "upgrade Berth, or list a harmless field in its setting ignoredPodFields"
 # Ascend's layouts for hardware that Berth does not know.
 _LAYOUT_KEYS = ("ra-block", "huawei.com/affinity-config")
 
@@ -37,11 +39,15 @@ def unknown_requirements(spec: PodSpec, ignored: Collection[str]) -> Refusal | N
             found.setdefault(path, f"{path}: {quoted(value)}")
     if not (unknown := [text for path, text in found.items() if path not in ignored]):
         return None
-    return Refusal(
-        Reason.UNSUPPORTED,
-        f"Berth does not know {some_of(unknown, 10)}, which may bear on where the pod can run. "
-        "Upgrade Berth, or list a harmless field in its setting ignoredPodFields.",
-    )
+    names = some_of(unknown, 10)
+    message = f"Berth does not know {names}, which may bear on where the pod can run; {UNKNOWN_FIELD_MEND}."
+    return Refusal(Reason.UNSUPPORTED, message, about=names)
+
+
+def unknown_fields_of(pod: Pod) -> str:
+    """Those for which it waits."""
+    obstacle = pod.obstacle
+    return obstacle.about if obstacle and obstacle.reason is Reason.UNSUPPORTED and pod.wants_node else ""
 
 
 def _enums(spec: PodSpec) -> Iterator[tuple[str, str, tuple[str, ...]]]:

@@ -11,9 +11,12 @@ from berth_model.config import Config
 from berth_model.reasons import Reason
 from berth_model.selectors import Taint, Toleration
 from berth_sandbox.fleet import NodeSpec, node_manifest
+from berth_sandbox.objects import pods_path
 from berth_sandbox.workload import pod_manifest
 from berth_watcher.alike import PodReader
 from berth_watcher.pod_fields import SPEC, decode_pod
+from berth_watcher.service import Watcher
+from tests.faultsim.calm import Calm
 from tests.rules.manifests import HOST, REQUIRED, apart, spread, term
 from tests.world import World, container, pod_fact
 
@@ -210,6 +213,27 @@ def test_a_pod_waits_for_what_berth_does_not_know_until_the_operator_lists_it(pa
     assert pod_fact(pod_manifest("p", **spec)).obstacle == obstacle
     assert as_watched(pod_manifest("p", **spec), ignoredPodFields=["spec.other"]).obstacle == obstacle
     assert as_watched(pod_manifest("p", **spec), ignoredPodFields=[path]).obstacle is None
+
+
+def test_status_names_the_field_for_which_pods_wait_until_it_is_listed(monkeypatch):
+    # A watcher with a file reads its configuration again, which here is that of the simulation.
+    monkeypatch.setattr(
+        "tests.faultsim.berth.Watcher", lambda families, api, _: Watcher(families, api, "file")
+    )
+
+    async def script(it):
+        await it.node("n")
+        for name in ("p", "q"):
+            await it.pod(name, defaulted=True)
+        await it.pod("gone", other=True)
+        await it.until(lambda: "does not know spec.defaulted" in it.reason("p") and len(it.problems()) == 2)
+        await it.api.delete(f"{pods_path('default')}/gone", {"gracePeriodSeconds": 0})
+        await it.until(lambda: list(it.problems()) == ["spec.defaulted"])
+        assert "ignoredPodFields" in it.problems()["spec.defaulted"]
+        monkeypatch.setattr(it.berth, "_config", Config(ignored_pod_fields=("spec.defaulted",)))
+        await it.until(lambda: it.runs("p", "q") and not it.problems())
+
+    Calm().play(script)
 
 
 def test_news_that_cannot_bear_on_scheduling_holds_up_no_pod():
