@@ -8,6 +8,7 @@ from berth_binder.costs import DeletionCosts
 from berth_binder.desk import Desk
 from berth_binder.evictions import Evictions
 from berth_binder.handover import NodeHandovers
+from berth_binder.nominating import NominationWriter
 from berth_binder.posting import Posting
 from berth_binder.queue_gates import QueueGates
 from berth_binder.rank_tables import RankTables
@@ -104,6 +105,7 @@ class _Dispatcher:
         self._evictions, self._statuses = Evictions(desk, tasks), Statuses(desk)
         tasks.create_task(self._statuses.write_groups())
         tasks.create_task(self._statuses.write_queues())
+        self._nominations = NominationWriter(desk)
         self._queue_gates = QueueGates(desk)
         tasks.create_task(self._queue_gates.run())
         self._restarts = Restarts(desk, tasks)
@@ -122,6 +124,7 @@ class _Dispatcher:
     def follow(self, news: list[tuple[e.Event, set[str]]]) -> None:
         self._desk.heed_state()
         self._costs.follow(event for event, _ in news)
+        self._nominations.follow(event for event, _ in news)
         self._evictions.follow(event for event, _ in news)
         self._restarts.follow(event for event, _ in news)
         self._statuses.follow(event for event, _ in news)

@@ -3,15 +3,18 @@
 import pytest
 from msgspec.structs import replace
 
+from berth_binder.nominating import nomination
 from berth_model import events as e
 from berth_model.fit import survey
 from berth_model.nominations import LAPSE_MS
 from berth_model.objects import Phase, PodStatus
 from berth_placement.census import census
 from berth_placement.columns import Columns
+from berth_sandbox.objects import pods_path
 from berth_sandbox.workload import pod_manifest
 from berth_watcher.deferral import Deferral
 from tests.deciding.test_between_commit_and_bind import decide, objections
+from tests.faultsim.calm import Calm
 from tests.rules.manifests import HOST, apart, port, term
 from tests.sharing.team import Team
 from tests.world import pod_fact
@@ -188,3 +191,41 @@ def test_a_nominated_node_does_not_answer_for_those_that_look_alike(world):
 def test_the_watcher_does_not_defer_a_nominee(world):
     assert Deferral(world.state).hold(pod_fact(nominee("")), 1)
     assert not Deferral(world.state).hold(pod_fact(nominee()), 1)
+
+
+def test_a_preemptor_is_nominated_for_as_long_as_its_room_is_held(world):
+    world.pod("low", cpu="4")
+    world.settle()
+    world.pod("high", cpu="4", priority=10)
+    world.settle()
+    assert nomination(world.state, world.state.pods["high"]) == "n"
+    report(world, "high", nominated="n")
+    world.settle()
+    assert len(world.events(e.HoldStarted)) == 1
+    world.observe(e.NodeRemoved("n"))
+    world.settle()
+    assert nomination(world.state, world.state.pods["high"]) == ""
+
+
+def test_the_binder_clears_a_nomination_that_no_hold_stands_behind():
+    async def script(it):
+        await it.node("n", cpu_milli=1000)
+        await it.pod("ours", cpu="2")
+        await it.pod("theirs", cpu="2", scheduler="other")
+        for name in ("theirs", "ours"):
+            await it.api.patch(
+                f"{pods_path('default')}/{name}/status", {"status": {"nominatedNodeName": "n"}}
+            )
+        await it.until(lambda: "nominatedNodeName" not in it.live("ours")["status"])
+        assert it.live("theirs")["status"]["nominatedNodeName"] == "n"
+
+    Calm().play(script)
+
+
+def test_a_reservation_is_not_nominated_so_that_autoscalers_go_on_adding_nodes(world):
+    world.pod("running", cpu="3")
+    world.settle()
+    world.gang("gang", 2, cpu="2")
+    world.advance(1000 * world.state.config.gangs.reserve_after_seconds + 1000)
+    assert world.state.sharing.holds.of_pod["gang-0"].terms.is_reservation
+    assert nomination(world.state, world.state.pods["gang-0"]) == ""
