@@ -61,7 +61,7 @@ class Findings:
             self.stir()
 
     def news(self, is_recorded: Callable[[Source[Any, Any]], bool]) -> list[Event]:
-        """Append them before any fact. A source is fresh only once the log has what it missed."""
+        """Ask before recording facts, and after. A source is fresh only once the log has what it missed."""
         if not self._is_stirred:
             return []
         stale, self._is_stirred = self._problems.of_kind(ProblemKind.SOURCE), False

@@ -139,6 +139,7 @@ class Watcher:
                     fact = self._circumstances.amend(fact)
                 if event := self._news_of(source, key, fact):
                     yield event
+        yield from self._findings.news(self._is_recorded)  # A source may be fresh from here on.
 
     async def _follow(self, source: Source[Any, Any], config: Config, term: Term) -> None:
         facts = self._unrecorded[source]
