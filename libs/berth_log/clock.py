@@ -21,6 +21,8 @@ from berth_model.errors import Unreachable
 # A smaller difference is drift, and is mended at once.
 JUMP_MS = 2000
 LASTING_MS = 60_000
+# After this long without an answer, the log may be well behind the cluster.
+SILENCE_MS = 10_000
 
 _READ_SECONDS = 1
 _RETRY_SECONDS = 0.25
@@ -53,11 +55,18 @@ class Clock:
     def __init__(self, database: Database, holder: str) -> None:
         self._database, self._holder = database, holder
         self._offset_ms = self._jump_ms = self._jumped_at_ms = 0
+        self._heard_at: float | None = None
+        self._silence_ended_ms = 0
         self.step_is_due = asyncio.Event()
         self.last_step: Step | None = None
 
     def now_ms(self) -> int:
         return int(time.monotonic() * 1000) + self._offset_ms
+
+    def last_silence_ms(self) -> int:
+        """When the database was last silent for long, which may be now. 0 if it never was."""
+        is_silent = self._heard_at is not None and time.monotonic() - self._heard_at > SILENCE_MS / 1000
+        return self.now_ms() if is_silent else self._silence_ended_ms
 
     async def start(self) -> None:
         """Waits out an outage. A process that starts during a jump takes the time that the leaders keep."""
@@ -79,7 +88,8 @@ class Clock:
         """If one is due."""
         if self.step_is_due.is_set():
             self._offset_ms += self._jump_ms
-            self.last_step, self._jump_ms = Step(self.now_ms(), self._jump_ms), 0
+            self.last_step = Step(self.now_ms(), self._jump_ms)
+            self._jump_ms = self._silence_ended_ms = 0
             self.step_is_due.clear()
 
     def _note(self, reading: _Reading) -> None:
@@ -106,6 +116,7 @@ class Clock:
                 offset_ms, asked_ms = self._offset_ms, self.now_ms()
                 [(database_ms, skews_ms, has_leaders)] = await self._database.run(_READ, holder=self._holder)
                 answered_ms = self.now_ms()
+                self._silence_ended_ms, self._heard_at = self.last_silence_ms(), time.monotonic()
                 if answered_ms - asked_ms <= _MAX_ROUND_TRIP_MS and offset_ms == self._offset_ms:
                     error_ms = database_ms - min(max(database_ms, asked_ms), answered_ms)
                     return _Reading(error_ms, skews_ms, has_leaders)

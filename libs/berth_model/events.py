@@ -28,7 +28,7 @@ class SyncRequested(Event, frozen=True, tag="sync.requested"):
 
 
 class ClockStepped(Event, frozen=True, tag="clock.stepped"):
-    """The writer's time has jumped, to that of the database. What was skipped counts as no time waited."""
+    """The writer's time has jumped to the database's, or with 0, Postgres was away. That is no time waited."""
 
     by_ms: int
 

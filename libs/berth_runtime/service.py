@@ -24,17 +24,13 @@ from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
 from berth_runtime.reports import Reporter
 from berth_runtime.telemetry import Telemetry, Vitals
-from berth_runtime.term import Term
+from berth_runtime.term import Interrupted, Term
 from berth_runtime.upkeep import Upkeep
 
 _CLAIM_SECONDS = 0.25
 _RENEW_SECONDS = 1.0
 
 logger = logging.getLogger(__name__)
-
-
-class _ClockSteps(BerthError):
-    """Ends a term, and with it every deadline that a service keeps outside the log."""
 
 
 class Service(Remembering, Protocol):
@@ -137,7 +133,7 @@ class _Replica:
             while True:
                 try:
                     await self._try_to_lead()
-                except* (Fenced, Unreachable, _ClockSteps) as errors:
+                except* (Fenced, Unreachable, Interrupted) as errors:
                     if self._term:
                         logger.warning("standing by: %s", first_error(errors))
                 self._term = None
@@ -182,7 +178,7 @@ class _Replica:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._keep_lease(lease))
                 await self._term.begin(self._last_of[name].now_ms if name in self._last_of else 0)
-                tasks.create_task(self._end_at_step())
+                tasks.create_task(self._term.end_when_due())
                 if doubt := await self._doubt_about_log():
                     await self._term.append([SyncRequested(doubt)])
                 self._rewound = False
@@ -216,10 +212,6 @@ class _Replica:
         if not (watcher and watcher.alive and watcher.epoch == self._last_of[WATCHER].epoch):
             return "no watcher is running"
         return None
-
-    async def _end_at_step(self) -> None:
-        await self._clock.step_is_due.wait()
-        raise _ClockSteps("the time is set to that of the database")
 
     async def _keep_lease(self, lease: leases.Lease) -> None:
         while True:

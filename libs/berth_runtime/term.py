@@ -11,14 +11,19 @@ from berth_log.database import Database
 from berth_log.feed import Feed
 from berth_log.leases import Lease
 from berth_log.store import Append
-from berth_model.batch import Header
-from berth_model.errors import Unreachable
+from berth_model.batch import INVENTORY, Header
+from berth_model.errors import BerthError, Unreachable
 from berth_model.events import ClockStepped, Event
 
 # News that nothing waits for is gathered this long. Each batch wakes seven processes, however small it is.
 ROUTINE_MS = 100
 
 _RETRY_SECONDS = 0.5
+_LOOK_SECONDS = 1
+
+
+class Interrupted(BerthError):
+    """The term is over, and the service may lead again at once."""
 
 
 def wall_clock_ms() -> int:
@@ -58,6 +63,22 @@ class Term:
             await self.append([ClockStepped(step.by_ms)])
         else:
             self._now_ms = max(now_ms, last_now_ms)
+            if last_now_ms and self._was_cut_off_since(last_now_ms):
+                await self.append([ClockStepped(0)])
+
+    async def end_when_due(self) -> None:
+        """Ending the term drops every deadline that the service keeps outside the log, and any unstored decision."""
+        began_ms = self.now_ms()
+        while not self._was_cut_off_since(began_ms):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_SECONDS):
+                    await self._clock.step_is_due.wait()
+                raise Interrupted("the time is set to that of the database")
+        raise Interrupted("Postgres has been silent, so the log may be behind the cluster")
+
+    def _was_cut_off_since(self, time_ms: int) -> bool:
+        """The inventory evicts when a wait runs out. It must not count time in which it could hear of nothing."""
+        return self._lease.service == INVENTORY and self._clock.last_silence_ms() > time_ms
 
     def now_ms(self) -> int:
         """Never decreases. From one leader to the next it does so only with a `clock.stepped`."""

@@ -20,9 +20,11 @@ from berth_model.batch import BINDER, INVENTORY, SERVICES, WATCHER
 from berth_queue_manager.service import QueueManager
 from berth_runtime.service import Deciding, serve
 from berth_runtime.telemetry import Telemetry
+from berth_sandbox.workload import VOLCANO, group_manifest
 from berth_simulator.replay import Replay
 from tests.faults.plant import FORCE, Plant
 from tests.faultsim.calm import Calm
+from tests.faultsim.network import POSTGRES
 from tests.faultsim.stage import EPOCH_SECONDS
 
 HOUR = 3600
@@ -81,6 +83,28 @@ def test_a_lasting_jump_of_the_databases_clock_is_followed(seconds):
         assert replay.verdict.ok
 
     Calm().play(script)
+
+
+def test_an_outage_of_postgres_undoes_no_gang():
+    async def script(it):
+        await it.node("n", gpus=3)
+        await it.api.post(
+            f"/apis/{VOLCANO}/namespaces/default/podgroups", group_manifest("g", "default", minMember=3)
+        )
+        for name in "abc":
+            await it.pod(
+                name, gpus=1, gpumem=1, labels={"job": "g"}, annotations={"scheduling.k8s.io/group-name": "g"}
+            )
+        await it.until(lambda: it.state.ledger.allocations)
+        await asyncio.sleep(0.02)
+        it.network.is_cut_off = lambda server: server == POSTGRES
+        await asyncio.sleep(60)
+        del it.network.is_cut_off
+        await asyncio.sleep(10)
+        assert not [event for event in it.events if type(event) is e.EvictionOrdered]
+        assert it.runs(*"abc")
+
+    Calm(gangs={"bindTimeoutSeconds": 30}).play(script)
 
 
 def step(world, seconds):
