@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from berth_model.config import Config
 from berth_model.devices import Device, DeviceRequest, Grant, Stage
 from berth_model.ledger import Account
-from berth_model.objects import Allocation
+from berth_model.objects import Allocation, Node, Pod
 from berth_model.quantity import Resources
 from berth_model.reasons import Miss
 
@@ -134,6 +134,22 @@ class RanksNodes(Protocol):
 
     def score(self, request: DeviceRequest, account: Account) -> int:
         """Higher is better."""
+
+
+@runtime_checkable
+class DescribesPods(Protocol):
+    """A family whose tools read more on a bound pod than its grants."""
+
+    def describe(self, pod: Pod, allocation: Allocation, node: Node) -> dict[str, str]:
+        """Further annotations for the Binding."""
+
+
+def handover_of(family: Family, pod: Pod, allocation: Allocation, node: Node, now_ms: int) -> Handover:
+    assert pod.shape.devices
+    handover = family.handover(pod.shape.devices, allocation, now_ms)
+    if isinstance(family, DescribesPods):
+        return handover._replace(annotations=handover.annotations | family.describe(pod, allocation, node))
+    return handover
 
 
 Families = Mapping[str, Family]

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from berth_model.config import NodePolicy
 from berth_model.devices import Device, DeviceRequest, Grant
-from berth_model.fabric.facts import NPU, Health, Post
+from berth_model.fabric.facts import NPU, Health, Post, Wiring
 from berth_model.quantity import Resources, is_accelerator
 from berth_model.reasons import Refusal
 from berth_model.rules.wants import ClaimUse, HostPort, NumaRequest, NumaShare, PeerRules, VolumePick
@@ -34,6 +34,7 @@ class Node(Value, frozen=True):
     address: str = ""  # Its InternalIP. Only for nodes with NPUs, which the map of switches names by it.
     health: Health | None = None
     isolated: bool = False  # By ClusterD.
+    wiring: Wiring | None = None
     features: tuple[str, ...] = ()  # Of `status.declaredFeatures`, those that a pod can require.
 
     @property
@@ -85,6 +86,8 @@ class PodStatus(Value, frozen=True):
     rejected: str = ""  # The kubelet's reason for not admitting it.
     # The node whose plugin could serve an entry in this pod's annotations to another pod. Of unbound pods too.
     stray_entry_on: str = ""
+    # Unbound, it has a plugin's or a scheduler's annotations already, as a copy of a pod that has run does.
+    has_old_record: bool = False
     nominated: str = ""  # `status.nominatedNodeName`. This one is read only from unbound pods.
 
     @property

@@ -10,7 +10,7 @@ from berth_binder.desk import Desk
 from berth_binder.patience import ask, persist, wait_for
 from berth_kube.client import ApiError
 from berth_model import events as e
-from berth_model.family import NodeLock
+from berth_model.family import NodeLock, handover_of
 from berth_model.objects import Allocation, Phase
 from berth_model.snapshot import NodeBackoff
 from berth_model.text import printable
@@ -76,8 +76,10 @@ class NodeHandovers:
         if pod is None or pod.shape.devices is None:
             await self._void([allocation], "the pod no longer asks for devices")
             return
+        if (account := desk.state.ledger.nodes.get(self._node)) is None:
+            return  # It went during the wait above.
         family = desk.state.families[pod.shape.devices.family]
-        handover = family.handover(pod.shape.devices, allocation, desk.term.now_ms())
+        handover = handover_of(family, pod, allocation, account.node, desk.term.now_ms())
         if pod.status.node:
             # A former binder got this far. Only the report may be missing.
             self._tried[allocation.pod] = allocation

@@ -12,10 +12,12 @@ from berth_sandbox import rules
 from berth_sandbox.hami import AllocateFailed, Grant
 from berth_sandbox.objects import Node, Pod
 from berth_sandbox.patient import PatientApi
+from berth_sandbox.pod_status import RECEIVED, Received
 
 RESOURCES = ("huawei.com/Ascend910", "huawei.com/Ascend310P", "huawei.com/Ascend310")
 BASE_INFOS = "baseDeviceInfos"
 SUPER_POD = "superPodID"
+SERVER_INDEX = "serverIndex"
 REAL = "huawei.com/AscendReal"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 PREDICATE_TIME = "predicate-time"
@@ -64,10 +66,11 @@ def device_info(
     lists = {
         resource: ",".join(sorted(set(chips) - set(unhealthy))),
         f"{resource}-Unhealthy": ",".join(sorted(unhealthy)),
-        f"{resource}-NetworkUnhealthy": ",".join(sorted(listed(annotations, NETWORK_UNHEALTHY_CHIPS))),
-        f"{resource}-Recovering": "",
         f"{resource}-Fault": msgspec.json.encode(faults).decode(),
     }
+    if resource == RESOURCES[0]:
+        lists[f"{resource}-NetworkUnhealthy"] = ",".join(sorted(listed(annotations, NETWORK_UNHEALTHY_CHIPS)))
+        lists[f"{resource}-Recovering"] = ""
     info = {
         "DeviceInfo": {"DeviceList": lists, "UpdateTime": int(time.time())},
         "SuperPodID": _super_pod(annotations),
@@ -111,9 +114,9 @@ class HuaweiPlugin:
         for attempt in range(_TRIES):
             await asyncio.sleep(min(attempt, 1))
             if pod := match(await self._api.pods_on(node.metadata.name), self._resource, count):
-                await self._api.patch(
-                    pod.path, {"metadata": {"annotations": {PREDICATE_TIME: str(CONSUMED)}}}
-                )
+                mark = {"metadata": {"annotations": {PREDICATE_TIME: str(CONSUMED)}}}
+                if not await self._api.patch(pod.path, mark):
+                    break
                 return _grants(listed(pod.metadata.annotations, self._resource))
         raise AllocateFailed("not get valid pod")
 
@@ -124,36 +127,49 @@ class HuaweiPlugin:
         return [_grants(listed(annotations, REAL) or listed(annotations, self._resource))]
 
     async def record(self, node: Node, pod: Pod, grants: Sequence[Grant]) -> None:
-        """The real one learns from the kubelet which pod got what. It skips a pod that has `AscendReal`."""
-        chips, names = chips_of(node), [grant.uuid for grant in grants]
-        devices = [
-            {
-                "device_id": name.rpartition("-")[2],
-                "device_ip": chip.address,
-                "super_device_id": str(chip.super_device),
-            }
-            for name in names
-            if (chip := chips.get(name))
-        ]
-        host = next((each.address for each in node.status.addresses if each.type == "InternalIP"), "")
-        configuration = {
-            "pod_name": pod.metadata.name,
-            "server_id": pod.metadata.uid,
-            "server_ip": host,
-            "host_ip": host,
-        }
-        details = {"super_pod_id": _super_pod(node.metadata.annotations), "devices": devices}
-        annotations = {REAL: ",".join(names), "huawei.com/kltDev": ",".join(names)}
-        annotations[CONFIGURATION] = msgspec.json.encode(configuration | details).decode()
+        """Gives the pod its address too, which is the network plugin's work."""
         seed = zlib.crc32(pod.metadata.uid.encode())
+        annotations = late_annotations(node, pod, self._resource, [grant.uuid for grant in grants])
         patch = {
-            "metadata": {
-                "uid": pod.metadata.uid,
-                "annotations": {} if REAL in pod.metadata.annotations else annotations,
-            },
+            "metadata": {"uid": pod.metadata.uid, "annotations": annotations},
             "status": {"podIP": f"100.{64 + seed % 64}.{seed >> 8 & 255}.{seed >> 16 & 255}"},
         }
         await self._api.patch(f"{pod.path}/status", patch)
+
+
+def late_annotations(node: Node, pod: Pod, resource: str, received: Sequence[str]) -> dict[str, str]:
+    """What the plugin adds once the kubelet has told it which pod got what.
+
+    It knows its own chips behind the kubelet's only if it has read them from a pod, which it never does for a
+    whole node.
+    """
+    chips = chips_of(node)
+    if REAL in pod.metadata.annotations or len(received) == len(chips):
+        return {}
+    annotations = dict.fromkeys((REAL, "huawei.com/kltDev"), ",".join(sorted(received)))
+    if resource != RESOURCES[0]:
+        return annotations
+    host = next((each.address for each in node.status.addresses if each.type == "InternalIP"), "")
+    devices = [
+        {
+            "device_id": name.rpartition("-")[2],
+            "device_ip": it.address,
+            "super_device_id": str(it.super_device),
+        }
+        for name, it in sorted(chips.items(), key=lambda item: (len(item[0]), item[0]))
+        if name in received
+    ]
+    configuration = {
+        "pod_name": pod.metadata.name,
+        "server_id": pod.metadata.uid,
+        "server_ip": host,
+        "host_ip": host,
+        "super_pod_id": _super_pod(node.metadata.annotations),
+        "rack_id": 0,
+        "devices": devices,
+        "server_index": node.metadata.annotations.get(SERVER_INDEX, ""),
+    }
+    return annotations | {CONFIGURATION: msgspec.json.encode(configuration).decode()}
 
 
 def double_bookings(pods: Sequence[Pod]) -> Iterator[tuple[str, str]]:
@@ -166,13 +182,24 @@ def double_bookings(pods: Sequence[Pod]) -> Iterator[tuple[str, str]]:
 
 
 def swaps(pods: Sequence[Pod]) -> Iterator[tuple[str, str]]:
+    """`AscendReal` alone would hide one, where the scheduler has written it."""
     for pod in pods:
         real, allocated = listed(pod.metadata.annotations, REAL), _allocated(pod)
-        if real and sorted(real) != sorted(allocated):
-            yield (
-                pod.key,
-                f"it received {','.join(real)} but was allocated {','.join(allocated) or 'nothing'}",
-            )
+        for got in (_received(pod) if allocated else [], real):
+            if got and sorted(got) != sorted(allocated):
+                yield (
+                    pod.key,
+                    f"it received {','.join(got)} but was allocated {','.join(allocated) or 'nothing'}",
+                )
+                break
+
+
+def _received(pod: Pod) -> list[str]:
+    try:
+        received = msgspec.json.decode(pod.metadata.annotations.get(RECEIVED, "{}"), type=Received)
+    except msgspec.DecodeError:
+        return ["something unreadable"]
+    return [grant.uuid for grants in received.values() for grant in grants]
 
 
 def _allocated(pod: Pod) -> list[str]:

@@ -7,6 +7,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from berth_devices.ascend.wire import read_wiring
 from berth_model.config import Config
 from berth_model.errors import BadInput
 from berth_model.fabric.facts import NPU, Health, HealthReport
@@ -153,7 +154,8 @@ def with_whereabouts(node: Node, manifest: NodeManifest) -> Node:
         return node
     internal = (each.address for each in manifest.status.addresses if each.type == "InternalIP")
     isolated = manifest.metadata.annotations.get("NodeHealthyStatus") == "UnHealthy"
-    return replace(node, address=printable(next(internal, ""), 64), isolated=isolated)
+    wiring = read_wiring(manifest.metadata.annotations)
+    return replace(node, address=printable(next(internal, ""), 64), isolated=isolated, wiring=wiring)
 
 
 def with_health(state: State, node: Node) -> Node:

@@ -158,6 +158,10 @@ def read_status(
     awaits = bool(node and requests) and lacks_verdict(phase, manifest.status.start_time)
     if stray_entry_on := _find_stray_entry(manifest, families, node if awaits else ""):
         status = replace(status, stray_entry_on=stray_entry_on)
+    if requests and not node:
+        is_handover_key = families[requests[0].family].is_handover_key
+        if any(is_handover_key(key, config) for key in manifest.metadata.annotations):
+            status = replace(status, has_old_record=True)
     # No plugin is called for a pod that asks for no device, whatever annotations it was copied with.
     if not (node and requests):
         return status

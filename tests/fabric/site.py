@@ -1,5 +1,7 @@
 """A `Team` with Ascend nodes, switches and HyperNodes."""
 
+from berth_model import events as e
+from berth_model.family import handover_of
 from berth_sandbox import huawei
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.super_pods import switch_map
@@ -125,12 +127,14 @@ class Site(Team):
 
     def written(self, name):
         """The annotations that the pod is bound with."""
-        request = self.state.pods[name].shape.devices
-        return (
-            self.state.families[request.family]
-            .handover(request, self.state.ledger.allocations[name], 0)
-            .annotations
+        allocation = self.state.ledger.allocations[name]
+        # As it was before the bind.
+        pod = next(it.pod for it in self.events(e.PodObserved) if it.pod.uid == name)
+        family, node = (
+            self.state.families[pod.shape.devices.family],
+            self.state.ledger.nodes[allocation.node].node,
         )
+        return handover_of(family, pod, allocation, node, 0).annotations
 
     def ranks(self, names):
         return [int(self.written(name)["hccl/rankIndex"]) for name in names]

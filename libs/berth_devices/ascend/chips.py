@@ -35,7 +35,7 @@ def pick(form: Form, free: Collection[int], count: int, healthy: int, distribute
             return found and Pick(found.chips, 16 * (healthy - found.score) + 16 - len(chips))
         case Rule.PAIRS | Rule.WHOLE_CARDS:
             taken = _whole_pairs(rings, count)
-            has_lone_die = count == 1 and any(len(ring) == 1 for ring in rings)
+            has_lone_die = count % 2 == 1 and any(len(ring) == 1 for ring in rings)
             return Pick(taken, _LONE_DIE_BONUS * has_lone_die - len(chips)) if taken else None
         case Rule.DRAIN:
             drained = [chip for ring in sorted(rings, key=len) for chip in ring]

@@ -14,11 +14,12 @@ from berth_model.fabric.facts import NPU, ChipTerms, Health
 from berth_model.fabric.forms import FORMS, Form, describe_sizes
 from berth_model.family import Amendment, ContainerView, Entry, Handover, NodeLock, NodeView, PodView
 from berth_model.ledger import Account
-from berth_model.objects import Allocation, Node, Phase
+from berth_model.objects import Allocation, Node, Phase, Pod
 from berth_model.reasons import Cause, Miss
 
 _RESOURCES = tuple(wire.VENDOR + model for model in wire.MODELS)
 _WRITTEN = (*_RESOURCES, wire.PREDICATE_TIME, wire.REAL, wire.KUBELET_VIEW, wire.CONFIGURATION)
+_OPERATOR_LABEL = "training.kubeflow.org/operator-name"
 _310P = "huawei.com/Ascend310P"
 _ALONE = ChipTerms()
 
@@ -96,8 +97,8 @@ class Ascend:
         return _grants(request, (f"{request.model}-{chip}" for chip in found.chips))
 
     def score(self, request: DeviceRequest, account: Account) -> int:
-        found = _pick(request, account)
-        return 0 if isinstance(found, Miss) else found.score
+        found, health = _pick(request, account), account.node.health or Health()
+        return 0 if isinstance(found, Miss) else found.score - bool(health.degraded or health.sub_healthy)
 
     def recheck(self, request: DeviceRequest, grants: Sequence[Grant], account: Account) -> Miss | None:
         names = [grant.device for grant in grants]
@@ -113,12 +114,20 @@ class Ascend:
         return {}
 
     def handover(self, request: DeviceRequest, allocation: Allocation, now_ms: int) -> Handover:
-        """The plugin adds `AscendReal` and the chips' addresses itself, as long as neither is there."""
         annotations = {
             request.resource: ",".join(grant.device for grant in allocation.grants),
             wire.PREDICATE_TIME: str(now_ms * 1_000_000),
         }
         return Handover(annotations | (wire.post_annotations(allocation.post) if allocation.post else {}), {})
+
+    def describe(self, pod: Pod, allocation: Allocation, node: Node) -> dict[str, str]:
+        """The plugin adds these itself, with what the pod really got. But it cannot for a whole node, and
+        leaves a pod alone that has them from a former life. Operators' pods get them at once, as upstream."""
+        chips = [grant.device for grant in allocation.grants]
+        takes_all = len(chips) == sum(device.family == NPU for device in node.devices)
+        if not (takes_all or pod.status.has_old_record or _OPERATOR_LABEL in pod.labels):
+            return {}
+        return {wire.REAL: ",".join(chips), wire.CONFIGURATION: wire.configuration(pod, chips, node)}
 
 
 def _is_ours(resource: str, config: Config) -> bool:

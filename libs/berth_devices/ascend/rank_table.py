@@ -5,11 +5,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from berth_devices.ascend.wire import CONFIGURATION
+from berth_devices.ascend.wire import CONFIGURATION, UNREADABLE_ADDRESS
 
 INITIALIZING = {"status": "initializing"}
-
-_UNREADABLE_ADDRESS = "-1"
 
 
 class Member(NamedTuple):
@@ -47,7 +45,7 @@ def rank_table(members: Sequence[Member], replicas: int) -> Mapping[str, Any]:
     has_blocks = None not in blocks
     needs_network = not has_blocks or len(set(blocks)) > 1
     if needs_network and any(
-        device.device_ip == _UNREADABLE_ADDRESS for pod in pods for device in pod.devices
+        device.device_ip == UNREADABLE_ADDRESS for pod in pods for device in pod.devices
     ):
         return INITIALIZING
     is_spread = len({member.node for member in members}) == replicas

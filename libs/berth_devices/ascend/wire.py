@@ -1,15 +1,17 @@
 """What the plugin publishes on a node, and what it and ascend-operator read on a pod."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Annotated
 
 import msgspec
 
 from berth_model.devices import WHOLE, Device
 from berth_model.errors import BadInput
-from berth_model.fabric.facts import NPU, Post, Tenure
+from berth_model.fabric.facts import NPU, Post, Tenure, Wiring
 from berth_model.fabric.forms import TRAINING, training_form
 from berth_model.family import NodeView
+from berth_model.objects import Node, Pod
 from berth_model.text import printable, quoted
 
 VENDOR = "huawei.com/"
@@ -19,6 +21,7 @@ REAL = "huawei.com/AscendReal"
 KUBELET_VIEW = "huawei.com/kltDev"
 CONFIGURATION = "ascend.kubectl.kubernetes.io/ascend-910-configuration"
 PREDICATE_TIME = "predicate-time"
+UNREADABLE_ADDRESS = "-1"
 CONSUMED = str(2**64 - 1)
 MAX_CHIPS = 64
 
@@ -26,14 +29,32 @@ _CHIP = re.compile(rf"({'|'.join(MODELS)})-(0|[1-9][0-9]{{0,2}})")
 _MEMORY = re.compile(r"([0-9]{1,4})G")
 
 
-def read_chips(node: NodeView) -> tuple[Device, ...]:
+class _BaseInfo(msgspec.Struct):
+    address: str = msgspec.field(default="", name="IP")
+    super_device: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = msgspec.field(
+        default=0, name="SuperDeviceID"
+    )
+
+
+def _read_base_infos(annotations: Mapping[str, str]) -> dict[str, _BaseInfo]:
     try:
-        names = msgspec.json.decode(node.annotations[BASE_INFOS], type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError) as error:
+        infos = msgspec.json.decode(annotations[BASE_INFOS], type=dict[str, _BaseInfo])
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise BadInput(f"annotation {BASE_INFOS}: {printable(str(error), 200)}") from None
-    if len(names) > MAX_CHIPS:
+    if len(infos) > MAX_CHIPS:
         raise BadInput(f"annotation {BASE_INFOS} lists more than {MAX_CHIPS} chips")
-    chips = sorted(_parse(BASE_INFOS, name) for name in names)
+    return infos
+
+
+def read_wiring(annotations: Mapping[str, str]) -> Wiring:
+    """Of a node that `read_chips` has accepted."""
+    infos = sorted(_read_base_infos(annotations).items())
+    chips = {name: (printable(info.address, 64), info.super_device) for name, info in infos}
+    return Wiring(chips, printable(annotations.get("serverIndex", ""), 16))
+
+
+def read_chips(node: NodeView) -> tuple[Device, ...]:
+    chips = sorted(_parse(BASE_INFOS, name) for name in _read_base_infos(node.annotations))
     memory = _MEMORY.fullmatch(node.labels.get("mind-cluster/npu-chip-memory", ""))
     return tuple(
         Device(
@@ -56,6 +77,25 @@ def read_list(annotations: Mapping[str, str], key: str) -> list[str]:
     for name in names:
         _parse(key, name)
     return names
+
+
+def configuration(pod: Pod, chips: Iterable[str], node: Node) -> str:
+    """The value of `CONFIGURATION`, from which RankTables are made."""
+    wiring, super_pod, devices = node.wiring or Wiring(), node.health and node.health.super_pod, []
+    for model, index in sorted(_parse(REAL, chip) for chip in chips):
+        address, super_device = wiring.chips.get(f"{model}-{index}", (UNREADABLE_ADDRESS, 0))
+        devices.append({"device_id": str(index), "device_ip": address, "super_device_id": str(super_device)})
+    described = {
+        "pod_name": pod.name,
+        "server_id": pod.uid,
+        "server_ip": node.address,
+        "host_ip": node.address,
+        "super_pod_id": -1 if super_pod is None else super_pod,
+        "rack_id": 0,  # Only hardware that Berth does not support has racks.
+        "devices": devices,
+        "server_index": wiring.server_index,
+    }
+    return msgspec.json.encode(described).decode()
 
 
 def post_annotations(post: Post) -> dict[str, str]:

@@ -61,6 +61,13 @@ class Health(Value, frozen=True):
     problem: str = ""  # Why a report cannot be believed.
 
 
+class Wiring(Value, frozen=True):
+    """How other servers reach a node's chips. It is kept apart from its devices, which nodes share."""
+
+    chips: dict[str, tuple[str, int]] = {}  # By name: the address, and the id within its SuperPoD.
+    server_index: str = ""
+
+
 class HealthReport(Fact, frozen=True, tag="HealthReport"):
     """One ConfigMap of the device plugin, NodeD or ClusterD."""
 
