@@ -1,54 +1,43 @@
-"""Stand-ins for the names in events. Any text counts as a name unless its field is known to hold none."""
+"""Stand-ins for the names in events. Any text counts as a name, unless `readable` lists its field."""
 
 import hmac
 import re
 from bisect import bisect
 from collections.abc import Callable
 from enum import Enum
+from functools import cache
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, inspect
 from msgspec.structs import replace
 
 from berth_model import events as e
-from berth_model.config import Config
-from berth_model.devices import DeviceFilter
 from berth_model.fabric.facts import SWITCH_MAP, HyperNode
 from berth_model.fabric.forms import FORMS
+from berth_model.objects import Pod
+from berth_model.reasons import Refusal
 from berth_model.repair.facts import REPAIR
-from berth_model.rules.facts import Fact, StorageDriver
+from berth_model.rules.scaling import REPLICA_SET, TEMPLATE_HASH, deployment_of
 from berth_model.sharing.facts import DEFAULT_QUEUE, PLUGINS_DIALECT, ROOT
+from berth_model.sharing.refusals import about_limit
 from berth_model.sharing.selection import ORDINAL
 from berth_model.snapshot import Image, Part
+from berth_model.staleness import PLACING
+from berth_query.readable import Kept, kept_of
 
 T = TypeVar("T")
+_Change = Callable[[str], str]
 
-# Fields with words that the rules read, or that a vendor or Berth chose.
-_VOCABULARY = frozenset(
-    """access_modes batch by driver effect family form keys kind marks mode model node_policy operator
-    phase policy profile profiles protocol provisioner recovery rejected repelled_on resource state
-    tier_name topology_key version""".split()  # noqa: SIM905
-)
-# Fields with label values, which selectors may compare as numbers.
-_LABELS = frozenset(
-    ("hami_node_selector", "labels", "match_labels", "node_selector", "selector", "value", "values")
-)
-# Mappings whose keys are such words, or those of labels. The keys of any other are names.
-_KEYED_BY_WORDS = _LABELS | frozenset(
-    """allocatable by_driver capability capacity deserved free guarantee hard min_resources problems resources
-    shares""".split()  # noqa: SIM905
-)
 # Fields with sentences, which may quote names.
-_PROSE = frozenset(
-    ("about", "detail", "doubt", "holders", "message", "problem", "problems", "warnings", "why")
-)
+_PROSE = frozenset(("detail", "doubt", "holders", "message", "problem", "problems", "warnings", "why"))
+_ABOUT = frozenset(("claim", "fifo", "layout", "plan", "pods", "queue", "repair", "reservation", "size"))
 _AUTOMATIC_GROUP = "podgroup-"
 # Names that the rules know. The letter that a stand-in starts with keeps its place among them.
 _LANDMARKS, _LETTERS = (DEFAULT_QUEUE, _AUTOMATIC_GROUP, ROOT), "aeqs"
 _KEPT = frozenset(("", DEFAULT_QUEUE, ROOT, "Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job"))
 _KEPT_WHOLE = frozenset(
     ("Separate", "SubHealth", SWITCH_MAP, *(form.node_label[1] for form in FORMS.values() if form.node_label))
-)
+).union(PLACING)
 # Huawei's chips have the same names on every node, and placement spells them itself.
 _CHIP = re.compile(r"Ascend[0-9]{3}[A-Z]?-[0-9]{1,3}")
 _NUMBER = re.compile(r"-?[0-9]{1,18}")
@@ -127,40 +116,49 @@ def _rewrite(event: T, rename: Callable[[str, bool], str], reword: Callable[[str
         return text if text in _KEPT_WHOLE else "/".join(map(part, text.split("/")))
 
     def label(text: str) -> str:
-        return rename(text, True) if _NUMBER.fullmatch(text) else path(text)
+        # A volume's label lists several zones this way.
+        return "__".join(rename(it, True) if _NUMBER.fullmatch(it) else path(it) for it in text.split("__"))
 
-    def walk(value: Any, change: Callable[[str], str]) -> Any:
+    def walk(value: Any, of_text: _Change, of_key: _Change) -> Any:
         match value:
-            case Enum():
+            case Enum() | int() | float() | None:
                 return value
             case str():
-                return change(value)
+                return of_text(value)
             case tuple() | list() | frozenset():
-                return type(value)(walk(item, change) for item in value)
+                return type(value)(walk(item, of_text, of_key) for item in value)
             case dict():
-                return {walk(key, path): walk(item, change) for key, item in value.items()}
+                return {walk(key, of_key, of_key): walk(item, of_text, of_key) for key, item in value.items()}
             case Struct():
-                return replace(value, **{name: field(value, name) for name in _fields_with_names(value)})
-            case _:
-                return value
+                return replace(value, **{name: field(value, name) for name in _open_fields(type(value))})
+        raise TypeError(f"cannot hash the names in a {type(value).__name__}")
 
     def field(owner: Struct, name: str) -> Any:
-        value, change = getattr(owner, name), reword if name in _PROSE else label if name in _LABELS else path
-        if isinstance(value, dict) and name in _KEYED_BY_WORDS:
-            return {key: walk(item, change) for key, item in value.items()}
-        return walk(value, change)
+        value, kept = getattr(owner, name), kept_of(owner, name)
+        if isinstance(owner, Pod) and name == "controller" and (deployment := deployment_of(owner)):
+            # Scaling policies find a Deployment's pods by this pattern.
+            return f"{REPLICA_SET}{path(deployment)}-{label(owner.labels[TEMPLATE_HASH])}"
+        if isinstance(owner, Refusal) and name == "about":
+            # The deciders compare it with that of the next refusal, also after a checkpoint.
+            if owner.limit and value == about_limit(owner.limit):
+                return about_limit(walk(owner.limit, path, path))
+            return value if value in _ABOUT else reword(value)
+        of_text = {Kept.ALL: str, Kept.LABELS: label}.get(kept, reword if name in _PROSE else path)
+        return walk(value, of_text, path if kept is Kept.NOTHING else str)
 
-    rewritten: T = walk(event, path)
+    rewritten: T = walk(event, path, path)
     return rewritten
 
 
-def _fields_with_names(value: Struct) -> list[str]:
-    if isinstance(value, Config):
-        return ["node_selector", "hami_node_selector", "scaling"]
-    if isinstance(value, DeviceFilter):
-        return ["values"] if value.by == "id" else []
-    if (value.kind() if isinstance(value, Fact) else getattr(value, "kind", "")) == StorageDriver.kind():
-        return []
-    # The `key` of anything but a fact is that of a label, a taint or an annotation.
-    has_named_key = isinstance(value, Fact | e.FactRemoved)
-    return [it for it in value.__struct_fields__ if it not in _VOCABULARY and (it != "key" or has_named_key)]
+@cache
+def _open_fields(owner: type[Struct]) -> list[str]:
+    """All but those whose type admits only numbers or fixed words."""
+
+    def is_closed(kind: inspect.Type) -> bool:
+        if isinstance(kind, inspect.UnionType):
+            return all(map(is_closed, kind.types))
+        return isinstance(kind, inspect.LiteralType | inspect.IntType | inspect.BoolType | inspect.NoneType)
+
+    info = inspect.type_info(owner)
+    assert isinstance(info, inspect.StructType)
+    return [field.name for field in info.fields if not is_closed(field.type)]

@@ -11,6 +11,7 @@ from berth_model.selectors import Labels
 Groups = tuple[NodeGroup, ...]
 
 REPLICA_SET = "ReplicaSet/"
+TEMPLATE_HASH = "pod-template-hash"
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 # A copy of the cost that Berth wrote. Where the two differ, the cost is the user's.
 WRITTEN_COST = "berth.dev/deletion-cost"
@@ -65,7 +66,13 @@ def _is_target(book: RuleBook, target: Target, pod: Pod) -> bool:
 
 def _workloads(pod: Pod) -> Iterator[str]:
     yield pod.controller
-    # A Deployment names its ReplicaSets after itself and this hash.
-    suffix = f"-{pod.labels.get('pod-template-hash', '/')}"
+    if deployment := deployment_of(pod):
+        yield f"Deployment/{deployment}"
+
+
+def deployment_of(pod: Pod) -> str:
+    """Empty if it has none. A Deployment names its ReplicaSets after itself and the hash of its template."""
+    suffix = f"-{pod.labels.get(TEMPLATE_HASH, '/')}"
     if pod.controller.startswith(REPLICA_SET) and pod.controller.endswith(suffix):
-        yield "Deployment/" + pod.controller.removeprefix(REPLICA_SET).removesuffix(suffix)
+        return pod.controller.removeprefix(REPLICA_SET).removesuffix(suffix)
+    return ""

@@ -1,0 +1,157 @@
+"""The text that a hashed export leaves readable. All text that is not listed here is hashed.
+
+List a field only if the rules read its words, so that a bundle would not replay without them. docs/audit.md shows
+the headings. A field of an enum or of literals needs no entry, since users cannot write into it.
+"""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from berth_model import (
+    config,
+    device_settings,
+    devices,
+    objects,
+    reasons,
+    scaling_settings,
+    selectors,
+    snapshot,
+)
+from berth_model import events as e
+from berth_model.fabric import facts as fabric
+from berth_model.repair import facts as repair
+from berth_model.rules import facts as rules
+from berth_model.rules import wants
+from berth_model.sharing import facts as sharing
+from berth_model.topology_settings import TopologySettings
+
+
+class Kept(Enum):
+    NOTHING = auto()
+    ALL = auto()
+    KEYS = auto()  # Of the mappings in the field.
+    LABELS = auto()  # Those keys, and values that are numbers, since selectors compare them.
+
+
+# Each type with the names of its fields.
+READABLE: dict[str, dict[Kept, dict[type[Struct], str]]] = {
+    "The keys of labels, taints and selectors, and those of their values that are numbers": {
+        Kept.LABELS: {
+            config.Config: "hami_node_selector node_selector",
+            device_settings.NodeOvercommit: "selector",
+            objects.Node: "labels",
+            objects.Pod: "labels",
+            rules.Namespace: "labels",
+            rules.Volume: "labels",
+            scaling_settings.Expression: "values",
+            scaling_settings.Selector: "match_labels",
+            selectors.LabelSelector: "match_labels",
+            selectors.NodeRules: "selector",
+            selectors.Requirement: "values",
+            selectors.Taint: "value",
+            selectors.Toleration: "value",
+        },
+        Kept.ALL: {
+            objects.Pod: "repelled_on",
+            scaling_settings.Expression: "key",
+            selectors.Requirement: "key",
+            selectors.Taint: "key",
+            selectors.Toleration: "key",
+            sharing.SubgroupPolicy: "keys",
+            wants.PodTerm: "topology_key",
+            wants.Spread: "topology_key",
+        },
+    },
+    "The names of resources": {
+        Kept.KEYS: {
+            objects.Allocation: "resources shares",
+            objects.Node: "allocatable",
+            objects.Shape: "resources",
+            rules.Zone: "capacity allocatable free",
+            sharing.PodGroup: "min_resources",
+            sharing.Queue: "capability deserved guarantee",
+            sharing.Quota: "hard",
+            snapshot.GroupImage: "pending",
+            wants.NumaNeed: "resources",
+            wants.NumaShare: "resources",
+        },
+        Kept.ALL: {
+            device_settings.Chip: "resource_name resource_memory_name resource_core_name",
+            device_settings.NvidiaSettings: "resource_count_name resource_memory_name resource_core_name "
+            "resource_memory_percentage_name resource_priority_name",
+            devices.Device: "resource",
+            devices.DeviceRequest: "resource",
+            reasons.Count: "resource",
+            reasons.Limit: "resource",
+            reasons.Miss: "resource",
+        },
+    },
+    "The families, models, modes and profiles of devices, also where pods select by them": {
+        Kept.KEYS: {objects.Node: "problems"},
+        Kept.ALL: {
+            device_settings.Chip: "common_word",
+            device_settings.Template: "name",
+            devices.Ask: "profile",
+            devices.Device: "family model mode",
+            devices.DeviceFilter: "key",
+            devices.DeviceRequest: "family model",
+            devices.Grant: "profile",
+            devices.Profile: "name",
+            fabric.ChipTerms: "form",
+        },
+    },
+    "The names of storage drivers and of network tiers": {
+        Kept.KEYS: {rules.AttachLimits: "by_driver"},
+        Kept.ALL: {
+            fabric.HyperNode: "tier_name",
+            fabric.Reach: "tier_name",
+            rules.StorageClass: "provisioner",
+            rules.StorageDriver: "key",
+            rules.Volume: "driver",
+            TopologySettings: "levels",
+        },
+    },
+    "Card policies, and the values of Berth's annotations and labels for topology, Ascend and faults": {
+        Kept.ALL: {
+            config.Config: "gpu_scheduler_policy",
+            devices.DeviceRequest: "policy",
+            sharing.Membership: "marks recovery",
+            sharing.PodGroup: "marks recovery",
+        },
+    },
+    "Kubernetes' own words: kinds, phases, states, operators, effects, protocols, access modes and rejections": {
+        Kept.ALL: {
+            e.FactRemoved: "kind",
+            objects.PodStatus: "rejected",
+            rules.Claim: "access_modes",
+            rules.Volume: "access_modes",
+            selectors.Requirement: "operator",
+            selectors.Taint: "effect",
+            selectors.Toleration: "operator effect",
+            sharing.PodGroup: "phase",
+            sharing.Queue: "state",
+            wants.HostPort: "protocol",
+        },
+    },
+    "The resource versions of pods, and the ids of batches": {
+        Kept.ALL: {objects.Pod: "version", repair.Start: "batch"},
+    },
+}
+
+BY_FIELD = {
+    (owner, field): kept
+    for section in READABLE.values()
+    for kept, owners in section.items()
+    for owner, fields in owners.items()
+    for field in fields.split()
+}
+
+
+def kept_of(owner: Struct, field: str) -> Kept:
+    match owner, field:
+        case devices.DeviceFilter(by="model" | "mode"), "values":
+            return Kept.ALL
+        case e.FactRemoved(kind=kind), "key" if kind == rules.StorageDriver.kind():
+            return Kept.ALL
+    return BY_FIELD.get((type(owner), field), Kept.NOTHING)
