@@ -143,7 +143,9 @@ def _rewrite(event: T, rename: Callable[[str, bool], str], reword: Callable[[str
             if owner.limit and value == about_limit(owner.limit):
                 return about_limit(walk(owner.limit, path, path))
             return value if value in _ABOUT else reword(value)
-        of_text = {Kept.ALL: str, Kept.LABELS: label}.get(kept, reword if name in _PROSE else path)
+        if kept is Kept.ALL:
+            return walk(value, str, str)
+        of_text = label if kept is Kept.LABELS else reword if name in _PROSE else path
         return walk(value, of_text, path if kept is Kept.NOTHING else str)
 
     rewritten: T = walk(event, path, path)
