@@ -48,6 +48,7 @@ def take_image(state: State) -> Image:
         cluster_synced_at=state.cluster_synced_at,
         ledger_synced=state.ledger_synced,
         problems=tuple(state.problems),
+        source_fresh_ms=state.problems.source_fresh_ms,
     )
 
 
@@ -82,6 +83,7 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
         state.chosen_under.update(dict.fromkeys(pods, config))
     state.voided.update(image.voided)
     state.problems.restore(image.problems, marker.now_ms)
+    state.problems.source_fresh_ms = image.source_fresh_ms
     state.position, state.pauses, state.ledger_synced = marker.last, image.pauses, image.ledger_synced
     state.sync_requested_at, state.cluster_synced_at = image.sync_requested_at, image.cluster_synced_at
 

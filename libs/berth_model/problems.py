@@ -43,12 +43,16 @@ class Problem(Value, frozen=True):
 
 class Problems:
     EVENTS = frozenset(
-        (e.ProblemRaised, e.ProblemCleared, e.NodeObserved, e.NodeRemoved, e.NodeStalled, e.NodeResumed)
+        (
+            *(e.ProblemRaised, e.ProblemCleared, e.ClockStepped),
+            *(e.NodeObserved, e.NodeRemoved, e.NodeStalled, e.NodeResumed),
+        )
     )
 
     def __init__(self, pods: Mapping[str, Pod], ledger: Ledger) -> None:
         self._pods, self._ledger = pods, ledger
         self._by_kind: dict[ProblemKind, dict[str, Problem]] = {}
+        self.source_fresh_ms = 0  # When a stale source last became fresh.
         self.changes = 0  # So far, for readers that keep a copy.
 
     def __iter__(self) -> Iterator[Problem]:
@@ -86,6 +90,10 @@ class Problems:
                 self._raise(event, now_ms)
             case e.ProblemCleared(kind, subject):
                 self._clear(kind, subject)
+                if kind is ProblemKind.SOURCE:
+                    self.source_fresh_ms = now_ms
+            case e.ClockStepped():
+                self.source_fresh_ms = min(self.source_fresh_ms, now_ms)
             case e.NodeObserved(node):
                 self._review_node(node.name, now_ms)
             case e.NodeStalled(name) | e.NodeResumed(name):

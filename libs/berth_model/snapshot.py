@@ -127,6 +127,7 @@ class Image(Value, frozen=True):
     ledger_synced: bool = False
     nominations: tuple[Nomination, ...] = ()
     problems: tuple[Problem, ...] = ()
+    source_fresh_ms: int = 0
 
 
 class ParkedLine(Value, frozen=True):

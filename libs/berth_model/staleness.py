@@ -16,6 +16,9 @@ from berth_model.state import State
 
 Depends = Callable[[State, Pod], bool]
 
+# After a source has become fresh, the pods that waited for it get this long to complete their gangs.
+CATCH_UP_MS = 10_000
+
 _NO_GROUP, _NO_WORKLOAD = PodGroup(""), Workload("")
 
 
@@ -148,6 +151,11 @@ def stale_for_restart(state: State, group: Group) -> str:
         return ""
     pods = group.members.values()
     return next((it for pod in pods for of in (_EVICTING, PLACING) for it in _stale_for(state, pod, of)), "")
+
+
+def after_catching_up(state: State, deadline_ms: int) -> int:
+    fresh_ms = state.problems.source_fresh_ms
+    return max(deadline_ms, fresh_ms + CATCH_UP_MS) if fresh_ms else deadline_ms
 
 
 def describe_stale(source: str) -> str:

@@ -53,6 +53,8 @@ class Backlog:
                 self._unwritten.pop(event.pod, None)
                 if event.pod in waiting and waiting[event.pod].position > event.position:
                     self._unwritten[event.pod] = now_ms
+            elif type(event) is e.ClockStepped and event.by_ms < 0:
+                self._forget_the_future(now_ms)
         self._note_sync(now_ms)
 
     def overdue(self, now_ms: int) -> list[Overdue]:
@@ -98,6 +100,12 @@ class Backlog:
             self._unbound.setdefault(uid, now_ms)
         elif self._unbound.pop(uid, None) is not None:
             self._last_bind_ms = now_ms
+
+    def _forget_the_future(self, now_ms: int) -> None:
+        for table in (self._unanswered, self._unwritten, self._unbound):
+            table.update({uid: now_ms for uid, since_ms in table.items() if since_ms > now_ms})
+        self._round_ms, self._last_bind_ms = min(self._round_ms, now_ms), min(self._last_bind_ms, now_ms)
+        self._unsynced_ms = self._unsynced_ms and min(self._unsynced_ms, now_ms)
 
     def _note_sync(self, now_ms: int) -> None:
         if self._state.ledger_synced:

@@ -9,7 +9,7 @@ from berth_model.decider import earliest
 from berth_model.objects import AllocationState, Phase
 from berth_model.sharing.gang import Tally
 from berth_model.snapshot import LaunchImage
-from berth_model.staleness import stale_for_restart
+from berth_model.staleness import after_catching_up, stale_for_restart
 from berth_model.state import State, pod_of
 
 
@@ -108,6 +108,7 @@ class Launches:
         deadline_ms = state.pauses.deadline_ms(launch.since_ms, state.config.gangs.bind_timeout_seconds)
         if group is None or deadline_ms is None or stale_for_restart(state, group):
             return None
+        deadline_ms = after_catching_up(state, deadline_ms)
         if launch.refusal or now_ms >= deadline_ms:
             # Elastic pods may have made up the minimum, or the last bindings are only now being confirmed.
             bound = (pod for pod in group.standing.values() if pod.status.node)

@@ -13,6 +13,7 @@ from berth_model.repair.wording import cause_of, describe_fault, describe_restar
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS
 from berth_model.sharing.plans import Docket
+from berth_model.staleness import after_catching_up
 from berth_model.state import Plan, State
 
 
@@ -80,7 +81,7 @@ def release_broken(docket: Docket) -> Iterator[e.Event]:
     state = docket.state
     for key, since_ms in state.repairs.watch.broken_since_ms.items():
         group = state.sharing.groups[key]
-        if docket.now_ms < since_ms + _patience_ms(state) or _may_be_mended(state, group):
+        if docket.now_ms < _release_ms(state, since_ms) or _may_be_mended(state, group):
             continue
         if barrier(state, group, docket.restarts, docket.now_ms):
             continue
@@ -95,13 +96,13 @@ def next_release_ms(state: State, now_ms: int) -> int | None:
     book = state.repairs
     if not book.watch.broken_since_ms:
         return None
-    due = [since_ms + _patience_ms(state) for since_ms in book.watch.broken_since_ms.values()]
+    due = [_release_ms(state, since_ms) for since_ms in book.watch.broken_since_ms.values()]
     due += (at_ms + MINUTE_MS for at_ms in book.recent_restarts_ms(now_ms)[:1])
     return min((at_ms for at_ms in due if at_ms > now_ms), default=None)
 
 
-def _patience_ms(state: State) -> int:
-    return state.config.faults.release_broken_after_seconds * 1000
+def _release_ms(state: State, broken_ms: int) -> int:
+    return after_catching_up(state, broken_ms + state.config.faults.release_broken_after_seconds * 1000)
 
 
 def _may_be_mended(state: State, group: Group) -> bool:

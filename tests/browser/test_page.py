@@ -6,11 +6,13 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from berth_model import events as e
+from berth_model.batch import BINDER
 from berth_model.reasons import Reason, Refusal
 from berth_model.sharing.facts import Queue
 from berth_sandbox.workload import pod_manifest
+from tests.audit.test_problems import leave_report
 from tests.console.site import BEFORE_EVICTION, LATE_WAITS, TOKEN, console_process, observe, set_reachable
-from tests.world import pod_fact
+from tests.world import World, pod_fact
 
 MARKUP = "<img src=x onerror=alert(1)><b>"
 # Whether the upper part of the first node's first device has the colour of an element's background.
@@ -102,7 +104,12 @@ def test_live_changes_stay_text_and_an_outage_is_told(page, url, installation, d
     expect(page.locator("#subject .timeline")).to_contain_text(MARKUP)
     page.locator("#map canvas").click(position={"x": 9, "y": 30})
     expect(page.locator("#subject .warning").first).to_have_text(MARKUP)
-    expect(page.locator("main img")).to_have_count(0)
+    stalled = World()
+    stalled.node("n")
+    stalled.append(BINDER, [e.NodeStalled("n", MARKUP)])
+    run_aside(leave_report(installation.url, BINDER, stalled.log))
+    expect(page.get_by_role("status")).to_contain_text(f"The device plugin of node n is stalled ({MARKUP})")
+    expect(page.locator("main img, #notices img")).to_have_count(0)
 
     run_aside(set_reachable(postgres, installation.url, False))
     expect(page.get_by_role("status")).to_contain_text("Cannot reach Postgres")

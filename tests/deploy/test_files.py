@@ -98,6 +98,26 @@ def test_alerts_fire_for_a_lost_service_and_not_for_a_standby(promtool, tmp_path
     assert "SUCCESS" in promtool("test", "rules", tmp_path / "test.yaml")
 
 
+def test_alerts_fire_for_a_problem_that_lasts_and_for_work_that_stands_still(promtool, tmp_path):
+    series = {
+        'berth_problem_age_seconds{job="berth", kind="source", subject="jobs.batch"}': "0+60x10",
+        'berth_problems{job="berth", kind="overdue", component="watcher"}': "0 1x10",
+    }
+    checks = [
+        {
+            "expr": f'count(ALERTS{{{alert}, alertstate="firing"}}) or vector(0)',
+            "eval_time": when,
+            "exp_samples": [{"labels": "{}", "value": count}],
+        }
+        for alert in ('alertname="BerthProblem", subject="jobs.batch"', 'alertname="BerthWorkStuck"')
+        for when, count in (("4m", 0), ("8m", 1))
+    ]
+    inputs = [{"series": name, "values": values} for name, values in series.items()]
+    case = {"interval": "1m", "input_series": inputs, "promql_expr_test": checks}
+    (tmp_path / "test.yaml").write_text(yaml.safe_dump({"rule_files": [str(ALERTS)], "tests": [case]}))
+    assert "SUCCESS" in promtool("test", "rules", tmp_path / "test.yaml")
+
+
 def test_the_dashboards_queries_are_valid(promtool, tmp_path):
     panels = json.loads((CHART / "files" / "dashboard.json").read_text())["panels"]
     queries = [re.sub(r"\$__\w+", "5m", target["expr"]) for panel in panels for target in panel["targets"]]

@@ -22,6 +22,7 @@ from tests.faultsim.loop import PROCESS
 from tests.faultsim.network import API_SERVER, Fault
 
 PODS, NODES, BUDGETS = "v1/pods", "v1/nodes", "policy/v1/poddisruptionbudgets"
+EVERYTHING = "*"
 
 _SUCCESS = {"kind": "Status", "metadata": {}, "status": "Success"}
 _PATH = re.compile(r"/apis?/((?:[^/]+/)?v\w+)(?:/namespaces/([^/]+)(?=/))?/(\w+)(?:/([^/]+))?(?:/(\w+))?")
@@ -66,6 +67,7 @@ class ApiServer:
         self.unbindable = set()  # The jobs whose bindings a webhook refuses.
         # Webhooks and proxies. Each is called with a request of Berth's, and may raise or answer in the server's place.
         self.interceptors = []
+        self.bad_reads = {}  # By resource: gives or raises the answer to Berth's lists.
         self._cause = None
 
     def serve(self, sender, method, path, query, body, content_type):
@@ -96,6 +98,14 @@ class ApiServer:
                 return self._store(resource, item, _json_patched(item, body))
             case _:
                 return self._merge(resource, item, body, content_type == Patch.STRATEGIC)
+
+    def bad_read(self, resource):
+        return self.bad_reads.get(resource) or self.bad_reads.get(EVERYTHING)
+
+    def wake_watchers(self, resource):
+        for watcher in self.watchers.pop(resource, ()):
+            if not watcher.done():
+                watcher.set_result(None)
 
     def forget_history(self):
         """Only when every watch has had all of it."""
@@ -177,9 +187,7 @@ class ApiServer:
             del self.objects[resource][key]
         kind = "DELETED" if not after else "MODIFIED" if before else "ADDED"
         self.history[resource].append(Change(self.version, kind, item))
-        for watcher in self.watchers.pop(resource, ()):
-            if not watcher.done():
-                watcher.set_result(None)
+        self.wake_watchers(resource)
         for observe in self.observers:
             observe(resource, before, after and item, self._cause)
         return item
@@ -199,8 +207,16 @@ class Api(client.Api):
         serve = partial(self._server.serve, process, method, path, query or {}, encode(body), content_type)
         if process is None:
             return encode(serve())
+        if path == "/apis":
+            return await self._network.request(API_SERVER, "GET /apis", self._discover)
+        if "limit" in (query or ()) and (answer := self._server.bad_read(_route(path).resource)):
+            return await self._network.request(API_SERVER, f"GET {path}", answer)
         writes = method != "GET" and not path.endswith("/events")
         return encode(await self._network.request(API_SERVER, f"{method} {path}", serve, writes))
+
+    def _discover(self):
+        """Every kind is served, so only a proxy's 404 leads here, and this gets it too."""
+        raise ApiError.from_body(b"404 page not found", 404)
 
     async def stream(self, path, query, *, max_silence_seconds):
         resource, (namespace, _), _, written = _route(path)
@@ -213,16 +229,23 @@ class Api(client.Api):
         def strikes(fault):
             return is_berth and network.strikes(fault, f"{resource} at version {unsent()[0].version}")
 
+        def end_if_spoilt():
+            if is_berth and self._server.bad_read(resource):
+                raise ApiError(410, "Expired", "too old resource version")
+
+        end_if_spoilt()
         yield b""
         while True:
-            if not unsent():
+            while not unsent():
                 self._server.watchers[resource].append(news := asyncio.get_running_loop().create_future())
                 await news
+                end_if_spoilt()
             await asyncio.sleep(
                 network.latency() + (network.random.random() * 3 if strikes(Fault.WATCH_SLOW) else 0)
             )
             if (is_berth and network.is_cut_off(API_SERVER)) or strikes(Fault.WATCH_BROKEN):
                 raise Unreachable("the watch broke")
+            end_if_spoilt()
             if strikes(Fault.WATCH_EXPIRED):
                 raise ApiError(410, "Expired", "too old resource version")
             changes, sent = unsent()[strikes(Fault.WATCH_EVENT_MISSED) :], history[-1].version

@@ -11,7 +11,7 @@ from berth_model.batch import OPERATOR
 from berth_model.errors import BadInput
 from berth_runtime.term import wall_clock_ms
 from berth_sandbox import faults, kubelet
-from tests.faultsim import clocks
+from tests.faultsim import bad_reads, clocks
 from tests.faultsim.apiserver import NODES
 from tests.faultsim.network import API_SERVER, NATS, POSTGRES
 from tests.faultsim.postgres import Database
@@ -50,6 +50,8 @@ class Mishaps:
                 (self._bindings_refused, jobs),
                 (self._outage, (POSTGRES, NATS, API_SERVER)),
                 (self._clock_jumps, ("a process's clock", "the database's clock")),
+                (self._kind_cannot_be_listed, bad_reads.KINDS),
+                (self._proxy_answers_lists, ("the lists",)),
                 (self._pause, (OPERATOR,)),
                 (self._run.berth.roll, ("a service",)),
             )
@@ -144,6 +146,12 @@ class Mishaps:
         await clocks.jump(
             run, run.postgres if "database" in clock else self._random.choice(run.berth.processes)
         )
+
+    async def _kind_cannot_be_listed(self, resource):
+        await bad_reads.kind_fails(self._run, resource, self._order)
+
+    async def _proxy_answers_lists(self, _):
+        await bad_reads.proxy_answers(self._run)
 
     async def _pause(self, operator):
         await self._order(e.SchedulingPaused(self._random.choice(list(e.Pausable))))

@@ -35,6 +35,7 @@ from tests.sharing import test_floods as floods
 from tests.sharing import test_gangs as gangs
 from tests.sharing import test_properties as sharing
 from tests.sharing import test_reservations as reservations
+from tests.sharing import test_stale_sources as stale
 from tests.sharing.team import Team
 
 
@@ -127,6 +128,7 @@ WORKLOADS = [
     (0.1, floods.test_a_pod_that_fits_behind_its_own_namespace_s_flood_starts_in_its_turn),
     (1, lambda: nominations.test_a_nomination_outlasts_a_slow_victim_and_lapses_once(nominations.one_node())),
     (1, paused_claim),
+    (1, lambda: stale.test_nobody_is_preempted_while_a_protection_may_be_unknown(Team(), "nodes")),
     (1, late_twin),
     (1, mishaps),
     (1, odd_facts),
