@@ -52,6 +52,7 @@ class Pseudonyms:
         self._nodes: set[str] = set()
         self._ordinals: dict[str, str] = {}  # The number that ends a pod's name orders it within its group.
         self._stand_ins: dict[str, str] = {}
+        self.sentences: dict[str, str] = {}  # What to say in place of these. Any other is hashed.
 
     def note(self, event: e.Event | Part) -> None:
         def collect(name: str, is_number: bool) -> str:
@@ -76,7 +77,7 @@ class Pseudonyms:
                 + self._ordinals.get(name, "")
                 for rank, name in enumerate(sorted(self._names))
             }
-        return _rewrite(self._without_patterns(event), self._stand_in, self._hash)
+        return _rewrite(self._without_patterns(event), self._stand_in, self._reword)
 
     def _without_patterns(self, event: T) -> T:
         """No pattern would match the stand-ins, so a HyperNode lists the nodes instead."""
@@ -91,6 +92,9 @@ class Pseudonyms:
 
     def _stand_in(self, name: str, is_number: bool) -> str:
         return self._stand_ins.get(name, name) if is_number else self._stand_ins[name]
+
+    def _reword(self, sentence: str) -> str:
+        return self.sentences.get(sentence) or self._hash(sentence)
 
     def _hash(self, text: str) -> str:
         return text and hmac.digest(self._secret, text.encode(), "sha256").hex()[:10]

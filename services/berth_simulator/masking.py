@@ -4,7 +4,12 @@ from typing import Any
 
 from berth_model.batch import Batch
 from berth_model.family import Families
+from berth_model.imaging import restore_state
+from berth_model.reasons import Refusal
+from berth_model.sharing.refusals import check_group
 from berth_model.snapshot import Snapshot
+from berth_model.staleness import stale_obstacle
+from berth_model.state import State
 from berth_query.pseudonyms import Pseudonyms, without_prose
 from berth_simulator.replay import Reruns
 
@@ -14,13 +19,30 @@ class Masking:
 
     def __init__(self, families: Families, pseudonyms: Pseudonyms) -> None:
         self._pseudonyms, self._reruns = pseudonyms, Reruns(families)
+        self._families = families
         self.different = 0  # These stay as they were recorded, for replay to find.
 
     def mask_start(self, snapshot: Snapshot) -> Snapshot:
-        parts: list[Any] = [self._pseudonyms.hide(part) for part in snapshot.parts]
-        masked = Snapshot(snapshot.marker, *parts)
+        self._pseudonyms.sentences.update(self._reworded_reasons(snapshot))
+        masked = self._hide(snapshot)
         self._reruns.restore(masked)
         return masked
+
+    def _hide(self, snapshot: Snapshot) -> Snapshot:
+        parts: list[Any] = [self._pseudonyms.hide(part) for part in snapshot.parts]
+        return Snapshot(snapshot.marker, *parts)
+
+    def _reworded_reasons(self, snapshot: Snapshot) -> dict[str, str]:
+        """A reason is recorded again if its sentence changes, so those that stand get the words of a rerun."""
+        plain, masked = State(self._families), State(self._families)
+        restore_state(plain, snapshot)
+        restore_state(masked, self._hide(snapshot))
+        pairs = (
+            zip(_obstacles(plain, uid), _obstacles(masked, self._pseudonyms.hide(uid)), strict=True)
+            for uid in plain.waiting
+            if uid in plain.sharing.group_of
+        )
+        return {old.message: new.message for each in pairs for old, new in each if old and new}
 
     def mask(self, batch: Batch) -> Batch:
         masked = Batch(batch.header, [self._pseudonyms.hide(event) for event in batch.events])
@@ -32,3 +54,13 @@ class Masking:
                 self.different += 1
         self._reruns.add(masked)
         return masked
+
+
+def _obstacles(state: State, uid: str) -> tuple[Refusal | None, ...]:
+    """The reasons that the queue manager tells apart by their sentences."""
+    group = state.sharing.group_of[uid]
+    return (
+        check_group(state.sharing, group),
+        state.fabric.refusal(group),
+        stale_obstacle(state, state.pods[uid]),
+    )

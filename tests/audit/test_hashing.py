@@ -1,6 +1,7 @@
 """What a hashed export leaves readable, for every type that can be stored, and that its decisions stay the same."""
 
 import re
+from itertools import islice
 from pathlib import Path
 from random import Random
 from typing import get_args
@@ -23,10 +24,11 @@ from berth_simulator.recording import Recording
 from berth_simulator.replay import Replay
 from berth_simulator.timeline import play
 from berth_simulator.variations import configs_of
-from tests.keeping.images import at_markers
+from tests.keeping.images import at_markers, mark
 from tests.keeping.test_restoring import WORKLOADS, logs_of
 from tests.rules import test_churn as churn
 from tests.rules.test_preferences import SPOT, WEB
+from tests.sharing.team import Team
 from tests.world import World
 
 
@@ -149,18 +151,31 @@ def test_the_configuration_is_hashed_and_its_selectors_still_match():
     assert events[0].config.overcommit.nodes[0].selector.items() <= first.labels.items()
 
 
-# The long ones are left out, but for one that has most kinds of volume and rule.
-@pytest.mark.parametrize(
-    ("share", "workload"),
-    [
-        (0.02, lambda: churn.test_no_pod_that_fits_is_left_waiting(0)),
-        *(it for it in WORKLOADS if it[0] >= 0.1),
-    ],
-)
-def test_a_hashed_log_replays_from_its_start_and_from_a_checkpoint(share, workload):
+def waiting_for_missing_objects():
+    team = Team()
+    team.lone("early", 1, queue="missing")
+    team.members("missing", 1)
+    team.advance(60_000)
+    mark(team)
+    team.queue("other")
+    team.lone("late", 1, queue="missing")
+    team.advance(60_000)
+
+
+# With the share of batches after which a marker comes. Of the long ones, only one with most kinds of rule.
+SHORT_WORKLOADS = [
+    (0, waiting_for_missing_objects),
+    (0.02, lambda: churn.test_no_pod_that_fits_is_left_waiting(0)),
+    *((share, workload) for share, workload in WORKLOADS if share > 0.1),
+]
+
+
+@pytest.mark.parametrize("number", range(len(SHORT_WORKLOADS)))
+def test_a_hashed_log_replays_from_its_start_and_from_a_checkpoint(number):
+    share, workload = SHORT_WORKLOADS[number]
     log = max(logs_of(workload, share, Random(0)), key=len)
-    markers = [(index, bodies) for index, bodies, _ in at_markers(log)]
-    index, bodies = markers[len(markers) // 2]
+    markers = sum(isinstance(batch.events[0], e.SnapshotMarked) for batch in log)
+    index, bodies, _ = next(islice(at_markers(log), (markers - 1) // 2, None))
     for part, snapshot in ((log, None), (log[index + 1 :], unpack(log[index].header, bodies))):
         start, masked, different = as_bundled(part, snapshot)
         replay = Replay(FAMILIES)
