@@ -117,7 +117,8 @@ class Database:
 
     def _explain(self, error: BaseException) -> BerthError:
         state = getattr(error, "sqlstate", None) or ""
-        message = printable(str(error.__cause__ or error).partition("\n")[0], 300) or "no answer"
+        error = error.__cause__ or error  # SQLAlchemy wraps the driver's own.
+        message = printable(str(error).partition("\n")[0], 300) or "no answer"
         if state == "BE001":
             return Fenced(message)
         if state == "BE002":

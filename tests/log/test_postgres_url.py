@@ -38,6 +38,7 @@ REFUSED = {
     "sslcrldir=/etc/crl": "`sslcrldir`",
     "sslrootcert=system&sslmode=require": "needs sslmode=verify-full",
     "connect_timeout=soon": "whole number",
+    "sslmode=always": "`sslmode` parameter must be one of",
     "sslmdoe=require": "sslmdoe",
 }
 
@@ -66,7 +67,12 @@ async def test_what_cannot_be_honoured_is_refused(database_url, query, words):
         await migrate(f"{database_url}?{query}")
 
 
-def test_so_is_a_variable(monkeypatch):
+async def test_a_server_in_the_wrong_role_is_named_as_such(database_url):
+    with pytest.raises(Unreachable, match="no host there is"):
+        await migrate(f"{database_url}?target_session_attrs=standby")
+
+
+def test_a_variable_that_cannot_be_honoured_is_refused(monkeypatch):
     monkeypatch.setenv("PGCHANNELBINDING", "require")
     with pytest.raises(BadInput, match="PGCHANNELBINDING"):
         PostgresUrl("postgresql:///d")
