@@ -185,7 +185,7 @@ class _Replica:
                 tasks.create_task(self._reporter.report(self._term, lease))
                 if name == WATCHER:
                     tasks.create_task(self._upkeep.mark(self._term))
-                    tasks.create_task(self._upkeep.trim(self._term))
+                    tasks.create_task(self._upkeep.trim())
                     tasks.create_task(
                         keep_stream(self._database, self._bus, partial(self._tell_of_stream, self._term))
                     )

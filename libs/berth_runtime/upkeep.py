@@ -14,7 +14,7 @@ from berth_model.errors import Unreachable
 from berth_model.events import SnapshotMarked
 from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
-from berth_runtime.term import Term
+from berth_runtime.term import Term, log_time_ms
 
 # A quiet log needs snapshots too, or retention would have nowhere to cut.
 MAX_SNAPSHOT_AGE_MS = 86_400_000
@@ -85,14 +85,14 @@ class Upkeep:
             if self._since and is_snapshot_due(self._state, self._since, term.now_ms()):
                 await term.append([SnapshotMarked()])
 
-    async def trim(self, term: Term) -> None:
+    async def trim(self) -> None:
         while True:
             # Until the sync, the log's configuration may be that of an earlier run, which kept less.
             while not self._state.ledger_synced:  # noqa: ASYNC110
                 await asyncio.sleep(_LOOK_SECONDS)
             with contextlib.suppress(Unreachable):
                 # Not by the database's clock, which may have jumped ahead.
-                now = datetime.fromtimestamp(term.now_ms() / 1000, UTC)
+                now = datetime.fromtimestamp(log_time_ms() / 1000, UTC)
                 await retention.move_checkpoint(self._database, self._state.config.log.retention_days, now)
                 while await retention.trim(self._database):  # noqa: ASYNC110
                     await asyncio.sleep(_STEP_SECONDS)
