@@ -48,6 +48,8 @@ def stock(scheduler, sandbox, run_aside, tmp_path_factory):
             await programs.start_training_operator(api)
             if scheduler == "volcano":
                 await programs.start_scheduler()
+            else:
+                await programs.start_ascend_operator()
 
     try:
         run_aside(start())

@@ -1,4 +1,4 @@
-"""Volcano's and Kubeflow's own programs, from the folder that BERTH_STOCK names, beside a sandbox."""
+"""Volcano's, Kubeflow's and Huawei's own programs, from the folder that BERTH_STOCK names, beside a sandbox."""
 
 import base64
 import contextlib
@@ -123,6 +123,10 @@ class Stock:
         await self._run(
             "training-operator", confined(command, urlsplit(api.server).port, self._folder, certificates)
         )
+
+    async def start_ascend_operator(self):
+        """It listens nowhere. It writes files only for a job with a volume named `ranktable`, and none has one."""
+        await self._start("ascend-operator", f"--logFile={self._folder}/ascend/operator.log")
 
     def check(self):
         for program in self.programs:
