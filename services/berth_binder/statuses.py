@@ -7,6 +7,7 @@ from functools import partial
 
 from berth_binder.cluster import Notice, timestamp
 from berth_binder.desk import Desk
+from berth_binder.foreign_groups import ForeignGroups
 from berth_binder.posting import YIELD_SECONDS
 from berth_binder.queue_state import write_queue_status
 from berth_binder.waiting import wait_for
@@ -44,13 +45,18 @@ class Statuses:
         self._group_of: dict[str, str] = {}
         self._told: dict[str, str] = {}  # By queue, and by group.
         self._unknown_at: dict[str, float] = {}
+        self._foreign = ForeignGroups(desk.state)
         self._without_condition: set[str] = set()  # Groups whose condition has yet to land.
 
     def follow(self, events: Iterable[e.Event]) -> None:
         sharing = self._sharing
-        for event in (
-            events if sharing.queues or sharing.pod_groups or self._written or self._group_of else ()
-        ):
+        is_in_use = sharing.queues or sharing.pod_groups or self._written or self._group_of
+        for event in events:
+            if orphan := self._foreign.follow(event):
+                self._stale_groups[orphan] = None
+                self._news.set()
+            if not is_in_use:
+                continue
             self._news.set()
             match event:
                 case (
@@ -119,7 +125,7 @@ class Statuses:
         # Volcano's PodGroup has no status subresource.
         api, ending = (VOLCANO, "") if is_volcanos else ("scheduling.x-k8s.io/v1alpha1", "/status")
         path = f"/apis/{api}/namespaces/{namespace}/podgroups/{name}{ending}"
-        if group is None or group.spec is None:
+        if group is None or group.spec is None or (key in self._foreign and not group.members):
             self._written.pop(path, None)
             for table in (self._phases, self._told, self._unknown_at):
                 table.pop(key, None)

@@ -68,14 +68,20 @@ class WorkloadManifest(Manifest, frozen=True):
     spec: _WorkloadSpec = _WorkloadSpec()
 
 
-def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.Membership:
-    metadata, spec, marks = pod.metadata, pod.spec, Marks(pod.metadata, problems)
-    owner = metadata.controller
+def read_link(metadata: Metadata) -> str:
+    """The PodGroup that a pod names."""
+    marks = Marks(metadata, [])
     group = marks.text("scheduling.k8s.io/group-name", "scheduling.volcano.sh/group-name")
     if not group and (group := marks.text("scheduling.x-k8s.io/pod-group")):
         group += s.PLUGINS_DIALECT
+    return group
+
+
+def read_membership(pod: PodManifest, problems: list[str], has_npus: bool) -> s.Membership:
+    metadata, spec, marks = pod.metadata, pod.spec, Marks(pod.metadata, problems)
+    owner = metadata.controller
     return s.Membership(
-        group=group,
+        group=read_link(metadata),
         owner=printable(f"{owner.kind}/{owner.name}", 320) if owner else "",
         owner_uid=printable(owner.uid, 64) if owner else "",
         queue=marks.queue(),

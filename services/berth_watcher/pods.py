@@ -19,7 +19,7 @@ from berth_model.sharing.facts import Membership
 from berth_model.sharing.queue_gate import AT_QUEUE_GATE, QUEUE_GATE
 from berth_model.text import advise, printable, quoted, some_of
 from berth_watcher.fabric import lint_marks, read_post
-from berth_watcher.groups import read_membership
+from berth_watcher.groups import read_link, read_membership
 from berth_watcher.list_limits import exceeded_limits, without_own_rules
 from berth_watcher.manifests import Container, PodManifest
 from berth_watcher.numa import read_numa_request
@@ -57,7 +57,11 @@ def read_pod(manifest: PodManifest, config: Config, families: Families) -> Pod:
     has_npus = devices is not None and devices.family == NPU
     if ours:
         warnings += lint_marks(metadata, has_npus, devices is not None and not has_npus)
-    member = read_membership(manifest, problems, has_npus) if ours else Membership()
+    member = (
+        read_membership(manifest, problems, has_npus)
+        if ours
+        else Membership(foreign_group=read_link(metadata))
+    )
     warnings += lint_recovery(member.recovery) if member.recovery else ()
     numa = read_numa_request(manifest, virtual, problems, warnings)
     status = read_status(manifest, config, families, requests, warnings)

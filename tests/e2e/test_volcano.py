@@ -126,3 +126,17 @@ async def test_a_class_that_the_pods_were_not_given_evicts_nobody(cluster):
         assert (await cluster.waiting(name))["reason"] == "Unschedulable"
     assert "forbids it" in (await cluster.json("why", f"{cluster.namespace}/b"))["warnings"][0]
     assert await cluster.recorded(e.EvictionOrdered) == []
+
+
+async def test_the_group_of_another_schedulers_pods_is_left_to_it(cluster):
+    await cluster.pod("p", scheduler="volcano", annotations={LINK: "theirs"})
+    await cluster.until(lambda state: state.pods)
+    theirs = await add_group(cluster, "theirs", minMember=1)
+    await cluster.api.patch(theirs, {"status": {"phase": "Running"}})
+    await cluster.until(lambda state: any(it.phase == "Running" for it in state.sharing.pod_groups.values()))
+    await status_of(
+        cluster, await add_group(cluster, "later"), lambda status: status.get("phase") == "Inqueue"
+    )
+    assert (await cluster.read(theirs))["status"] == {"phase": "Running"}
+    await cluster.configure(schedulerNames=["volcano"])
+    await status_of(cluster, theirs, lambda status: status["phase"] == "Inqueue")

@@ -39,6 +39,7 @@ class Membership(Value, frozen=True):
     task_index: int | None = None
     priority_class: str = ""
     queue_gate: bool = False  # It asks for Volcano's gate.
+    foreign_group: str = ""  # The PodGroup of another scheduler's pod, of which nothing else is read.
 
     @property
     def workload(self) -> str:
