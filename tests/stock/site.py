@@ -125,13 +125,15 @@ class Site(Cluster):
 
         return await self.status(lambda: self.group(prefix), holds)
 
-    async def unschedulable(self, prefix):
-        """Waits until the group says so, and returns the message."""
+    async def unschedulable(self, prefix, words=""):
+        """Waits until the group says so, with these words."""
 
-        def messages(status):
-            return [it["message"] for it in status["conditions"] if it["type"] == "Unschedulable"]
+        def says_so(status):
+            return any(
+                it["type"] == "Unschedulable" and words in it["message"] for it in status["conditions"]
+            )
 
-        return messages(await self.status(lambda: self.group(prefix), messages))[0]
+        await self.status(lambda: self.group(prefix), says_so)
 
     async def waiting(self, name, words=""):
         """Its controller may have yet to make it."""

@@ -22,7 +22,7 @@ async def test_a_deployment_is_a_gang_by_its_annotation_and_can_be_scaled(site):
     manifest["metadata"]["annotations"] = {MINIMUM: "3"}
     await site.create(path, manifest)
     await site.pods_left(3)
-    assert "/3 tasks in gang unschedulable" in await site.unschedulable(AUTOMATIC)
+    await site.unschedulable(AUTOMATIC, "/3 tasks in gang unschedulable")
     assert await site.bound() == set()
     await site.node("second", cpu_milli=4000)
     await site.group_in(AUTOMATIC, "Running", running=3)
@@ -46,7 +46,7 @@ async def test_a_gang_that_has_lost_a_member_is_unknown_until_it_has_another(sit
     await site.group_in("g", "Running", running=2)
     await (site.delete("p-0") if loss == "deleted" else site.end("p-0", code=1))
     await site.group_in("g", "Unknown", running=1)
-    assert (await site.unschedulable("g")).startswith("1/")
+    await site.unschedulable("g", "1/")
     await site.pod("another", annotations={LINK: "g"})
     await site.group_in("g", "Running", running=2)
 

@@ -32,7 +32,7 @@ async def test_a_gang_is_admitted_once_there_is_room_for_all_of_it(site):
 async def test_an_admitted_gang_that_no_nodes_can_take_binds_nothing_and_says_why(site):
     await site.node("second", cpu_milli=4000)
     await site.job("job", task("w", 3, template(cpu="2500m")))
-    assert "/3 tasks in gang unschedulable" in await site.unschedulable("job")
+    await site.unschedulable("job", "/3 tasks in gang unschedulable")
     await site.waiting("job-w-0")
     await site.group_in("job", "Inqueue")
     assert await site.bound() == set()
@@ -50,12 +50,18 @@ async def test_pods_above_the_minimum_start_as_there_is_room(site):
     await site.job_in("job", "Completed")
 
 
-async def test_each_task_gets_its_own_minimum(site):
-    await site.job("job", task("a", 6, minAvailable=1), task("b", 3, minAvailable=3), minAvailable=4)
-    assert {name.split("-")[1] for name in await site.running("job-b-0", "job-b-1", "job-b-2", count=4)} == {
-        "a",
-        "b",
-    }
+async def test_a_job_waits_while_one_task_cannot_have_its_own_minimum(site):
+    picky = task("b", 1, template(nodeSelector={"pool": "new"}), minAvailable=1)
+    await site.job("job", task("a", 3, minAvailable=1), picky, minAvailable=2)
+    await site.waiting("job-b-0")
+    assert await site.bound() == set()
+    await site.node("new", labels={"pool": "new"})
+    await site.job_in("job", "Running", running=4)
+
+
+async def test_scarce_room_goes_to_the_minimum_of_each_task_first(berths_site):
+    await berths_site.job("job", task("a", 6, minAvailable=1), task("b", 3, minAvailable=3), minAvailable=4)
+    await berths_site.running("job-a-0", "job-b-0", "job-b-1", "job-b-2", count=4)
 
 
 async def test_a_task_starts_after_the_one_that_it_depends_on(site):

@@ -83,7 +83,7 @@ async def test_a_namespace_names_the_queue_of_its_jobs_without_the_webhook_for_t
     )
     await site.until(lambda state: site.namespace in state.sharing.default_queues)
     await site.job("job", task("w", 2))
-    assert f"Queue {queue} is at its capability" in await site.unschedulable("job")
+    await site.unschedulable("job", f"Queue {queue} is at its capability")
 
 
 async def test_the_gate_is_lifted_from_one_pod_at_a_time_while_the_queue_has_room_for_one(site):
