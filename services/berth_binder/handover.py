@@ -1,13 +1,12 @@
 """One node's device handovers. Its plugin is not told which pod it serves, so they go one at a time."""
 
 import asyncio
-import logging
 from functools import partial
 
 from berth_binder import locks, stray_entries
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
-from berth_binder.patience import ask, persist, wait_for
+from berth_binder.waiting import wait_for
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.family import NodeLock, handover_of
@@ -17,8 +16,6 @@ from berth_model.text import printable
 
 # No news comes when another scheduler's lock goes or a served pod starts, so both are looked at again.
 _RETRY_SECONDS = 0.5
-
-logger = logging.getLogger(__name__)
 
 
 class NodeHandovers:
@@ -96,9 +93,10 @@ class NodeHandovers:
             if isinstance(await desk.bind(allocation, handover), e.PodBound):
                 await self._see_through(allocation)
             return
-        lock = await ask(
+        lock = await desk.retries.ask(
             f"lock node {self._node}",
             lambda: locks.take(desk.cluster, desk.state, node_lock, allocation, desk.term.now_ms()),
+            node=self._node,
         )
         if isinstance(lock, locks.Busy):
             await self._await_lock(lock)
@@ -124,7 +122,7 @@ class NodeHandovers:
             withdraw = partial(
                 stray_entries.withdraw, desk.cluster, desk.state.families, reference, self._node
             )
-            if refusal := await ask(what, withdraw):
+            if refusal := await desk.retries.ask(what, withdraw, pod=pod.uid):
                 return f"cannot {what}, which node {self._node} would serve: {printable(str(refusal), 400)}"
         return ""
 
@@ -158,9 +156,9 @@ class NodeHandovers:
         return pod is not None and not pod.status.finished
 
     async def _free(self, node_lock: NodeLock, lock: locks.Held) -> None:
-        what = f"unlock node {self._node}"
-        if refusal := await ask(what, lambda: locks.free(self._desk.cluster, node_lock, self._node, lock)):
-            logger.warning("cannot %s, so the next pod will replace the lock: %s", what, refusal)
+        """If that is refused, the next pod replaces the lock."""
+        free = partial(locks.free, self._desk.cluster, node_lock, self._node, lock)
+        await self._desk.retries.ask(f"unlock node {self._node}", free, node=self._node)
 
     async def _back_off(self, backoff: NodeBackoff) -> None:
         """Returns at the next news, or when the backoff is over."""
@@ -190,7 +188,7 @@ class NodeHandovers:
         pod = desk.state.pods.get(uid)
         if pod is None:
             return None
-        live = await persist(
+        live = await desk.retries.insist(
             f"read pod {pod.key}", lambda: desk.cluster.read_pod(PodRef(pod.namespace, pod.name, uid))
         )
         return pod.key if live and live.awaits_verdict_on(self._node) else None

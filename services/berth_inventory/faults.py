@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from berth_model import events as e
+from berth_model.failures import Deciding
 from berth_model.objects import Phase
 from berth_model.repair.diagnosis import diagnose
+from berth_model.repair.facts import REPAIR
 from berth_model.state import State
+
+LOOKING_FOR_FAULTS = "look for its faults"
 
 
 class Detector:
@@ -19,7 +23,11 @@ class Detector:
         if not (book.policies or book.faults or self.misjudged):
             return
         for uid in self._concerned(event, pod):
-            if self._amendment(uid, now_ms):
+            try:
+                is_misjudged = bool(self._amendment(uid, now_ms))
+            except Exception:
+                is_misjudged = True  # The next decision meets it again, and sets its job's repair aside.
+            if is_misjudged:
                 self.misjudged[uid] = None
             else:
                 self.misjudged.pop(uid, None)
@@ -32,15 +40,25 @@ class Detector:
         return min((at_ms for at_ms in times_ms if at_ms > now_ms), default=None)
 
     def _amendments(self, now_ms: int) -> Iterator[tuple[e.Event, int]]:
-        amendments = filter(None, (self._amendment(uid, now_ms) for uid in self.misjudged))
-        return ((event, due_ms) for event, due_ms in amendments if due_ms is not None)
+        sharing = self._state.sharing
+        for uid in self.misjudged:
+            offer = sharing.group_of[uid].key + REPAIR if uid in sharing.group_of else uid
+            if offer not in sharing.set_aside:
+                with Deciding(LOOKING_FOR_FAULTS, offer):
+                    event, due_ms = self._amendment(uid, now_ms) or (None, None)
+                if event and due_ms is not None:
+                    yield event, due_ms
 
     def _orders_expire_ms(self, now_ms: int) -> Iterator[int]:
         """A restart that has not begun is called off when its faults are too old."""
         state, book = self._state, self._state.repairs
         for key, repair in book.open.items():
-            for pod in filter(None, map(state.pods.get, repair.retreat.faulty if repair.retreat else ())):
-                if (found := diagnose(state, pod, book.policy(key), now_ms)) and found.until_ms:
+            if repair.retreat is None or key + REPAIR in state.sharing.set_aside:
+                continue
+            for pod in filter(None, map(state.pods.get, repair.retreat.faulty)):
+                with Deciding(LOOKING_FOR_FAULTS, key + REPAIR):
+                    found = diagnose(state, pod, book.policy(key), now_ms)
+                if found and found.until_ms:
                     yield found.until_ms
 
     def _concerned(self, event: e.Event, pod: str | None) -> Iterable[str]:

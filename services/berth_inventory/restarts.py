@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from berth_inventory.faults import LOOKING_FOR_FAULTS
 from berth_inventory.plans import end_hold
 from berth_model import events as e
+from berth_model.failures import Deciding
 from berth_model.objects import Phase
 from berth_model.repair.cast import cast_of
 from berth_model.repair.diagnosis import diagnose
@@ -45,13 +47,21 @@ def call_off(docket: Docket) -> Iterator[e.Event]:
     book = docket.state.repairs
     for key, orders in book.deletions.items():
         retreat = book.open[key].retreat if key in book.open else None
-        if not (retreat and (why := _second_thought(docket, key, retreat))):
+        if retreat is None:
+            continue
+        if aside := docket.state.sharing.set_aside.refusal(key + REPAIR):
+            why, passed = aside.message, []  # Nothing shows that the fault is still there.
+        else:
+            with Deciding(LOOKING_FOR_FAULTS, key + REPAIR):
+                why = _second_thought(docket, key, retreat)
+                passed = [uid for uid in retreat.faulty if why and _has_passed(docket, key, uid)]
+        if not why:
             continue
         yield e.RestartCalledOff(key, why)
         if retreat.holds and (hold := book.hold(key)) and hold.offer not in docket.ended:
             yield from end_hold(docket, hold, "its restart is called off", failed=False)
         yield from map(e.EvictionCancelled, orders)
-        yield from (e.FaultCleared(uid, key) for uid in retreat.faulty if _has_passed(docket, key, uid))
+        yield from (e.FaultCleared(uid, key) for uid in passed)
 
 
 def _second_thought(docket: Docket, key: str, retreat: Retreat) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from berth_model import events as e
 from berth_model.decider import Decision, earliest
+from berth_model.failures import Deciding
 from berth_model.repair.cast import in_scope, waiting_pods
 from berth_model.repair.diagnosis import leads
 from berth_model.repair.facts import REPAIR, Deferral, Fault, FaultKind, Repair, Restart, Scope
@@ -29,7 +30,11 @@ def decide_restarts(state: State, now_ms: int) -> Decision:
         return (-group.terms.priority, group.lead.created_ms, key) if group and group.lead else (0, 0, key)
 
     turn = _Turn(state, now_ms)
-    events = [event for key in sorted({*book.faults, *book.open}, key=rank) for event in turn.of(key)]
+    events: list[e.Event] = []
+    for key in sorted({*book.faults, *book.open}, key=rank):
+        if key + REPAIR not in state.sharing.set_aside:
+            with Deciding("decide about its restart", key + REPAIR):
+                events += turn.of(key)
     return Decision(events, turn.wake_at_ms)
 
 

@@ -8,15 +8,19 @@ from random import Random
 import pytest
 
 from berth_devices import FAMILIES
-from berth_inventory import holds, plans, reconcile
+from berth_inventory import faults, holds, plans, reconcile
+from berth_inventory import restarts as inventory_restarts
 from berth_model import events as e
 from berth_model.batch import INVENTORY, PLACEMENT, QUEUE_MANAGER, fold
 from berth_model.reasons import Reason
 from berth_model.sharing import set_aside
 from berth_model.sharing.set_aside import FIRST_BACKOFF_MS, MAX_BACKOFF_MS, PROBATION_MS
+from berth_model.sharing.usage import Capacity
 from berth_placement import seater
-from berth_queue_manager import gate, room_watch, roster
+from berth_placement import service as placement
+from berth_queue_manager import gate, restarts, room_watch, roster
 from berth_simulator.deciders import new_deciders
+from tests.faults.plant import FORCE, Plant
 from tests.keeping.images import Comparison, at_markers, mark, restored
 from tests.sharing.team import Team
 
@@ -106,6 +110,17 @@ def test_it_is_set_aside_and_named_while_the_rest_goes_on(bug, caplog, where, su
     assert problems(world) == world.state.sharing.set_aside.by_offer == {}
 
 
+def test_a_request_that_no_service_can_measure_stops_none(bug):
+    bug.plant(Capacity, "least_usage", lambda _, shape, *rest: "bad" if shape.devices else "")
+    world = Team()
+    world.node("n", gpus=1)
+    world.pod("bad", gpus=1)
+    world.pod("good")
+    world.settle()
+    assert (world.placed(["bad", "good"]), list(problems(world))) == (["good"], ["default/bad"])
+    assert world.replay().ok
+
+
 def test_a_change_to_the_pod_has_it_tried_at_once(bug):
     bug.plant(seater.Seater, "seats", lambda _, pod: pod.labels.get("kind", ""))
     world = Team()
@@ -186,6 +201,33 @@ def test_a_running_pod_whose_devices_cannot_be_read_is_charged_all_of_them(bug):
     assert [world.node_of(pod) for pod in good] == ["b", "b", None]
     assert world.state.ledger.allocations["bad"].doubt == "Berth failed to read them (ZeroDivisionError)"
     assert world.replay().ok
+
+
+RESTARTING = {
+    "finding the fault": (faults, "diagnose", lambda _, pod, *rest: pod.name),
+    "the restart policy": (restarts, "barrier", lambda _, group, *rest: group.title),
+    "planning the restart": (placement, "answer_offer", lambda *it: it[3].title if it[2].restart else ""),
+    "checking the restart": (inventory_restarts, "cast_of", lambda _, group, restart: group.title),
+}
+
+
+@pytest.mark.parametrize("where", RESTARTING.values(), ids=RESTARTING)
+def test_a_job_whose_restart_raises_keeps_its_pods_while_another_restarts(bug, where):
+    bug.plant(*where)
+    plant = Plant()
+    plant.nodes(8, gpus=1)
+    for job in ("bad", "good"):
+        plant.trainer(job, 2, FORCE)
+    for pod in ("bad-1", "good-1"):
+        plant.break_card_of(pod)
+    plant.advance(2 * FIRST_BACKOFF_MS)
+    assert {it.victim for it in plant.events(e.EvictionOrdered)} == {"default/good-0", "default/good-1"}
+    assert list(problems(plant)) == ["default/bad"]
+    assert plant.replay().ok
+    bug.is_active = False
+    plant.advance(2 * FIRST_BACKOFF_MS)
+    assert len(plant.events(e.EvictionOrdered)) == 4
+    assert problems(plant) == {}
 
 
 def test_a_flood_of_them_delays_another_tenant_by_few_rounds(bug):

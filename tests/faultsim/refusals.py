@@ -36,6 +36,8 @@ def write_of(request):
         return "pods/deletion", request.name
     if plural == "pods" and "labels" in request.body.get("metadata", ()):
         return "pods/labels", request.name
+    if plural == "pods" and "nominatedNodeName" in request.body.get("status", ()):
+        return "pods/nomination", request.name
     return f"{plural}/{request.subresource}".removesuffix("/"), request.name
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from berth_model import events as e
 from berth_model.batch import Record
+from berth_model.failures import describe_failure
 from berth_model.ledger import Ledger
 from berth_model.objects import Allocation, AllocationState, Node, Phase, Pod, Shape
 from berth_model.quantity import Resources
@@ -293,7 +294,7 @@ class Sharing:
         if pod and not pod.other_scheduler:
             group, lead = self._group(group_key(pod)), None if former is None else former.lead
             pending = pod.wants_node and not pod.obstacle and allocation is None
-            group.add(pod, self._least_usage(pod.shape) if pending else None, self._is_standing(pod))
+            group.add(pod, self._need_of(pod) if pending else None, self._is_standing(pod))
             self._want(group, group.pending.get(uid), +1)
             self.group_of[pod.uid] = group
             same_lead = group is former and lead and group.lead and _settings(lead) == _settings(group.lead)
@@ -313,6 +314,14 @@ class Sharing:
             return terms
         priority, warning = group_priority(group, self.classes, self.quotas)
         return terms._replace(priority=priority, warning=warning)
+
+    def _need_of(self, pod: Pod) -> Resources:
+        """An exception here would stop every service. The queue manager meets it too, and sets the pod aside."""
+        try:
+            return self._least_usage(pod.shape)
+        except Exception as error:
+            describe_failure("measure it", pod.key, error)
+            return {}
 
     def _settle(self, group: Group) -> None:
         terms = self._terms_of(group)
