@@ -13,6 +13,7 @@ from berth_cli.observing import parse_address
 from berth_console.guard import Guard
 from berth_model.batch import SERVICES
 from berth_runtime.config import read_config
+from berth_sandbox.workload import queue_manifest
 from berth_watcher.sources import SOURCES
 from tests.deploy.chart import CHART, Release, component, wait_for
 
@@ -120,6 +121,24 @@ def test_the_binder_may_restart_jobs_and_write_only_its_own_config_maps(tools):
     assert [refusal(name) for name in (*own, FAULTS[1], HISTORY[1])] == [""] * 4
     needed = {("delete", "", "pods"), ("watch", "", "pods"), ("get", "apps", "deployments")}
     assert needed <= release.rights("berth-binder")
+
+    def patches_queue(patch):
+        flags = (f"--as=system:serviceaccount:{scope}:berth-binder", "--filename=-")
+        queue = queue_manifest(scope) | patch
+        return tools.run(
+            tools.kubectl_program,
+            "apply",
+            "--server-side",
+            "--validate=false",
+            *flags,
+            stdin=queue,
+            check=False,
+        )
+
+    wait_for(lambda: tools.kubectl("create", "--filename=-", stdin=queue_manifest(scope), check=False))
+    assert "does not change" in patches_queue({"spec": {"priority": 1}}).stderr
+    assert patches_queue({}).returncode == 0
+    tools.kubectl("delete", "queue", scope)
     release.uninstall()
 
 

@@ -6,6 +6,7 @@ from berth_kube.client import ApiError
 from berth_model.sharing.queue_gate import QUEUE_GATE
 from berth_sandbox.workload import group_manifest
 from tests.e2e.harness import eventually
+from tests.e2e.test_volcano import open_and_unowned
 from tests.sharing.team import LINK, QUEUE
 from tests.stock.site import QUEUES, task, template, uids
 
@@ -50,6 +51,17 @@ async def test_the_default_queue_can_be_closed_too(site):
     await site.status(lambda: site.read(f"{QUEUES}/default"), lambda it: it["state"] in ("Closing", "Closed"))
     await site.command("OpenQueue", f"{QUEUES}/default")
     await site.queue_in("default", "Open")
+
+
+async def test_so_can_a_queue_that_an_earlier_berth_opened(berths_site):
+    site = berths_site
+    queue = await site.queue("team")
+    for state in (None, "Open"):
+        await site.api.patch(f"{QUEUES}/{queue}/status?fieldManager=berth", {"status": {"state": state}})
+    site.signal("binder")
+    await eventually(lambda: open_and_unowned(site, queue))
+    await site.command("CloseQueue", f"{QUEUES}/{queue}")
+    await site.queue_in(queue, "Closed")
 
 
 async def test_a_queue_that_has_been_emptied_can_gain_a_child_and_be_deleted(site):
