@@ -98,6 +98,7 @@ class Stock:
                 return "reclaimable" in json.loads(probe)["spec"]
 
         await eventually(webhooks_answer)
+        assert listening_addresses(self.programs[0].pid) == [f"127.0.0.1:{port}"]
 
     async def start_scheduler(self):
         file = self._write("scheduler", SCHEDULER_CONFIGURATION)
