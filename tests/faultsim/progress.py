@@ -2,6 +2,7 @@
 
 from berth_sandbox import hami
 from tests.faultsim.apiserver import NODES, is_finished, is_leaving
+from tests.faultsim.bad_reads import amiss_in_reports
 from tests.faultsim.checks import grants_of, is_placed, standing
 from tests.faultsim.workload import CARDS, NODE_CPUS
 
@@ -9,6 +10,7 @@ from tests.faultsim.workload import CARDS, NODE_CPUS
 def amiss_at_rest(run):
     """While long jobs still run, and some cards are still broken."""
     yield from _leaks(run)
+    yield from amiss_in_reports(run)
     workload, nodes = run.workload, run.server.objects[NODES].values()
     broken = {card.id for node in nodes for card in _cards(node) if not card.health}
     for pod in filter(is_placed, workload.pods()):
@@ -32,6 +34,7 @@ def amiss_at_rest(run):
 def amiss_when_drained(run):
     """Every job that fits the empty cluster must get its turn, and leave nothing behind."""
     yield from _leaks(run)
+    yield from amiss_in_reports(run)
     for job in run.workload.jobs.values():
         pods = run.workload.pods(job)
         room = sum(_room(node, [], job.shape) for node in run.server.objects[NODES].values())

@@ -12,6 +12,7 @@ from berth_devices import FAMILIES
 from berth_model.config import Config
 from berth_sandbox.nodes import run_nodes
 from berth_simulator.replay import Replay
+from tests.faultsim.bad_reads import ReadChecks
 from tests.faultsim.checks import Checks
 from tests.faultsim.mishaps import Mishaps
 from tests.faultsim.progress import amiss_at_rest, amiss_when_drained
@@ -59,7 +60,7 @@ class Run(Stage):
         self.number, self._listener, self._digest = number, listener, hashlib.sha256()
         self.server.observers.append(self._on_write)
         self.workload = Workload(self.random, self.server, self.api)
-        self.checks = Checks(self)
+        self.checks, self._read_checks = Checks(self), ReadChecks(self)
 
     def play(self):
         with self.set():
@@ -133,6 +134,7 @@ class Run(Stage):
             body = msgspec.json.encode(event).decode()
             self._listener(f"{self.loop.now:8.3f} #{position} {header.writer}, at #{header.seen}: {body}")
         self.checks.on_batch(batch)
+        self._read_checks.on_batch(batch)
 
     def _on_write(self, resource, before, after, cause):
         if self._listener:

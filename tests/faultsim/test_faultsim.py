@@ -13,7 +13,9 @@ import pytest
 from berth_binder import binding, locks
 from berth_binder.agenda import Agenda
 from berth_binder.cluster import LiveObject
+from berth_kube import watch
 from berth_model.objects import VOID_MARK
+from berth_watcher.service import Watcher
 from berth_watcher.sources import PODS
 from tests.faultsim.network import Fault
 from tests.faultsim.run import simulate
@@ -66,11 +68,24 @@ def forget_what_a_fresh_list_lacks(monkeypatch):
     monkeypatch.setitem(vars(PODS), "known", lambda _: ())
 
 
+def take_a_404_for_an_empty_list(monkeypatch):
+    async def is_unknown_kind(*_):
+        return True
+
+    monkeypatch.setattr(watch, "is_unknown_kind", is_unknown_kind)
+
+
+def wait_for_every_list(monkeypatch):
+    monkeypatch.setattr(Watcher, "_awaited", lambda watcher: watcher._unlisted)
+
+
 async def nothing(*_):
     pass
 
 
 BUGS = {
+    take_a_404_for_an_empty_list: {"removed on false evidence"},
+    wait_for_every_list: {"status is wrong", "uncharged", "leaked allocation", "leaked hold"},
     hand_over_all_at_once: {"swapped", "rejected"},
     trust_a_failed_binding: {"released too soon"},
     forget_what_a_fresh_list_lacks: {"leaked allocation"},
