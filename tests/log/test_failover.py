@@ -12,6 +12,7 @@ from berth_devices import FAMILIES
 from berth_log import connector
 from berth_log.database import open_database
 from berth_log.schema import migrate
+from berth_model.errors import Unreachable
 from berth_model.events import NodeRemoved
 from berth_queue_manager.service import QueueManager
 from berth_runtime.service import Deciding, serve
@@ -74,6 +75,15 @@ class Busy(Deciding):
             await asyncio.sleep(0.05)
 
 
+async def write_on_one_connection(url):
+    """A busy service opens further connections, which find the primary by luck. This one never does."""
+    async with open_database(f"{url}?application_name=lone") as database:
+        while True:
+            with contextlib.suppress(Unreachable):
+                await database.run(text("INSERT INTO lone VALUES (now())"))
+            await asyncio.sleep(0.05)
+
+
 async def ask(server, query):
     async with open_database(server.url) as database:
         return (await database.run(text(query)))[0][0]
@@ -89,6 +99,7 @@ async def until_it_leads_and_appends(server):
     since = f"'{await ask(server, 'SELECT now()')}'::timestamptz"
     await until(server, f"SELECT count(*) FROM batches WHERE recorded_at > {since}")
     await until(server, f"SELECT count(*) FROM leaders WHERE expires_at > {since} + '5 s'")
+    await until(server, f"SELECT count(*) FROM lone WHERE at > {since}")
 
 
 @pytest.fixture
@@ -103,6 +114,8 @@ async def pair(tmp_path):
         await first.start()
         try:
             await migrate(first.url)
+            async with open_database(first.url) as database:
+                await database.run(text("CREATE TABLE lone (at timestamptz)"))
         finally:
             await first.stop()
         primary.access, standby.access = first.access, Access(free_port(), first.access.secret)
@@ -127,7 +140,7 @@ async def demote(relay, primary, standby):
     await primary.stop()
     await ask(standby, "SELECT pg_promote()")
     await follow(primary, standby)
-    await until(primary, "SELECT count(*) > 1 FROM pg_stat_activity WHERE datname = 'berth'")
+    await until(primary, "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'lone'")
 
 
 async def vanish(relay, primary, standby):
@@ -145,8 +158,9 @@ async def test_a_leader_finds_the_new_primary(pair, fail, hosts):
         url = f"postgresql://berth:{primary.access.secret}@{','.join(addresses)}/berth"
         no_bus = f"nats://{LOOPBACK}:{free_port()}"
         service = asyncio.create_task(serve(lambda: Busy(QueueManager(FAMILIES)), url, no_bus, Telemetry()))
+        lone = asyncio.create_task(write_on_one_connection(url))
         try:
-            await until(standby, "SELECT count(*) FROM batches")
+            await until(standby, "SELECT EXISTS (SELECT FROM batches, lone)")
             await fail(relay, primary, standby)
             if hosts == 1:
                 relay.server = standby
@@ -154,9 +168,10 @@ async def test_a_leader_finds_the_new_primary(pair, fail, hosts):
             await until_it_leads_and_appends(standby)
             print(f"{fail.__name__}, {hosts} in the URL: {time.monotonic() - started:.1f} s")
         finally:
-            service.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await service
+            for task in (service, lone):
+                task.cancel()
+                with contextlib.suppress(asyncio.CancelledError):
+                    await task
 
 
 async def test_a_slow_statement_is_left_to_run(database_url, monkeypatch):
