@@ -22,6 +22,7 @@ MENDED_EVENTS = 20_000
 
 _LOOK_SECONDS = 2
 _READ_SECONDS = 10
+_LATEST_MESSAGES = 100  # Writers publish in no set order, so the last batch is somewhere among these.
 # One failure may be a slow moment. Mending is costly, so after that many it is tried less often.
 _FAILURES, _RETRY_SECONDS = 3, 8
 
@@ -53,8 +54,8 @@ class _Keeper:
 
     def __init__(self, database: Database, bus: Bus) -> None:
         self._database, self._bus = database, bus
-        self._mended_on = self._sequence = self._head = 0
-        self._is_owed = False  # The log has grown since the stream did.
+        self._mended_on = self._sequence = 0
+        self._last_batch = self._found_batch = ""  # Of the log at the last look, and the last one looked for.
 
     async def look(self) -> str:
         """What NATS answered, if it failed. Raises Unreachable for Postgres."""
@@ -82,21 +83,25 @@ class _Keeper:
     async def _compare(self) -> None:
         bus = self._bus
         connection, sequence = bus.connections, (await bus.streams.stream_info(STREAM)).state.last_seq
-        head, _ = await read_head(self._database)
-        # Writers ask for no acknowledgement, so a full stream shows only in that it stands still.
-        is_still = sequence == self._sequence
-        if connection != self._mended_on or sequence < self._sequence or (is_still and self._is_owed):
+        _, last_batch = await read_head(self._database)
+        if connection != self._mended_on or sequence < self._sequence or await self._is_behind(sequence):
             self._mended_on = 0
             await asyncio.sleep(_LOOK_SECONDS)  # The other writers connect again too.
             await mend_stream(self._database, bus)
-            is_still = False
-        self._is_owed = is_still and head > self._head
-        self._mended_on, self._sequence, self._head = connection, sequence, head
+        self._mended_on, self._sequence, self._last_batch = connection, sequence, last_batch
+
+    async def _is_behind(self, sequence: int) -> bool:
+        """Writers ask for no acknowledgement, so a full stream shows only in that it stands still short of the log."""
+        if sequence != self._sequence or self._last_batch == self._found_batch:
+            return False
+        self._found_batch = self._last_batch
+        latest = await _read_ids(self._bus, _LATEST_MESSAGES)
+        return all(batch_id != self._last_batch for batch_id, _ in latest.values())
 
 
 async def mend_stream(database: Database, bus: Bus) -> None:
     published, _ = await read_head(database)
-    stored = await _read_ids(bus)
+    stored = await _read_ids(bus, 2 * MENDED_EVENTS)
     # All that the stream has was committed before it was published, so it is below the head that is read now.
     checkpoint = await read_checkpoint(database)
     start = await read_last_header(
@@ -121,7 +126,7 @@ async def mend_stream(database: Database, bus: Bus) -> None:
         logger.info("refilled the stream with %d messages", len(missing))
 
 
-async def _read_ids(bus: Bus) -> dict[int, MessageId]:
+async def _read_ids(bus: Bus, count: int) -> dict[int, MessageId]:
     """Of the latest messages, by sequence number."""
     state = (await bus.streams.stream_info(STREAM)).state
     ids: dict[int, MessageId] = {}
@@ -129,7 +134,7 @@ async def _read_ids(bus: Bus) -> dict[int, MessageId]:
         return ids
     config = ConsumerConfig(
         deliver_policy=DeliverPolicy.BY_START_SEQUENCE,
-        opt_start_seq=max(1, state.last_seq - 2 * MENDED_EVENTS),
+        opt_start_seq=max(1, state.last_seq - count),
     )
     reader = await bus.streams.subscribe(
         ALL_EVENTS, stream=STREAM, config=config, ordered_consumer=True, headers_only=True
