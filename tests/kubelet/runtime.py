@@ -45,6 +45,11 @@ class Runtime:
     def stop(self):
         self._server.stop(None).wait()
 
+    def running_pods(self):
+        with self._lock:
+            sandboxes = {it.sandbox for it in self._containers.values() if it.state == _RUNNING}
+            return {it.metadata.name for it in self._sandboxes.values() if it.id in sandboxes}
+
     def _services(self):
         def always(response):
             return lambda _: response, cri.Empty

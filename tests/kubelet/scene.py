@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from contextlib import suppress
+from dataclasses import replace
 
 from berth_kube.client import ApiError
 from berth_model import events as e
@@ -12,6 +13,9 @@ from tests.kubelet import oracle
 from tests.kubelet.node import RealNode
 from tests.kubelet.plugins import VOLCANO_CONFIG_MAP, PluginSpec
 from tests.kubelet.runtime import EXITS
+
+# These waits last for seconds, and three tests that list pods at full pace would take a core.
+SLOW_POLL_S = 0.2
 
 
 def container(node, name="main", cards=1, memory=1000, cores=0):
@@ -60,6 +64,7 @@ class Scene:
         """Waits until one of the pods is bound, and returns all that are."""
 
         async def check():
+            await asyncio.sleep(SLOW_POLL_S)
             pods = await self.cluster.all_pods()
             return [name for name in names if "nodeName" in pods[name]["spec"]]
 
@@ -73,6 +78,7 @@ class Scene:
             return {name: status for name, status in statuses.items() if status["phase"] == phase}
 
         async def check():
+            await asyncio.sleep(SLOW_POLL_S)
             pods = await self.cluster.all_pods()
             statuses.update({name: pods[name]["status"] for name in names})
             return not in_phase("Pending")
@@ -97,19 +103,30 @@ class Scene:
         allocations = {event.allocation.pod: event.allocation for event in committed}
         found = []
         for node in self.nodes:
+            await eventually(lambda node=node: not node.runtime.running_pods() & self._deleted)
             for created in node.runtime.created:
-                if created.pod in self._deleted and not oracle.cards_of(created):
-                    continue  # The kubelet may start a deleted pod for a moment, after taking back its devices.
-                spec, allocation = self._specs[created.pod_uid], allocations[created.pod_uid]
-                assert allocation.node == node.name
-                containers = spec.get("initContainers", []) + spec["containers"]
-                position = [each["name"] for each in containers].index(created.container)
-                count = rules.amounts(containers[position]["resources"].get("limits", {}))[
-                    node.spec.flavour.count
-                ]
-                grants = [grant for grant in allocation.grants if grant.container == position]
-                found += (
-                    f"{created.pod}/{created.container} {each}"
-                    for each in oracle.differences(created, grants, count)
-                )
+                if created.pod not in self._deleted or not self._took_nothing_in_use(
+                    node, created, allocations
+                ):
+                    wrong = self._compare(node, created, allocations[created.pod_uid])
+                    found += (f"{created.pod}/{created.container} {each}" for each in wrong)
         return found
+
+    def _took_nothing_in_use(self, node, created, allocations):
+        """The kubelet may start a force-deleted pod before it stops it.
+
+        It then has no devices, or those of the one pod that was rejected because this one took its entry.
+        """
+        never_ran = allocations.keys() - {each.pod_uid for each in self.created}
+        return not oracle.cards_of(created) or any(
+            not self._compare(node, replace(created, pod_uid=uid), allocations[uid]) for uid in never_ran
+        )
+
+    def _compare(self, node, created, allocation):
+        assert allocation.node == node.name
+        spec = self._specs[created.pod_uid]
+        containers = spec.get("initContainers", []) + spec["containers"]
+        position = [each["name"] for each in containers].index(created.container)
+        limits = rules.amounts(containers[position]["resources"].get("limits", {}))
+        grants = [grant for grant in allocation.grants if grant.container == position]
+        return list(oracle.differences(created, grants, limits[node.spec.flavour.count]))
