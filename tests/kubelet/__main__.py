@@ -11,6 +11,7 @@ from pathlib import Path
 
 from berth_model.errors import BadInput, BerthError
 from berth_servers import programs
+from tests.kubelet import ascend
 from tests.kubelet.confinement import HOME, SCRATCH, run_confined
 from tests.kubelet.plugins import NVML, STOCK, STOCK_PROGRAMS
 
@@ -35,11 +36,14 @@ def write_bytecode():
 
 
 def prepare_stock(folder, scratch):
-    if missing := [name for name in STOCK_PROGRAMS.values() if not (folder / name).is_file()]:
+    names = (*STOCK_PROGRAMS.values(), *ascend.STOCK_FILES)
+    if missing := [name for name in names if not (folder / name).is_file()]:
         raise BadInput(f"{folder} lacks {' and '.join(missing)}: see docs/testing.md")
-    library = scratch / NVML.name
-    subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", library, HERE / "nvml.c"], check=True)
-    return {NVML: library} | {STOCK / name: folder.absolute() / name for name in STOCK_PROGRAMS.values()}
+    shown = {STOCK / name: folder.absolute() / name for name in names}
+    for library, source in ((NVML, "nvml.c"), (ascend.DCMI, "dcmi.c")):
+        shown[library] = scratch / library.name
+        subprocess.run(["cc", "-shared", "-fPIC", "-Wall", "-o", shown[library], HERE / source], check=True)
+    return shown
 
 
 def main():

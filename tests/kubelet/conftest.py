@@ -4,7 +4,10 @@ import pytest
 
 from tests.e2e.conftest import cluster, sandbox  # noqa: F401
 from tests.kubelet.confinement import SCRATCH, is_confined
+from tests.kubelet.plugins import STOCK
 from tests.kubelet.scene import Scene
+
+collect_ignore = [] if STOCK.exists() else ["test_ascend_plugin.py"]
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -45,7 +45,7 @@ class RealNode:
         for each in NODE_FOLDERS:
             (self._folder / each).mkdir(parents=True)
         self.runtime = Runtime(self._folder / "run/idle-runtime.sock")
-        command = plugin_command(spec, self._folder, cluster.sandbox.endpoints.kubeconfig)
+        command = self._plugin_command(cluster.sandbox.endpoints.kubeconfig)
         self.plugin = Program("the plugin", self._folder / "plugin.log", command)
         self.kubelet = None
 
@@ -100,6 +100,9 @@ class RealNode:
     def break_card(self, index):
         (self._folder / f"run/xid-{index}").touch()
         return self.spec.uuids[index]
+
+    def _plugin_command(self, kubeconfig):
+        return plugin_command(self.spec, self._folder, kubeconfig)
 
     async def _is_ready(self):
         with suppress(ApiError):
