@@ -178,9 +178,8 @@ async def test_a_refused_status_is_written_again(cluster):
 
     await eventually(in_force)
     group = await add_group(cluster, "job")
-    await eventually(
-        lambda: f"cannot write {group}" in (cluster.sandbox.state_dir / "logs/binder.log").read_text()
-    )
+    subject = f"write the status of PodGroup {cluster.namespace}/job"
+    await cluster.until(lambda state: subject in state.problems.of_kind(e.ProblemKind.WRITER))
     await cluster.api.delete(policy)
     await status_of(cluster, group, lambda status: status.get("phase") == "Inqueue")
 

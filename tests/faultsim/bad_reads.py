@@ -96,6 +96,7 @@ def amiss_in_reports(run):
     """At rest, each leader names the kind that stays broken, and no other source or overdue work."""
     expected = [("source", "hypernodes.topology.volcano.sh")] * (UNUSED in run.server.bad_reads)
     for service, report in run.postgres.reports.items():
-        named = [(it.kind, it.subject) for it in report.entries if it.kind in ("source", "overdue")]
+        entries = (it for it in report.entries if not run.bad_objects.excuses(it.why))
+        named = [(it.kind, it.subject) for it in entries if it.kind in ("source", "overdue")]
         if named != expected:
             yield "status is wrong", f"the {service} reports {named}"

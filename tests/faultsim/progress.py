@@ -8,7 +8,11 @@ from tests.faultsim.workload import CARDS, NODE_CPUS
 
 
 def amiss_at_rest(run):
-    """While long jobs still run, and some cards are still broken."""
+    """While long jobs still run, some cards are still broken, and one object may still be bad."""
+    return run.bad_objects.unexcused(_unfinished(run))
+
+
+def _unfinished(run):
     yield from _leaks(run)
     yield from amiss_in_reports(run)
     workload, nodes = run.workload, run.server.objects[NODES].values()
@@ -43,6 +47,7 @@ def amiss_when_drained(run):
             yield "starved", f"{job.name} has not run to its end"
     for offer in run.checks.holds:
         yield "leaked hold", offer
+    yield from run.bad_objects.uncleared()
 
 
 def _leaks(run):
@@ -71,10 +76,10 @@ def _cards(node):
 
 
 def _open_nodes(run):
-    """Those without a reservation, each with the shape and grants of its pods."""
+    """Those without a reservation or a refused lock, each with the shape and grants of its pods."""
     placed = list(filter(is_placed, run.workload.pods()))
     for (_, name), node in run.server.objects[NODES].items():
-        if name not in run.checks.reserved.values():
+        if name not in run.checks.reserved.values() and not run.bad_objects.is_named(name):
             pods = (pod for pod in placed if pod["spec"]["nodeName"] == name)
             yield node, [(run.workload.job_of(pod).shape, grants_of(pod)) for pod in pods]
 

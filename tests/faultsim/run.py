@@ -12,6 +12,7 @@ from berth_devices import FAMILIES
 from berth_model.config import Config
 from berth_sandbox.nodes import run_nodes
 from berth_simulator.replay import Replay
+from tests.faultsim.bad_objects import BadObjects
 from tests.faultsim.bad_reads import ReadChecks
 from tests.faultsim.checks import Checks
 from tests.faultsim.mishaps import Mishaps
@@ -61,6 +62,10 @@ class Run(Stage):
         self.server.observers.append(self._on_write)
         self.workload = Workload(self.random, self.server, self.api)
         self.checks, self._read_checks = Checks(self), ReadChecks(self)
+        self.bad_objects = BadObjects(self)
+
+    def _seams(self):
+        return (*super()._seams(), *self.bad_objects.seams())
 
     def play(self):
         with self.set():
@@ -95,12 +100,14 @@ class Run(Stage):
                 )
             self.berth.start_all()
             delays = [random.uniform(1, STORM_SECONDS) for _ in range(random.randrange(8))]
-            await asyncio.gather(asyncio.sleep(STORM_SECONDS), *map(mishaps.one, delays))
+            storm = (asyncio.sleep(STORM_SECONDS), self.bad_objects.strike(STORM_SECONDS / 2))
+            await asyncio.gather(*storm, *map(mishaps.one, delays))
             self.network.chances = {}
             self.tell("the faults stop")
             await self._until_nothing_is(amiss_at_rest)
             self.tell("every pod is to finish")
             await mishaps.mend_cards()
+            await self.bad_objects.mend()
             await self.workload.drain()
             await self._until_nothing_is(amiss_when_drained)
             for task in endless:

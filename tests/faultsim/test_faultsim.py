@@ -13,6 +13,7 @@ import pytest
 from berth_binder import binding, locks
 from berth_binder.agenda import Agenda
 from berth_binder.cluster import LiveObject
+from berth_binder.retry import Retries
 from berth_kube import watch
 from berth_model.objects import VOID_MARK
 from berth_watcher.service import Watcher
@@ -79,11 +80,16 @@ def wait_for_every_list(monkeypatch):
     monkeypatch.setattr(Watcher, "_awaited", lambda watcher: watcher._unlisted)
 
 
+def name_no_problem(monkeypatch):
+    monkeypatch.setattr(Retries, "_news", lambda _: ())
+
+
 async def nothing(*_):
     pass
 
 
 BUGS = {
+    name_no_problem: {"untold", "waits needlessly", "not restarted", "leaked hold", "status is wrong"},
     take_a_404_for_an_empty_list: {"removed on false evidence"},
     wait_for_every_list: {"status is wrong", "uncharged", "leaked allocation", "leaked hold"},
     hand_over_all_at_once: {"swapped", "rejected"},

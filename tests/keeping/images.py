@@ -15,7 +15,7 @@ from berth_watcher.circumstances import Circumstances
 # What a restored service may lack, since it changes no decision. Anything else must be in the snapshot.
 CACHES = {
     "State": {"families", "_interner"},
-    "Ledger": {"touched", "observers", "_undo"},
+    "Ledger": {"touched", "observers", "_undo", "_is_half_changed"},
     "RuleBook": {"topology", "_last_fences"},
     "Problems": {"changes"},
     "Residents": {"changes", "_tallies", "_labelled"},
@@ -25,7 +25,7 @@ CACHES = {
     "Capacity": {"_least", "_config"},
     "Fabric": {"_tree", "_policies", "_members"},
     "Whereabouts": {"_views"},
-    "Roster": {"_stale_groups", "_stale_pods"},
+    "Roster": {"_stale_groups", "_stale_pods", "_failed"},
     "Waking": {"_index"},
     "Admission": {"_unexamined", "_eligible", "_calm", "_tree", "_config"},
     "Rounds": {"_first_lines"},

@@ -59,6 +59,7 @@ def mishaps():
     world.observe(*(e.NodeObserved(replace(it.node, devices=())) for it in world.state.ledger.nodes.values()))
     world.observe(*map(e.NodeRemoved, ("n-0", "n-1")), e.PodRemoved("gang-1"), e.PodRemoved("gang-2"))
     world.append(INVENTORY, [e.PlanRejected("default/gang", "it lost a race")], 0, 99)
+    world.append(INVENTORY, [e.OfferSetAside("default/gang", "it raised")], 0, 99)
     world.observe(e.SyncRequested("a watcher started"))
 
 
