@@ -132,7 +132,7 @@ class DeviceRequest(Value, frozen=True):
     unsized: tuple[int, ...] = ()  # Containers that get all memory because they name none.
     init_containers: int = 0  # Where the plugin has no entries for them.
     chip_terms: ChipTerms | None = None  # Never recorded: the fit check takes it from the pod's group.
-    follows_ids: bool = False  # The plugin may run a container on the cards whose ids the kubelet reuses.
+    follows_ids: bool = False  # The plugin may run a container on the cards of its ids, in their order.
 
 
 class Grant(Value, frozen=True):
@@ -152,12 +152,22 @@ class Grant(Value, frozen=True):
     spare: bool = False
     pool: int = 0  # Of a pod's grants with the same pool, other than 0, at most one is in use on a device.
 
+    @property
+    def is_slot_only(self) -> bool:
+        """It stands for the id of an init container that has ended. Nothing of the pod runs there."""
+        return self.spare and not self.memory_mib
+
 
 class Use(NamedTuple):
     slots: int = 0
     memory_mib: int = 0
     cores: int = 0
     exclusive: int = 0  # Grants that admit no other.
+
+    @property
+    def is_idle(self) -> bool:
+        """Slots alone do not count. See `Grant.is_slot_only`."""
+        return not (self.memory_mib or self.cores)
 
     def plus(self, other: "Use", sign: int = 1) -> "Use":
         # Most charges fill an idle device, and most releases leave one.

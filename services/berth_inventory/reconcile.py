@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from berth_inventory.records import Reading, read_record
 from berth_model import events as e
-from berth_model.devices import Grant, Stage
+from berth_model.devices import Grant
 from berth_model.failures import describe_failure
 from berth_model.objects import Allocation, AllocationState, Pod, Seat, allocation_for
 from berth_model.pool import is_outside_pool
+from berth_model.rules.device_reuse import after_init
 from berth_model.sharing.plans import charge_for
 from berth_model.state import State
 
@@ -47,7 +48,7 @@ def _as_running(state: State, pod: Pod, charged: Allocation | None, now_ms: int)
         reading = read_record(pod, state.ledger.account(node), state.families)
     grants, numa = reading.grants, () if stays else state.rules.numa.predict_adopted(pod)
     if pod.status.init_done:
-        grants = tuple(grant for grant in grants if grant.stage is not Stage.INIT)
+        grants = after_init(pod.shape.devices, grants)
     allocation = charge_for(state, pod, Seat(pod.uid, node, grants, numa=numa), now_ms)
     if charged:
         kept = [

@@ -106,7 +106,7 @@ class DeviceColumns:
         return fitting
 
     def _note_use(self, at: tuple[int, int], device: Device, use: Use) -> None:
-        self._idle[at] = not use.slots
+        self._idle[at] = use.is_idle
         self.free_cores[at] = WHOLE if device.profiles else device.cores - use.cores
         self.free_memory_mib[at] = free_mib = _free_memory_mib(device, use)
         self._room_mib[at] = min(free_mib, device.largest_share_mib)

@@ -93,7 +93,7 @@ def test_renamed_resources_and_configured_defaults():
 
 
 def test_a_quota_counts_a_percentage_at_its_real_size():
-    world = world_with([{}, {"devmem": 32000}])
+    world = world_with([{}, {"devmem": 32000}], hamiPreferredAllocation=False)
     outcome(world, gpus=2, gpumem_percentage=25)
     request, grants = world.state.pods["p"].shape.devices, world.state.ledger.allocations["p"].grants
     assert FAMILIES["nvidia"].quota_use(request, grants, world.state.config)["nvidia.com/gpumem"] == 12000

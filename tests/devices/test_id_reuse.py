@@ -66,8 +66,7 @@ def moments(kinds, running):
 def random_container(random, name, kind):
     count = random.choice([1, 1, 2, 2, 3, 4])
     sizes = [{"gpumem": 2000}, {"gpumem": 5000, "gpucores": 30}, {"gpumem": 9000}, {}]
-    # The plugin can swap the limits of unequal cards even where no id is reused.
-    sizes += [{"gpumem_percentage": 30}] * 2 if count == 1 else []
+    sizes += [{"gpumem_percentage": 30}] * 2
     return container(name, kind == "sidecar", gpu=count, **random.choice(sizes))
 
 
@@ -231,6 +230,45 @@ def test_a_percentage_that_can_land_on_several_cards_takes_cards_of_one_size():
     app = [container("a", gpu=1, gpumem_percentage=10)]
     assert memory_used(initialized([asking("i", 2, 50)], app, node)) == [1600, 1600, 0]
     assert "needs cards of one size" in initialized([asking("i", 3, 50)], app, node).reason("p")
+
+
+def test_a_percentage_of_several_cards_takes_cards_of_one_size_without_an_init_container_too():
+    node = {"gpus": 3, "annotations": registered({}, {"devmem": 32000}, {})}
+    two, three = ([container("a", gpu=count, gpumem_percentage=10)] for count in (2, 3))
+    assert memory_used(initialized([], two, node)) == [1600, 1600, 0]
+    assert "needs cards of one size" in initialized([], three, node).reason("p")
+    assert memory_used(initialized([], three, node, hamiPreferredAllocation=False)) == [3200, 1600, 1600]
+
+
+# Init containers with no cards after them, and the slots that stay taken on the node's one card.
+KEPT_IDS = {
+    "one": ([asking("i", 1, 900)], 1),
+    "two share an id": ([asking("i", 1, 900), asking("j", 1)], 1),
+    "beside a sidecar": ([asking("s", 1, 50, sidecar=True), asking("i", 1, 900)], 2),
+    "a sidecar takes the id": ([asking("i", 1, 900), asking("s", 1, 50, sidecar=True)], 1),
+}
+
+
+@pytest.mark.parametrize(("init", "slots"), KEPT_IDS.values(), ids=KEPT_IDS.keys())
+def test_the_id_that_an_init_container_leaves_keeps_its_slot(init, slots):
+    world = initialized(init, [container("a", cpu=1)], {"gpus": 1})
+    [use] = world.state.ledger.nodes["n"].device_use.values()
+    assert (use.slots, use.memory_mib) == (slots, 50 * any("restartPolicy" in each for each in init))
+    assert world.replay().differences == []
+
+
+def test_a_kept_slot_is_not_given_out_and_leaves_its_card_idle():
+    node = {"gpus": 2, "annotations": registered({"count": 2}, {"count": 2})}
+    world = initialized([asking("i", 1)], [container("a", cpu=1)], node)
+    [card] = world.cards_of("p")
+    there = {"nvidia.com/use-gpuuuid": f"GPU-000{card}"}
+    world.pod("whole", gpus=1, annotations=there)
+    world.settle()
+    assert world.cards_of("whole") == [card]
+    world.delete("whole")
+    small = world.pods("small", 2, gpus=1, gpumem=50, annotations=there)
+    world.settle()
+    assert len(world.placed(small)) == 1
 
 
 def test_an_adopted_pod_is_charged_wherever_its_init_container_s_ids_may_have_taken_it():

@@ -7,9 +7,10 @@ from berth_devices.hami import amounts, selection
 from berth_devices.hami.register import MAX_CARDS, parse_boolean
 from berth_model.config import Config
 from berth_model.device_settings import NvidiaSettings
-from berth_model.devices import WHOLE, Ask, DeviceRequest, Layout, Stage
+from berth_model.devices import WHOLE, Ask, DeviceRequest, Layout
 from berth_model.errors import BadInput
 from berth_model.family import ADDED_LIMITS, ContainerView, PodView
+from berth_model.rules.device_reuse import ids_matter
 
 FAMILY = "nvidia"
 
@@ -67,7 +68,7 @@ def read_request(pod: PodView, config: Config) -> DeviceRequest | None:
         filters=filters,
         layout=layout,
         unsized=unsized(pod, settings, count),
-        follows_ids=config.hami_preferred_allocation and any(ask.stage is Stage.INIT for ask in asks[:-1]),
+        follows_ids=config.hami_preferred_allocation and ids_matter(asks),
     )
     return selection.with_policy(request, annotations, config)
 

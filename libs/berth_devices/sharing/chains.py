@@ -11,7 +11,7 @@ NO_ROOM_FOR_ALL = Miss(
     Cause.DEVICE_LAYOUT,
     detail="the kubelet passes an init container's cards on to later containers, and too few suit them all",
 )
-UNEQUAL_SIZES = Miss(Cause.DEVICE_LAYOUT, detail="a percentage of reused cards needs cards of one size")
+UNEQUAL_SIZES = Miss(Cause.DEVICE_LAYOUT, detail="a percentage of several cards needs cards of one size")
 
 
 def reused_cards(fitting: Fitting, ask: Ask) -> list[Device]:

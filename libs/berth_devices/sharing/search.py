@@ -83,7 +83,7 @@ class _Search:
         for ask in asks:
             if isinstance(cards := self._cards_with_room(ask), Miss):
                 return cards
-            if len(asks) == 1 and not any(card.profiles for card in cards):
+            if len(asks) == 1 and not (fitting.reuse or any(card.profiles for card in cards)):
                 return self._best_shares(ask, cards)
         # Where it is hopeless, one attempt still finds the miss to report.
         if not is_hopeless(fitting):

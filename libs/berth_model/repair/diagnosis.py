@@ -144,7 +144,7 @@ def _failed_cards(pod: Pod, charge: Allocation, node: Node) -> list[str]:
     request = pod.shape.devices
     if request is None or charge.assumed:
         return []
-    held = dict.fromkeys(grant.device for grant in charge.grants)
+    held = dict.fromkeys(grant.device for grant in charge.grants if not grant.is_slot_only)
     if request.family == NPU:
         # A chip that is being reset takes no new pod either, and is no fault.
         return [chip for chip in held if chip in (node.health or _NO_REPORT).unhealthy]

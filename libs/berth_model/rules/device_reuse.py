@@ -9,7 +9,8 @@ For a plugin that runs a container on the cards of its ids, it follows that:
 - While ids are left, each container's cards include those of the container before it. Such containers form a chain.
 - A container that wants fewer cards than the chain has can land on any of them, so it is charged on all. Containers
   that draw from one pool of ids never meet on a card, so a card is charged only the largest of them.
-- A container's limit follows it to whichever card it lands on, so its shares must be of one size.
+- A container's limits go to its ids in the kubelet's order, so its shares must be of one size.
+- Ids that no later container takes stay with the pod until it ends.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,7 +27,7 @@ class Reuse(NamedTuple):
 
     asks: tuple[Ask, ...]  # Each count is that of the cards on which the container can land.
     previous: dict[int, int]  # The container before it in its chain.
-    chains: dict[int, list[Ask]]  # Its whole chain, unless it is alone.
+    chains: dict[int, list[Ask]]  # Its whole chain, unless it is alone and may have any cards.
     pools: dict[int, int]  # See `Grant.pool`.
     # The first container that must keep an unknown id among too few cards. The kubelet then takes any ids.
     unpredictable: Ask | None
@@ -35,6 +36,10 @@ class Reuse(NamedTuple):
 def limits_can_swap(ask: Ask) -> bool:
     """On cards that it has alone, a wrong limit would take nothing from others."""
     return ask.count > 1 and not ask.memory_mib and ask.cores < WHOLE
+
+
+def ids_matter(asks: Sequence[Ask]) -> bool:
+    return any(ask.stage is Stage.INIT or limits_can_swap(ask) for ask in asks)
 
 
 def reuse_on(request: DeviceRequest, cards: Iterable[Device]) -> Reuse | None:
@@ -59,6 +64,8 @@ def _follow(asks: tuple[Ask, ...]) -> Reuse:
             previous[ask.container] = before.container
             chains[ask.container] = chains.setdefault(before.container, [before])
             chains[ask.container].append(wide)
+        elif limits_can_swap(wide):
+            chains[ask.container] = [wide]
         if ask.count < width and ask.count <= left:
             pools[ask.container] = pool
         widened.append(wide)
@@ -86,6 +93,19 @@ def mark_spares(request: DeviceRequest, grants: Sequence[Grant]) -> tuple[Grant,
                 kept.add((grant.pool, grant.device))
         marked.append(replace(grant, spare=spare))
     return tuple(marked)
+
+
+def after_init(request: DeviceRequest | None, grants: Sequence[Grant]) -> tuple[Grant, ...]:
+    """What stays charged once the init containers have ended.
+
+    If an id that the pod keeps were not counted, the pod that got the card's last slot would run on another card.
+    """
+    lasting = [grant for grant in grants if grant.stage is not Stage.INIT]
+    if request and request.follows_ids:
+        last = max((grant.container for grant in lasting), default=-1)
+        kept = {grant.device: grant.container for grant in grants if grant.container > last}
+        lasting += (Grant(card, 0, 0, container, Stage.INIT, spare=True) for card, container in kept.items())
+    return tuple(lasting)
 
 
 def add_spares(request: DeviceRequest, recorded: Sequence[Grant], cards: Sequence[Device]) -> list[Grant]:
