@@ -87,7 +87,7 @@ class BadObjects:
 
     async def mend(self):
         self._refusals.rules, self._until = [], self._position()
-        if self.target == ODD:
+        if self._has_odd_object():
             is_pod = ODD in self._run.workload.jobs
             path = f"{pods_path(NAMESPACE) if is_pod else _QUEUES}/{ODD}"
             await self._run.api.patch(
@@ -106,7 +106,7 @@ class BadObjects:
         for kind, detail in (*amiss, *self._untold()):
             if not (kind in _EXCUSABLE and self.excuses(detail)):
                 yield kind, detail
-        if self.target == ODD and not self.is_named(ODD):
+        if self._has_odd_object() and not self.is_named(ODD):
             yield "not named", "no problem names the object that cannot be read"
         for problem in self._problems():
             if not self._mentions(problem.subject):
@@ -114,6 +114,11 @@ class BadObjects:
 
     def uncleared(self):
         return (("not cleared", f"{it.subject}: {it.why}") for it in self._problems())
+
+    def _has_odd_object(self):
+        """A user may have deleted the pod."""
+        objects = self._run.server.objects
+        return (NAMESPACE, ODD) in objects[PODS] or ("", ODD) in objects[f"{VOLCANO}/queues"]
 
     def _mentions(self, text):
         return bool(self.target and re.search(rf"\b{self.target}\b", text))
