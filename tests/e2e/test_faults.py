@@ -52,6 +52,27 @@ def uids(pods):
     return {pod["metadata"]["uid"] for pod in pods.values()}
 
 
+async def test_a_job_that_opts_in_is_restarted_for_a_new_crash_and_not_for_an_old_one(cluster):
+    await cluster.node("n", gpus=3)
+    before = await start(cluster, {}, size=3, gpus=1)
+    status = before["j-1"]["status"]["containerStatuses"][0]
+    crash = {
+        "restartCount": 1,
+        "lastState": {"terminated": {"exitCode": 1, "finishedAt": "2020-01-01T00:00:00Z"}},
+    }
+    await cluster.api.patch(
+        f"{cluster.pods_path}/j-1/status", {"status": {"containerStatuses": [status | crash]}}
+    )
+    labels = {"fault-scheduling": "force", "fault-retry-times": "3", "process-recover-enable": "on"}
+    await cluster.api.patch(f"{cluster.pods_path}/j-0", {"metadata": {"labels": labels}})
+    await cluster.until(
+        lambda state: state.repairs.policies and any(it.status.crashed for it in state.pods.values())
+    )
+    await inject(cluster.api, Kind.CRASH, f"{cluster.namespace}/j-2")
+    assert uids(before) - uids(await repaired(cluster, 1, size=3)) == {before["j-2"]["metadata"]["uid"]}
+    assert [it.fault.name for it in await cluster.recorded(e.FaultDetected)] == ["j-2"]
+
+
 async def test_a_gpu_job_restarts_for_a_card_and_for_a_crash(cluster):
     for namespace in ("volcano-system", "mindx-dl"):
         with contextlib.suppress(ApiError):

@@ -5,7 +5,9 @@ import json
 import msgspec
 import pytest
 
+from berth_devices import FAMILIES
 from berth_devices.ascend.rank_table import Member, rank_table
+from berth_model.fabric.facts import NPU
 from berth_sandbox import huawei, objects
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.pod_status import RECEIVED
@@ -73,6 +75,28 @@ def test_a_node_whose_chips_have_unreadable_addresses_offers_none(entry):
     site.put_node(manifest)
     site.pod("p", containers=[npus(1)])
     assert "annotation baseDeviceInfos: Expected" in site.why("p")
+
+
+ENTRIES = {
+    "unserved": ({RESOURCE: "Ascend910-0", "predicate-time": "1"}, "Pending", True),
+    "its owner has removed the mark": ({RESOURCE: "Ascend910-0"}, "Running", True),
+    "served": ({RESOURCE: "Ascend910-0", "predicate-time": str(huawei.CONSUMED)}, "Running", False),
+    "failed": ({RESOURCE: "Ascend910-0", "predicate-time": "1"}, "Failed", False),
+    "no chips listed": ({"predicate-time": "1"}, "Pending", False),
+}
+
+
+@pytest.mark.parametrize(("annotations", "phase", "is_served"), ENTRIES.values(), ids=ENTRIES.keys())
+def test_berth_finds_and_withdraws_what_the_plugin_would_serve(annotations, phase, is_served):
+    def would_serve(annotations):
+        manifest = pod_manifest("p", containers=[npus(1)], annotations=annotations) | {
+            "status": {"phase": phase}
+        }
+        return huawei.match([msgspec.convert(manifest, objects.Pod)], RESOURCE, 1) is not None
+
+    entry = FAMILIES[NPU].find_entry(annotations, "a", phase)
+    assert (entry is not None) == would_serve(annotations) == is_served
+    assert not would_serve(annotations | (entry.withdrawal if entry else {}))
 
 
 def test_the_audit_sees_a_swap_that_the_annotations_hide():

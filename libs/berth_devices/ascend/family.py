@@ -85,7 +85,9 @@ class Ascend:
         return _grants(request, names)
 
     def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> Entry | None:
-        if annotations.get(wire.PREDICATE_TIME, wire.CONSUMED) == wire.CONSUMED:
+        # A pod without a `predicate-time` is served last, but it is served. HAMi has JSON under the same keys.
+        lists_chips = any(not annotations.get(key, "[").startswith("[") for key in _RESOURCES)
+        if not lists_chips or annotations.get(wire.PREDICATE_TIME) == wire.CONSUMED:
             return None
         is_active = bound_to and phase in (Phase.PENDING, Phase.RUNNING)
         return Entry(bound_to, {wire.PREDICATE_TIME: wire.CONSUMED}) if is_active else None
