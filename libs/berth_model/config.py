@@ -38,7 +38,7 @@ class Config(Section, frozen=True):
     have them too."""
     hami_preferred_allocation: bool = True
     """Whether HAMi's plugin may have `enablegetpreferredallocation` on some node. If it has it on none, `false` saves
-    room for pods with [init containers](hami.md#init-containers)."""
+    room for pods with [init containers](hami.md#init-containers), and lets a percentage span cards of several sizes."""
     device_config: DeviceConfig = DeviceConfig()
     """HAMi's `device-config.yaml`: its content, or the path of the file or of its ConfigMap, from the folder of
     Berth's file. Changes are followed. Keys that are not listed here belong to plugins or other vendors and are

@@ -473,6 +473,7 @@ class NodeStalled(Event, frozen=True, tag="node.stalled"):
 
     node: str
     why: str
+    until_ms: int = 0  # When a rest ends. Other stalls have no end that is known.
 
 
 class NodeResumed(Event, frozen=True, tag="node.resumed"):

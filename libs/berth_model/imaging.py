@@ -27,6 +27,7 @@ def take_image(state: State) -> Image:
         nodes=tuple(account.node for account in ledger.nodes.values()),
         absent_nodes=tuple(account.node for account in ledger.absent.values()),
         stalls=tuple((name, account.stall) for name, account in accounts.items() if account.stall),
+        rests_until_ms=tuple((name, it.rests_until_ms) for name, it in accounts.items() if it.rests_until_ms),
         nodes_with_strays=tuple(name for name, account in accounts.items() if account.has_stray_shares),
         pods=tuple(replace(pod, shape=_NO_SHAPE) for pod in state.pods.values()),
         shape_numbers=shape_numbers,
@@ -66,6 +67,8 @@ def restore_state(state: State, snapshot: Snapshot) -> None:
     accounts = state.ledger.nodes | state.ledger.absent
     for name, why in image.stalls:
         accounts[name].stall = why
+    for name, until_ms in image.rests_until_ms:
+        accounts[name].rests_until_ms = until_ms
     for name in image.nodes_with_strays:
         accounts[name].has_stray_shares = True
     state.sharing.restore(image.sharing)

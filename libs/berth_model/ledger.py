@@ -20,6 +20,7 @@ class Account:
     device_use: dict[str, Use] = field(default_factory=dict)
     allocations: dict[str, Allocation] = field(default_factory=dict)
     stall: str = ""
+    rests_until_ms: int = 0  # If the stall has an end.
     # On devices that the node does not list. Trials leave it alone, or evicting their pods would seem to help.
     has_stray_shares: bool = False
 
@@ -89,7 +90,7 @@ class Ledger:
 
     def remove_node(self, name: str) -> None:
         if (account := self.nodes.pop(name, None)) and account.allocations:
-            account.stall = ""  # A node that comes back has a new plugin.
+            account.stall, account.rests_until_ms = "", 0  # A node that comes back has a new plugin.
             self.absent[name] = account
         self.touched.discard(name)
 

@@ -105,6 +105,7 @@ class Image(Value, frozen=True):
     nodes: tuple[Node, ...] = ()
     absent_nodes: tuple[Node, ...] = ()  # Gone, and still charged.
     stalls: Texts = ()
+    rests_until_ms: Numbers = ()
     nodes_with_strays: Names = ()
     # Many pods are alike, so each has an empty shape here, and the place of its own in `shapes`.
     pods: tuple[Pod, ...] = ()

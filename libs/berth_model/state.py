@@ -186,10 +186,10 @@ class State:
                 self.ledger.put_node(self._interner.node(node))
             case e.NodeRemoved(name):
                 self.ledger.remove_node(name)
-            case e.NodeStalled(name, why):
-                self._set_stall(name, why)
+            case e.NodeStalled(name, why, until_ms):
+                self._set_stall(name, why, until_ms)
             case e.NodeResumed(name):
-                self._set_stall(name, "")
+                self._set_stall(name, "", 0)
             case e.ConfigChanged(config):
                 self.mix.note_config(self.config, config, self.pods.values())
                 self.config, self.configured = config, True
@@ -258,9 +258,9 @@ class State:
             if account.has_stray_shares or not account.node.devices:
                 account.review_strays()
 
-    def _set_stall(self, node: str, why: str) -> None:
+    def _set_stall(self, node: str, why: str, until_ms: int) -> None:
         if account := self.ledger.nodes.get(node):
-            account.stall = why
+            account.stall, account.rests_until_ms = why, until_ms
             self.ledger.touch(node)
 
 

@@ -60,6 +60,8 @@ class Agenda:
             case e.NodeRemoved(node):
                 self.verdicts.backoffs.pop(node, None)
                 nodes.add(node)
+            case e.ClockStepped():
+                nodes = self.verdicts.note_clock_step(record.header.now_ms)
         if before and before.shape.devices:
             nodes |= self.verdicts.judge(before, record.header.now_ms)
         if pod:

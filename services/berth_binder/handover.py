@@ -118,10 +118,7 @@ class NodeHandovers:
         strays = desk.agenda.verdicts.stray_entries.on.get(self._node, ())
         for pod in [desk.state.pods[uid] for uid in strays]:
             what = f"withdraw the stray device entry of pod {pod.key}"
-            reference = PodRef(pod.namespace, pod.name, pod.uid)
-            withdraw = partial(
-                stray_entries.withdraw, desk.cluster, desk.state.families, reference, self._node
-            )
+            withdraw = partial(stray_entries.withdraw, desk.cluster, desk.state.families, pod, self._node)
             if refusal := await desk.retries.ask(what, withdraw, pod=pod.uid):
                 return f"cannot {what}, which node {self._node} would serve: {printable(str(refusal), 400)}"
         return ""
@@ -163,7 +160,7 @@ class NodeHandovers:
     async def _back_off(self, backoff: NodeBackoff) -> None:
         """Returns at the next news, or when the backoff is over."""
         if backoff.why not in ("", self._stalled):
-            self._stall(backoff.why, "Check the device plugin.")
+            self._stall(backoff.why, "Check the device plugin.", backoff.until_ms)
         if self._stalled and (queue := self._queue()):
             await self._void(queue, f"the device plugin of node {self._node} is stalled")
         else:
@@ -209,9 +206,9 @@ class NodeHandovers:
             self._blocked = (blocker, now_ms)
         return self._desk.state.config.handover_timeout_seconds - (now_ms - self._blocked[1]) / 1000
 
-    def _stall(self, why: str, advice: str) -> None:
+    def _stall(self, why: str, advice: str, until_ms: int = 0) -> None:
         self._stalled = why
-        self._desk.report(e.NodeStalled(self._node, why))
+        self._desk.report(e.NodeStalled(self._node, why, until_ms))
         message = f"No pod gets devices here: {why}. {advice}"
         self._desk.notify(
             Notice("Node", "", self._node, self._node, "DevicePluginStalled", message, warning=True)

@@ -11,6 +11,7 @@ from berth_binder.fault_reports import FaultReports
 from berth_kube.client import ApiError
 from berth_model import events as e
 from berth_model.errors import Unreachable
+from berth_model.objects import Pod
 from berth_model.repair.facts import FaultKind
 from berth_model.sharing.wording import describe_eviction
 
@@ -34,6 +35,7 @@ class Restarts:
             asyncio.Semaphore(MAX_DELETIONS_AT_ONCE),
             desk.writer(MAX_DELETIONS_AT_ONCE),
         )
+        self._to_unmark: set[str] = set()  # Once their kubelets have admitted them.
         self._reports = FaultReports(desk)
         tasks.create_task(self._reports.write())
         self.follow(order for orders in self._book.deletions.values() for order in orders.values())
@@ -55,6 +57,10 @@ class Restarts:
                 case e.RestartDeferred(key, why=why):
                     for uid in self._book.faults.get(key, ()):
                         self._tell(uid, "RestartDeferred", f"Its job is not restarted, because {why}.")
+                case e.PodObserved(Pod(uid=uid)) | e.PodProgressed(uid) | e.PodRemoved(uid):
+                    if uid in self._to_unmark:
+                        self._to_unmark.remove(uid)
+                        self._submit_mark(uid)
         for key, orders in plans.items():
             self._tasks.create_task(self._carry_out(key, _Errand(orders)))
         self._reports.stir()
@@ -129,13 +135,21 @@ class Restarts:
             self._desk.notify(Notice("Pod", pod.namespace, pod.name, uid, reason, message, warning=True))
 
     def _mark(self, uid: str, key: str) -> None:
-        if (pod := self._desk.state.pods.get(uid)) and self._book.policy(key).is_external:
+        if self._book.policy(key).is_external:
+            self._submit_mark(uid)
+
+    def _submit_mark(self, uid: str) -> None:
+        if pod := self._desk.state.pods.get(uid):
             self._marks.submit(f"mark the fault of pod {pod.key}", partial(self._write_mark, uid), pod=uid)
 
     async def _write_mark(self, uid: str) -> None:
         """For the tool that restarts the job."""
         if pod := self._desk.state.pods.get(uid):
             fault = self._book.fault_of(uid)
+            # A write during the handover can fail the pod. One with a fault is to be replaced anyway.
+            if pod.status.awaits_devices and not fault:
+                self._to_unmark.add(uid)
+                return
             annotations = {POD_STATUS: f"Unhealthy-{fault.kind}" if fault else None}
             patch = {"metadata": {"uid": uid, "annotations": annotations}}
             await self._desk.cluster.api.patch(PodRef(pod.namespace, pod.name, uid).path, patch)

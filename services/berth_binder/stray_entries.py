@@ -6,14 +6,17 @@ A rejected pod leaves one behind, a copied manifest brings one along, and a pod'
 from berth_binder.cluster import Cluster, PodRef
 from berth_kube.client import ApiError
 from berth_model.family import Families
+from berth_model.objects import Pod
 
 _MAX_CONFLICTS = 5
 
 
-async def withdraw(cluster: Cluster, families: Families, pod: PodRef, node: str) -> None:
+async def withdraw(cluster: Cluster, families: Families, pod: Pod, node: str) -> None:
+    reference = PodRef(pod.namespace, pod.name, pod.uid)
     for tries_left in reversed(range(_MAX_CONFLICTS)):
-        live = await cluster.read_pod(pod)
-        if live is None or live.awaits_verdict_on(node):
+        live = await cluster.read_pod(reference)
+        # If it has been bound here since, its own call to the plugin is still to come.
+        if live is None or (pod.shape.devices and live.awaits_verdict_on(node)):
             return
         annotations, bound_to = live.metadata.annotations, live.spec.node_name
         entries = (it.find_entry(annotations, bound_to, live.status.phase) for it in families.values())
@@ -24,7 +27,7 @@ async def withdraw(cluster: Cluster, families: Families, pod: PodRef, node: str)
             return
         try:
             # A Binding may write a true entry under the same key. After it, no version need be named.
-            await cluster.annotate(pod, "" if bound_to else live.metadata.resource_version, changes)
+            await cluster.annotate(reference, "" if bound_to else live.metadata.resource_version, changes)
             return
         except ApiError as error:
             if error.status not in (404, 409) or not tries_left:

@@ -71,10 +71,17 @@ class Verdicts:
         if not _is_for_devices(rejection) or node not in state.ledger.nodes:
             return set()
         earlier = self.backoffs[node].rejections if node in self.backoffs else 0
-        backoff_ms = min(FIRST_BACKOFF_MS << min(earlier, 10), MAX_BACKOFF_MS)
+        backoff_ms = _backoff_ms(earlier + 1)
         why = f"the kubelet rejected pod {pod.key} with {rejection}, so the node rests for {backoff_ms // 1000} s"
         self.backoffs[node] = NodeBackoff(node, now_ms + backoff_ms, earlier + 1, why)
         return {node}
+
+    def note_clock_step(self, now_ms: int) -> set[str]:
+        """A clock that was set back must not prolong a backoff. Returns the nodes that have one."""
+        for node, backoff in self.backoffs.items():
+            longest_ms = _backoff_ms(backoff.rejections) if backoff.why else LATE_CALL_MS
+            self.backoffs[node] = replace(backoff, until_ms=min(backoff.until_ms, now_ms + longest_ms))
+        return set(self.backoffs)
 
     def review(self, uid: str) -> set[str]:
         """Returns the nodes that await other pods than before."""
@@ -94,6 +101,10 @@ class Verdicts:
     def _was_handed_over(self, pod: Pod) -> bool:
         charged = self._state.ledger.allocations.get(pod.uid)
         return bool(charged and charged.grants and pod.uid in self._state.chosen_under)
+
+
+def _backoff_ms(rejections: int) -> int:
+    return min(FIRST_BACKOFF_MS << min(rejections - 1, 10), MAX_BACKOFF_MS)
 
 
 def _has_verdict(pod: Pod) -> bool:

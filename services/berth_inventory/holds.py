@@ -9,7 +9,7 @@ from berth_model import events as e
 from berth_model.failures import Deciding, describe_failure
 from berth_model.fit import recheck
 from berth_model.objects import Seat, allocation_for
-from berth_model.reasons import CROWDING, Miss
+from berth_model.reasons import CROWDING, Cause, Miss
 from berth_model.rules.book import Admission
 from berth_model.sharing.holds import Hold
 from berth_model.sharing.plans import Docket
@@ -42,7 +42,7 @@ class HoldKeeper:
                         self.doomed.setdefault(
                             holds.of_pod[other].offer, f"{staying.key} is staying after all"
                         )
-            case e.NodeObserved() | e.NodeRemoved() | e.NodeStalled():
+            case e.NodeObserved() | e.NodeRemoved() | e.NodeStalled() | e.NodeResumed():
                 name = event.node.name if isinstance(event, e.NodeObserved) else event.node
                 account = state.ledger.account(name)
                 for uid in sorted(holds.of_pod.keys() & account.allocations.keys()) if account else ():
@@ -127,7 +127,18 @@ class HoldKeeper:
             return f"pod {state.ledger.allocations[uid].key} no longer wants it"
         seat = hold.seat_of[uid]
         miss = self._miss(seat)
-        return describe_miss(seat.node, miss) if miss and miss.cause not in CROWDING else ""
+        if miss is None or miss.cause in CROWDING or self._soon_passes(hold, seat, miss):
+            return ""
+        return describe_miss(seat.node, miss)
+
+    def _soon_passes(self, hold: Hold, seat: Seat, miss: Miss) -> bool:
+        """A new plan would evict others, for a claimant whose victims are leaving already."""
+        if hold.terms.is_reservation or (account := self._state.ledger.nodes.get(seat.node)) is None:
+            return False
+        if miss.cause is Cause.BAD_REGISTRATION:
+            # With its devices still listed, the register has only yet to say which one has failed.
+            return any(it.id == grant.device for it in account.node.devices for grant in seat.grants)
+        return miss.cause is Cause.PLUGIN_STALLED and 0 < account.rests_until_ms < hold.terms.until_ms
 
     def _is_free(self, hold: Hold) -> bool:
         likely = [self._last_missed[hold.offer]] if hold.offer in self._last_missed else []

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.fabric.posts import with_posts
 from berth_model.fit import likeness, recheck
+from berth_model.ledger import Account
 from berth_model.objects import Pod, Seat
 from berth_model.quantity import Resources
 from berth_model.reasons import Limit, Reason, Refusal, Survey
@@ -27,6 +28,7 @@ from berth_placement.census import can_sample, census, could_ever_fit
 from berth_placement.claims import Claim
 from berth_placement.gang_search import Failure, by_kind, selections
 from berth_placement.reservations import plan_reservation
+from berth_placement.resting import SOON_MS, as_if_resumed, soon_back
 from berth_placement.seater import Seater
 
 
@@ -191,6 +193,10 @@ class Answer:
         ):
             return None
         docket.skip_to_the_future()
+        if account := self._resting_with_room(pods):
+            self._note = f"it fits once node {account.node.name} has rested"
+            self._retry_at_ms = account.rests_until_ms + SOON_MS
+            return None
         claim = Claim(docket, self._seater.on_all_nodes(), self._offer, self._group, pods)
         plan = claim.plan()
         self._note, self._retry_at_ms = claim.victims.obstacle, claim.victims.retry_at_ms
@@ -198,6 +204,15 @@ class Answer:
             claim.victims.considered + len(self._state.ledger.allocations) // COPIES_PER_EFFORT
         )
         return plan
+
+    def _resting_with_room(self, pods: Sequence[Pod]) -> Account | None:
+        ledger = self._state.ledger
+        if not (resting := soon_back(ledger, self._docket.now_ms)):
+            return None
+        with ledger.trial(), as_if_resumed(resting):
+            seats = seat_group(self._seater.on_all_nodes(), self._group, pods)
+        needed = () if isinstance(seats, Failure) else [seat.node for seat in seats if seat.grants]
+        return next((ledger.nodes[node] for node in needed if ledger.nodes[node].stall), None)
 
     def _by_waiting(self, pods: Sequence[Pod]) -> Plan | Failure | None:
         with self._state.ledger.trial():

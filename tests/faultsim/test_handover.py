@@ -7,6 +7,7 @@ from random import Random
 import msgspec
 import pytest
 
+from berth_binder.restarts import POD_STATUS
 from berth_model import events as e
 from berth_model.config import Config
 from berth_sandbox import audit, faults, hami, kubelet, objects
@@ -152,6 +153,31 @@ def test_the_backoff_doubles_outlasts_the_binder_and_ends_with_an_admission():
     assert [round(end - start) for start, end in rests] == [15, 30, 60, 15]
 
 
+@pytest.mark.parametrize("cause", ["a rejection", "a deleted pod"])
+def test_a_clock_that_is_set_back_does_not_prolong_a_backoff(cause):
+    run = OneNode("huawei", **{kubelet.PLUGIN_STALLED: "true"})
+
+    async def script():
+        await run.pod(0)
+        await run.until(run.bound)
+        await asyncio.sleep(1)
+        if cause == "a rejection":
+            await run.annotate(NODE, {kubelet.PLUGIN_STOPPED: "true"})
+        else:
+            await run.api.delete(f"{PATH}/p0", {"gracePeriodSeconds": 0})
+        await asyncio.sleep(1)
+        await run.annotate(NODE, {kubelet.PLUGIN_STALLED: None, kubelet.PLUGIN_STOPPED: None})
+        for process in run.berth.processes:
+            process.clock_skew -= 3600
+        run.postgres.clock_skew -= 3600
+        await run.until(lambda: run.times_of(e.ClockStepped))
+        await run.pod(1)
+        await asyncio.sleep(60)
+        assert run.pods()["p1"]["status"]["phase"] == "Running"
+
+    run.play(script)
+
+
 def test_a_pod_that_went_round_the_scheduler_is_awaited_and_does_not_rest_the_node():
     run = OneNode("hami", **{kubelet.PLUGIN_DELAY_SECONDS: "2"})
 
@@ -188,7 +214,16 @@ def test_annotations_that_are_written_back_neither_stall_the_node_nor_reach_anot
     run.play(script)
 
 
-def test_volcanos_plugin_does_not_serve_the_entry_in_a_copied_manifest():
+@pytest.mark.parametrize("where", [{"scheduler": "nobody"}, {"nodeName": "n"}], ids=["unbound", "bound"])
+def test_volcanos_plugin_does_not_serve_the_entry_in_a_copied_manifest(where, monkeypatch):
+    """The copy asks for no device, and its kubelet is slow to write its status."""
+    write = kubelet.Kubelet._write
+
+    async def write_late(self, tenant, status):
+        await asyncio.sleep(5 if tenant.pod.metadata.name == "copy" else 0)
+        await write(self, tenant, status)
+
+    monkeypatch.setattr(kubelet.Kubelet, "_write", write_late)
     run = OneNode("volcano")
 
     async def script():
@@ -197,10 +232,10 @@ def test_volcanos_plugin_does_not_serve_the_entry_in_a_copied_manifest():
             "volcano.sh/vgpu-time": "1",
             VOLCANO.to_allocate: "GPU-x,NVIDIA,7,0:",
         }
-        await run.api.post(PATH, pod_manifest("copy", scheduler="nobody", annotations=entry))
+        await run.api.post(PATH, pod_manifest("copy", annotations=entry, **where))
         await run.pod(0)
         await run.until(lambda: run.phases()["Running"])
-        await run.api.delete(f"{PATH}/copy")
+        await run.api.delete(f"{PATH}/copy", {"gracePeriodSeconds": 0})
         assert await run.settled() == {"Running": 1}
 
     run.play(script)
@@ -232,6 +267,38 @@ def test_nothing_is_written_to_a_pod_between_its_binding_and_its_admission(plugi
         assert metadata["labels"].get(hami.ASSIGNED_NODE) == (
             None if plugin in ("volcano", "huawei") else "n"
         )
+
+
+def test_a_fault_mark_is_not_removed_while_the_kubelet_that_came_back_admits_the_pod():
+    run = OneNode("hami-mig", {"faults": {"notReadySeconds": 1}}, **{kubelet.PLUGIN_STALLED: "true"})
+
+    def is_marked():
+        return POD_STATUS in run.pods()["p0"]["metadata"]["annotations"]
+
+    async def taint(*keys):
+        await run.api.patch(
+            NODE, {"spec": {"taints": [{"key": key, "effect": "NoSchedule"} for key in keys]}}
+        )
+
+    def own(manifest):
+        manifest["metadata"]["ownerReferences"] = [
+            {"kind": "Job", "name": "j", "uid": "j", "controller": True}
+        ]
+
+    async def script():
+        await run.pod(0, own, labels={"fault-scheduling": "external-force"})
+        await run.until(run.bound)
+        await taint("node.kubernetes.io/unreachable")
+        await run.until(is_marked)  # The verdict may never come, and the job must not wait for it.
+        await taint()
+        await run.until(lambda: run.times_of(e.FaultCleared))
+        await asyncio.sleep(1)
+        assert is_marked()
+        await run.annotate(NODE, {kubelet.PLUGIN_STALLED: None})
+        assert await run.settled() == {"Running": 1}
+        assert not is_marked()
+
+    run.play(script)
 
 
 @pytest.mark.parametrize("plugin", ["hami", "hami-text", "hami-mig"])

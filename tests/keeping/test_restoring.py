@@ -53,7 +53,7 @@ def mishaps():
     lost = world.to_bind.popleft()
     world.bind()
     world.append(
-        BINDER, [e.BindVoided(lost.pod, 0, "denied", refused=True), e.NodeStalled("n-1", "it hangs")]
+        BINDER, [e.BindVoided(lost.pod, 0, "denied", refused=True), e.NodeStalled("n-1", "it rests", 1)]
     )
     world.append(INVENTORY, [e.AllocationReleased(lost.pod, e.Release.VOID)], 0, 99)
     world.observe(*(e.NodeObserved(replace(it.node, devices=())) for it in world.state.ledger.nodes.values()))

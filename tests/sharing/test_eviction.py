@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER
 from berth_model.objects import AllocationState
-from tests.sharing.team import Team, gpus
+from berth_sandbox.fleet import NodeSpec, node_manifest
+from tests.sharing.team import GPU, Team, gpus
 
 HIGH = {"priority": 100}
 
@@ -333,6 +334,69 @@ def test_a_victim_that_never_goes_is_not_waited_for_for_ever(world):
     assert world.evicted() == ["low-1"]
     world.advance(1)
     assert world.evicted() == ["low-0", "low-1"]
+
+
+def rest(world, node, seconds):
+    """With 0 seconds, a stall that has no end."""
+    world.append(BINDER, [e.NodeStalled(node, "a pod failed", seconds and world.now_ms + seconds * 1000)])
+
+
+def resume(world, node):
+    world.append(BINDER, [e.NodeResumed(node)])
+
+
+def lose_a_card(world, node):
+    """The kubelet has noticed, and the register has yet to."""
+    manifest = node_manifest(NodeSpec(node, gpus=2))
+    manifest["status"]["allocatable"] = manifest["status"]["allocatable"] | {GPU: "10"}
+    world.put_node(manifest)
+
+
+# What befalls the claimant's node, what ends that, and how many victims go in all.
+INTERRUPTIONS = {
+    "a rest": (lambda world, node: rest(world, node, 15), resume, 1),
+    "a count below the register": (lose_a_card, lambda world, node: world.node(node, gpus=2), 1),
+    "a stall": (lambda world, node: rest(world, node, 0), resume, 2),
+}
+
+
+@pytest.mark.parametrize(("begin", "end", "victims"), INTERRUPTIONS.values(), ids=INTERRUPTIONS.keys())
+def test_a_claimant_waits_on_its_node_for_what_soon_passes(world, begin, end, victims):
+    world.nodes(2, gpus=2)
+    world.pods("low", 2, gpus=2)
+    world.settle()
+    world.pod("high", gpus=2, **HIGH)
+    world.settle()
+    [node] = world.reserved()
+    begin(world, node)
+    world.play_out()
+    world.advance(15_000)
+    end(world, node)
+    world.play_out()
+    assert (len(world.evicted()), world.placed(["high"])) == (victims, ["high"])
+
+
+@pytest.mark.parametrize(("seconds", "evicted"), [(15, []), (120, ["low-0"]), (0, ["low-0"])])
+def test_nothing_is_evicted_for_room_on_a_node_whose_rest_is_nearly_over(world, seconds, evicted):
+    full_node(world)
+    world.node("free", gpus=1)
+    rest(world, "free", seconds)
+    world.pod("high", gpus=1, **HIGH)
+    world.advance(15_000)
+    resume(world, "free")
+    world.play_out()
+    assert (world.evicted(), world.placed(["high"])) == (evicted, ["high"])
+
+
+def test_a_rest_that_does_not_end_is_not_waited_for_for_ever(world):
+    full_node(world)
+    world.node("free", gpus=1)
+    rest(world, "free", 15)
+    world.pod("high", gpus=1, **HIGH)
+    world.advance(34_999)
+    assert "it fits once node free has rested" in world.reason("high")
+    world.advance(1)
+    assert world.evicted() == ["low-0"]
 
 
 def test_a_hold_ends_when_its_node_does(world):
