@@ -9,6 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from berth_console.api import refusal
+from berth_console.peers import is_own_user
 from berth_model.errors import BadInput
 from berth_model.text import quoted
 
@@ -65,6 +66,10 @@ class Guard:
                 response = refusal(401, "the console needs its token")
                 response.headers["WWW-Authenticate"] = "Bearer"
                 return response
+            if self._token is None and not await is_own_user(request):
+                return refusal(
+                    403, "the console answers only the user who started it, unless it has --token-file"
+                )
         return await handler(request)
 
     def _is_ours(self, header: str) -> bool:

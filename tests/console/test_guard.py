@@ -1,5 +1,9 @@
 """Who gets an answer. Every server here listens on loopback."""
 
+import asyncio
+import os
+import socket
+
 import pytest
 from typer.testing import CliRunner
 
@@ -34,6 +38,30 @@ async def test_on_loopback_only_its_own_names_and_its_own_page_are_answered(cons
     assert await status_of(console, method="POST") == 405
     assert await status_of(console, "assets/js/main.js") == 200
     assert await status_of(console, "assets/..%2Fguard.py") == 404
+
+
+async def status_for_another_user(console, monkeypatch, header=""):
+    url, other = console.http._base_url, os.getuid() + 1
+    connection = socket.create_connection((url.host, url.port))
+    if os.getuid() == 0:
+        os.fchown(connection.fileno(), other, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: other)
+    reader, writer = await asyncio.open_connection(sock=connection)
+    writer.write(f"GET /api/status HTTP/1.1\r\nHost: localhost\r\n{header}\r\n".encode())
+    status = int((await reader.readline()).split()[1])
+    writer.close()
+    return status
+
+
+async def test_another_user_of_the_machine_needs_a_token(start_console, monkeypatch):
+    async with start_console() as console:
+        assert await status_of(console) == 200
+        assert await status_for_another_user(console, monkeypatch) == 403
+    async with start_console(Guard("127.0.0.1", TOKEN)) as console:
+        assert (
+            await status_for_another_user(console, monkeypatch, f"Authorization: Bearer {TOKEN}\r\n") == 200
+        )
 
 
 async def test_any_other_address_gives_data_only_for_the_token(start_console):
