@@ -49,12 +49,9 @@ async def _become_reader(connection: asyncpg.Connection) -> None:
 class Database:
     def __init__(self, url: str, read_only: bool = False, patient: bool = False) -> None:
         """A `patient` writer puts no time limit on a statement."""
-        parsed = PostgresUrl(url)
-        self.address = ",".join(map(str, parsed.hosts))
-        self._connector, self._read_only = (
-            Connector(parsed, None if patient else _STATEMENT_SECONDS),
-            read_only,
-        )
+        self._url, self._read_only = PostgresUrl(url), read_only
+        self.address = ",".join(map(str, self._url.hosts))
+        self._connector = Connector(self._url, None if patient else _STATEMENT_SECONDS)
         self.engine = create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
@@ -133,7 +130,7 @@ class Database:
             message = "no host there is the primary, or what target_session_attrs asks for"
         # Lost connections, rollbacks, exhausted resources, shutdowns and a demoted primary all pass.
         if not state or state.startswith(("08", "40", "53", "55", "57", "58", _READ_ONLY_SERVER)):
-            return Unreachable(f"cannot reach Postgres at {self.address}: {message}")
+            return Unreachable(f"cannot reach Postgres at {self.address}: {message}{self._url.advice(error)}")
         return BerthError(f"Postgres at {self.address} failed: {message}")
 
 

@@ -3,11 +3,13 @@
 import os
 import socket
 import ssl
+from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from berth_log.urls import split_url
 from berth_model.errors import BadInput
+from berth_model.text import printable
 
 _CONNECT_SECONDS = 5
 # With these defaults the kernel gives up on a silent connection after 10 s, in use or not.
@@ -20,7 +22,6 @@ _TCP_OPTIONS = {
 }
 # What asyncpg cannot do: each parameter's variable, and the values that demand nothing of it.
 _UNSUPPORTED = {
-    "channel_binding": ("PGCHANNELBINDING", ("disable", "prefer")),
     "gssencmode": ("PGGSSENCMODE", ("disable", "prefer")),
     "require_auth": ("PGREQUIREAUTH", ()),
     "requirepeer": ("PGREQUIREPEER", ()),
@@ -31,11 +32,11 @@ _UNSUPPORTED = {
     "sslsni": ("PGSSLSNI", ("1",)),
     "load_balance_hosts": ("PGLOADBALANCEHOSTS", ("disable",)),
 }
-_INSTEAD_OF_BINDING = "; sslmode=verify-full with sslrootcert=system also keeps out a server in the middle"
+_FILES = ("sslrootcert", "sslcert", "sslkey", "sslcrl")
 
 
 class Host(NamedTuple):
-    name: str | None  # None leaves it to PGHOST, a service file or the local socket.
+    name: str | None  # None leaves it to a service file or the local socket.
     port: int | None
 
     def __str__(self) -> str:
@@ -50,13 +51,17 @@ class PostgresUrl:
                 raise BadInput("the database URL must start with postgresql://")
             login, at, hosts = parts.netloc.rpartition("@")
             query = dict(parse_qsl(parts.query))
-            self.hosts = _hosts(hosts or query.get("host", ""), query.get("port", ""))
+            self.hosts = _take_hosts(hosts, query)
         except ValueError:
             raise BadInput(
                 "the database URL is garbled; write postgresql://USER:PASSWORD@HOST/NAME, percent-encoded"
             ) from None
         _refuse_unsupported(query)
+        if query.pop("ssl", "") == "true":  # JDBC's spelling.
+            query.setdefault("sslmode", "require")
+        self._verifies_for_binding = _replace_channel_binding(query)
         _trust_system(query)
+        self._files = {name: _setting(query, name) for name in _FILES}
         self.connect_seconds = _take_number(query, "connect_timeout") or _CONNECT_SECONDS
         self.socket_options = []
         for name, (level, option, default) in _TCP_OPTIONS.items():
@@ -72,7 +77,43 @@ class PostgresUrl:
             or os.environ.get("PGTARGETSESSIONATTRS")
             or ("read-write" if len(self.hosts) > 1 else None)
         )
-        self.dsn = f"postgresql://{login}{at}{parts.path or '/'}?{urlencode(query)}"
+        # A bare slash would hide `dbname` and PGDATABASE from asyncpg.
+        path = "" if parts.path == "/" else parts.path
+        self.dsn = f"postgresql://{login}{at}{path}?{urlencode(query)}"
+
+    def advice(self, error: BaseException) -> str:
+        """What the driver's own words about a failed connection leave out."""
+        if isinstance(error, ssl.SSLCertVerificationError) and self._verifies_for_binding:
+            return (
+                "; for channel_binding=require Berth verifies the server's certificate, "
+                "so name its authority with sslrootcert"
+            )
+        if isinstance(error, FileNotFoundError | PermissionError):
+            for name, file in self._files.items():
+                if file and not os.access(file, os.R_OK):
+                    return f"; `{name}` is {printable(file)}"
+        return ""
+
+
+def _setting(query: dict[str, str], name: str) -> str:
+    return query.get(name) or os.environ.get(f"PG{name.upper().replace('_', '')}", "")
+
+
+def _take_hosts(authority: str, query: dict[str, str]) -> list[Host]:
+    """A parameter overrides what stands before the path, and that overrides a variable."""
+    written = _hosts(authority, "")
+    names, ports = query.pop("host", ""), query.pop("port", "")
+    if address := query.pop("hostaddr", ""):
+        if names or written[0].name:
+            raise BadInput("the database URL has `hostaddr` beside a host; remove one of them")
+        names = address
+    if not (names or written[0].name or _setting(query, "service")):
+        names = os.environ.get("PGHOST", "")
+    if not ports and any(host.port for host in written):
+        ports = ",".join(str(host.port or "") for host in written)
+    if not (ports or _setting(query, "service")):
+        ports = os.environ.get("PGPORT", "")
+    return _hosts(names or ",".join(host.name or "" for host in written), ports)
 
 
 def _hosts(names: str, ports: str) -> list[Host]:
@@ -95,18 +136,44 @@ def _refuse_unsupported(query: dict[str, str]) -> None:
         value = query.pop(name, "") or os.environ.get(variable)
         if value and value not in harmless:
             mend = f"remove it or set it to {harmless[-1]}" if harmless else "remove it"
-            instead = _INSTEAD_OF_BINDING if name == "channel_binding" else ""
-            raise BadInput(f"{where} asks for what Berth's Postgres driver cannot do: {mend}{instead}")
+            raise BadInput(f"{where} asks for what Berth's Postgres driver cannot do: {mend}")
+
+
+def _replace_channel_binding(query: dict[str, str]) -> bool:
+    """asyncpg has none. A verified certificate keeps out the same server in the middle, before any password is sent."""
+    binding = _setting(query, "channel_binding")
+    query.pop("channel_binding", None)
+    if binding in ("", "disable", "prefer"):
+        return False
+    if binding != "require":
+        raise BadInput("`channel_binding` or PGCHANNELBINDING must be require, prefer or disable")
+    if _setting(query, "sslmode") == "disable":
+        raise BadInput("channel_binding=require needs TLS, and sslmode is disable")
+    query["sslmode"] = "verify-full"
+    # The system's authorities must not widen a choice that was made elsewhere.
+    is_chosen = _setting(query, "sslrootcert") or _setting(query, "service")
+    if not (is_chosen or _has_own_authority()):
+        query["sslrootcert"] = "system"
+    return True
+
+
+def _has_own_authority() -> bool:
+    try:
+        return (Path.home() / ".postgresql" / "root.crt").exists()
+    except (RuntimeError, PermissionError):  # A container's user may have no home.
+        return False
 
 
 def _trust_system(query: dict[str, str]) -> None:
-    if query.get("sslrootcert", os.environ.get("PGSSLROOTCERT")) != "system":
+    if _setting(query, "sslrootcert") != "system":
         return
     # Anybody can get a certificate from a public authority, so only the name proves anything.
     if query.setdefault("sslmode", os.environ.get("PGSSLMODE", "verify-full")) != "verify-full":
         raise BadInput("sslrootcert=system needs sslmode=verify-full")
     if not (authorities := ssl.get_default_verify_paths().cafile):
-        raise BadInput("sslrootcert=system, but this system has no file of authorities; set SSL_CERT_FILE")
+        raise BadInput(
+            "this system has no file of authorities; set SSL_CERT_FILE, or name one with sslrootcert"
+        )
     query["sslrootcert"] = authorities
 
 
