@@ -26,6 +26,7 @@ class ContainerView(NamedTuple):
 class PodView(NamedTuple):
     annotations: Mapping[str, str]
     containers: Sequence[ContainerView]  # Init containers first.
+    namespace: str
 
 
 class Handover(NamedTuple):

@@ -110,7 +110,8 @@ def pod_view(manifest: PodManifest) -> PodView:
     init = [
         view(c, Stage.SIDECAR if c.restart_policy == "Always" else Stage.INIT) for c in spec.init_containers
     ]
-    return PodView(manifest.metadata.annotations, init + [view(c, Stage.APP) for c in spec.containers])
+    containers = init + [view(c, Stage.APP) for c in spec.containers]
+    return PodView(manifest.metadata.annotations, containers, manifest.metadata.namespace)
 
 
 def _read_devices(

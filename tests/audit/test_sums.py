@@ -29,6 +29,7 @@ SIZES = """
     nvidia.com/gpumem nvidia.com/gpumem-percentage nvidia.com/gpucores volcano.sh/vgpu-memory huawei.com/npu-core
     huawei.com/Ascend910B4-memory hygon.com/dcumem hygon.com/dcucores iluvatar.ai/BI-V150.vMem iluvatar.ai/MR-V100.vCore
     cambricon.com/mlu.smlu.vmemory metax-tech.com/vcore kunlunxin.com/vxpu-memory aws.amazon.com/neuroncore
+    enflame.com/vgcu-percentage gpu.intel.com/tiles
 """
 OTHERS = """
     cpu gpu hugepages-2Mi squat.ai/input squat.ai/uinput example.com/output example.com/httpus example.com/migration

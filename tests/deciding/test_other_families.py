@@ -154,4 +154,9 @@ def test_members_of_a_group_that_spreads_get_cards_of_their_own():
     request = pod_fact(pod_manifest("p", containers=[vgpu(memory=10)], annotations=apart)).shape.devices
     [grant] = state.families[request.family].choose(request, state.ledger.nodes["n"], state.config)
     assert grant.device == card_uuid("n", 1)
+    namesake = pod_fact(pod_manifest("p", namespace="other", containers=[vgpu(memory=10)], annotations=apart))
+    [grant] = state.families[request.family].choose(
+        namesake.shape.devices, state.ledger.nodes["n"], state.config
+    )
+    assert grant.device == card_uuid("n", 0)
     assert place(world, "stranger", vgpu(memory=10)) == [0]

@@ -65,7 +65,8 @@ def read_request(pod: PodView, config: Config) -> DeviceRequest | None:
 def group_kept_apart(pod: PodView) -> str:
     if pod.annotations.get(GROUP_POLICY, "").strip() != "spread":
         return ""
-    return printable(next(filter(None, map(pod.annotations.get, _GROUP_KEYS)), "").strip(), 253)
+    group = printable(next(filter(None, map(pod.annotations.get, _GROUP_KEYS)), "").strip(), 253)
+    return group and f"{pod.namespace}/{group}"
 
 
 def _read_ask(position: int, container: ContainerView, unit_mib: int) -> Ask | None:

@@ -28,7 +28,7 @@ K = TypeVar("K")
 @lru_cache(maxsize=4096)
 def counts_devices(resource: str) -> bool:
     name = resource.rpartition("/")[2].lower()
-    return is_accelerator(resource) and not any(word in name for word in ("mem", "core"))
+    return is_accelerator(resource) and not any(word in name for word in ("mem", "core", "percent", "tiles"))
 
 
 def only_counted(node: Node) -> list[str]:
