@@ -7,7 +7,8 @@ from random import Random
 import pytest
 
 from berth_model.fabric.members import Members
-from tests.fabric.site import npus
+from berth_queue_manager.roster import SETTLE_MS
+from tests.fabric.site import MINIMUM, npus
 from tests.faults.plant import Plant
 from tests.sharing.team import LINK
 
@@ -44,6 +45,18 @@ def calls_to_place(make_pods, pods):
 @pytest.mark.parametrize("make_pods", [loose_job, numbered, vcjob, of_another_controller])
 def test_four_times_the_pods_of_a_job_that_is_no_gang_take_four_times_the_work(make_pods):
     assert calls_to_place(make_pods, 160) < 4.2 * calls_to_place(make_pods, 40)
+
+
+@pytest.mark.parametrize(("minimum", "is_refused"), [(1, True), (2, False)])
+def test_a_job_with_a_layout_has_a_limit_on_the_pods_that_come_one_by_one(minimum, is_refused):
+    site = Plant()
+    site.super_pods(2)
+    annotations = {"sp-block": "16", MINIMUM: str(minimum)}
+    site.workload("StatefulSet", "j", 502, chips=16, annotations=annotations, only=range(2))
+    site.settle()
+    site.advance(SETTLE_MS)
+    assert (site.node_of("j-0") is None) == is_refused
+    assert not is_refused or "make it a gang of 2 or more" in site.reason("j-0")
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -24,6 +24,8 @@ TOPOLOGY_MODE = "volcano.sh/network-topology-mode"
 TOPOLOGY_TIER = "volcano.sh/network-topology-highest-tier"
 TOPOLOGY_TIER_NAME = "berth.dev/network-topology-highest-tier-name"
 
+# Each is offered alone, and the rest of the job is laid out anew for it.
+MAX_SERVERS_BEYOND_MINIMUM = 500
 _LARGE_FROM_PODS = 4
 _SIZES_OF_ANY_FORM = tuple(sorted({size for form in forms.TRAINING.values() for size in form.sizes}))
 
@@ -92,6 +94,11 @@ def resolve_policy(members: Members, workloads: Mapping[str, Workload], settings
     )
     if policy.takes_servers and policy.subgroups_have_reach:
         raise BadInput(f"a subgroup's networkTopology is unsupported beside {SP_BLOCK} or {TOR_AFFINITY}")
+    if policy.takes_servers and size - group.terms.minimum.members > MAX_SERVERS_BEYOND_MINIMUM:
+        raise BadInput(
+            f"with {SP_BLOCK} or {TOR_AFFINITY} at most {MAX_SERVERS_BEYOND_MINIMUM} pods may lie beyond the "
+            f"minimum; make it a gang of {size - MAX_SERVERS_BEYOND_MINIMUM} or more"
+        )
     return policy
 
 
