@@ -24,7 +24,14 @@ LAPSE_MS = 10 * 60_000
 
 class Nominations:
     EVENTS = frozenset(
-        (e.PodObserved, e.PodProgressed, e.PodRemoved, e.AllocationReleased, e.NominationLapsed)
+        (
+            e.PodObserved,
+            e.PodProgressed,
+            e.PodRemoved,
+            e.AllocationReleased,
+            e.NominationLapsed,
+            e.ClockStepped,
+        )
     )
 
     def __init__(self, pods: Mapping[str, Pod], ledger: Ledger, deleting_since_ms: Mapping[str, int]) -> None:
@@ -78,6 +85,9 @@ class Nominations:
                         self._put(replace(each, until_ms=now_ms + LAPSE_MS))
             case e.NominationLapsed(uid, node) if uid in self.by_node.get(node, ()):
                 self._put(replace(self.of_pod[uid], lapsed=True))
+            case e.ClockStepped():
+                for each in [it for it in self.of_pod.values() if it.until_ms > now_ms + LAPSE_MS]:
+                    self._put(replace(each, since_ms=min(each.since_ms, now_ms), until_ms=now_ms + LAPSE_MS))
 
     def restore(self, nominations: Iterable[Nomination]) -> None:
         for each in nominations:

@@ -35,7 +35,7 @@ _OPENINGS = {
     ProblemKind.WRITER: "a write fails: {}",
     ProblemKind.NODE: "node {} is set aside",
     ProblemKind.PLUGIN: "the device plugin of node {} is stalled",
-    ProblemKind.DEVICES: "node {} has devices or resources that cannot be read",
+    ProblemKind.DEVICES: "node {} has devices or resources that cannot be used",
     ProblemKind.STREAM: "the JetStream stream {} misses events",
 }
 

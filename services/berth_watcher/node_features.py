@@ -10,8 +10,15 @@ _USER_NAMESPACE_ON_HOST_NETWORK = "UserNamespacesHostNetworkSupport"
 
 
 def required_features(spec: PodSpec, ignored: Collection[str]) -> tuple[str, ...]:
-    features = []
-    if any(
+    features = [_RESTARTS_ALL] if may_restart_all(spec, ignored) else []
+    if spec.host_network and spec.host_users is False and "spec.hostUsers" not in ignored:
+        features.append(_USER_NAMESPACE_ON_HOST_NETWORK)
+    return tuple(features)
+
+
+def may_restart_all(spec: PodSpec, ignored: Collection[str] = ()) -> bool:
+    """Its init containers then run again."""
+    return any(
         rule.action == RESTART_ALL and path not in ignored
         for path, containers in (
             ("spec.containers.restartPolicyRules", spec.containers),
@@ -19,11 +26,7 @@ def required_features(spec: PodSpec, ignored: Collection[str]) -> tuple[str, ...
         )
         for container in containers
         for rule in container.restart_policy_rules
-    ):
-        features.append(_RESTARTS_ALL)
-    if spec.host_network and spec.host_users is False and "spec.hostUsers" not in ignored:
-        features.append(_USER_NAMESPACE_ON_HOST_NETWORK)
-    return tuple(features)
+    )
 
 
 def offered_features(declared: Iterable[str]) -> tuple[str, ...]:

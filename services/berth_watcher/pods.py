@@ -22,6 +22,7 @@ from berth_watcher.fabric import lint_marks, read_post
 from berth_watcher.groups import read_link, read_membership
 from berth_watcher.list_limits import exceeded_limits, without_own_rules
 from berth_watcher.manifests import Container, PodManifest
+from berth_watcher.node_features import may_restart_all
 from berth_watcher.numa import read_numa_request
 from berth_watcher.pod_rules import read_claims, read_node_rules, read_peers, read_ports
 from berth_watcher.recovery import with_failure
@@ -178,11 +179,11 @@ def read_status(
             )
         except BadInput as error:
             warnings.append(f"Its devices are unknown: {error}.")
-    has_init_cards = any(grant.stage is Stage.INIT for grant in status.grants)
+    frees_cards = any(it.stage is Stage.INIT for it in status.grants) and not may_restart_all(manifest.spec)
     return replace(
         status,
         awaits_devices=awaits,
-        init_done=has_init_cards and manifest.status.has("Initialized", "True"),
+        init_done=frees_cards and manifest.status.has("Initialized", "True"),
         post=read_post(manifest.metadata) if any(it.family == NPU for it in requests) else None,
     )
 

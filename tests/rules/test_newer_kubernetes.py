@@ -11,11 +11,13 @@ from berth_model.config import Config
 from berth_model.reasons import Reason
 from berth_model.selectors import Taint, Toleration
 from berth_sandbox.fleet import NodeSpec, node_manifest
+from berth_sandbox.hami import ALLOCATED
 from berth_sandbox.objects import pods_path
 from berth_sandbox.workload import pod_manifest
 from berth_watcher.alike import PodReader
 from berth_watcher.pod_fields import SPEC, decode_pod
 from berth_watcher.service import Watcher
+from tests.devices.support import holding, registered
 from tests.faultsim.calm import Calm
 from tests.rules.manifests import HOST, REQUIRED, apart, spread, term
 from tests.world import World, container, pod_fact
@@ -41,6 +43,22 @@ def declaring(name, *features):
     node = node_manifest(NodeSpec(name))
     node["status"]["declaredFeatures"] = list(features)
     return node
+
+
+@pytest.mark.parametrize(("rules", "charged_mib"), [({}, 50), (RESTART_RULES, 900)])
+def test_init_containers_that_a_rule_can_run_again_stay_charged(rules, charged_mib):
+    world = World()
+    world.node("n", gpus=1, annotations=registered({}))
+    manifest = holding(
+        "p",
+        {ALLOCATED: "GPU-0000,NVIDIA,900,0:;GPU-0000,NVIDIA,50,0:;"},
+        initContainers=[container("i", gpu=1, gpumem=900)],
+        containers=[container("a", gpu=1, gpumem=50) | rules],
+    )
+    manifest["status"]["conditions"] = [{"type": "Initialized", "status": "True"}]
+    world.put_pod(manifest)
+    world.settle()
+    assert world.state.ledger.nodes["n"].use("GPU-0000").memory_mib == charged_mib
 
 
 @pytest.mark.parametrize(("spec", "feature"), FEATURES.values(), ids=FEATURES.keys())

@@ -110,6 +110,19 @@ def test_a_nomination_outlasts_a_slow_victim_and_lapses_once(world):
     assert world.events(e.NominationLapsed) == [e.NominationLapsed("daemon", "n")]
 
 
+def test_a_clock_that_is_set_back_does_not_prolong_a_nomination():
+    world = one_node()
+    world.advance(7_200_000)
+    world.put_pod(nominee(cpu="3"))
+    world.now_ms -= 3_600_000
+    world.observe(e.ClockStepped(-3_600_000))
+    world.pod("p", cpu="2")
+    world.advance(LAPSE_MS - 1)
+    assert world.node_of("p") is None
+    world.advance(1)
+    assert world.node_of("p") == "n"
+
+
 def test_pods_that_come_and_go_do_not_keep_a_nomination_alive(world):
     world.put_pod(nominee(cpu="3"))
     world.pod("p", cpu="2")
