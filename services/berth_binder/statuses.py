@@ -14,6 +14,7 @@ from berth_binder.waiting import wait_for
 from berth_model import events as e
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason
+from berth_model.repair.facts import REPAIR
 from berth_model.rules.facts import Namespace
 from berth_model.sharing.facts import PLUGINS_DIALECT, GroupPhase, PodGroup, PriorityClass, Queue, Quota
 from berth_model.sharing.groups import Group
@@ -66,6 +67,8 @@ class Statuses:
                     | e.GroupWaiting(key)
                 ):
                     self._stale_groups[key] = None
+                case e.HoldEnded(offer) if offer.endswith(REPAIR):
+                    self._stale_groups[offer.removesuffix(REPAIR)] = None
                 case e.FactObserved(Namespace() | PriorityClass() | Quota()) | e.FactRemoved(
                     "Namespace" | "PriorityClass" | "Quota"
                 ):

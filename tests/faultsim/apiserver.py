@@ -137,6 +137,10 @@ class ApiServer:
         if is_strategic and (conditions := patch.get("status", {}).get("conditions")):
             by_type = {it["type"]: it for it in (*item["status"].get("conditions", ()), *conditions)}
             patch["status"]["conditions"] = list(by_type.values())
+        if is_strategic and (gates := patch.get("spec", {}).get("schedulingGates")):
+            lifted = {it["name"] for it in gates if it["$patch"] == "delete"}
+            left = [it for it in item["spec"].get("schedulingGates", ()) if it["name"] not in lifted]
+            patch["spec"]["schedulingGates"] = left or None
         return self._store(resource, item, merged(item, patch))
 
     def _bind(self, pod, binding, is_dry):

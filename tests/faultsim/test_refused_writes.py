@@ -58,7 +58,7 @@ async def queue_status(it, name):
 
 async def queue_gate(it, name):
     await on_own_node(it, name, annotations={QUEUE_GATE: "true"}, schedulingGates=[{"name": QUEUE_GATE}])
-    return lambda: it.refusals.passed["pods", name]
+    return lambda: it.runs(name)
 
 
 async def deletion_cost(it, name):

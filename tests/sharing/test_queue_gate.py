@@ -63,3 +63,15 @@ def test_a_closed_queue_lifts_none(world):
 def test_the_gate_stays_without_the_annotation_and_beside_another_gate(world, fields):
     world.pod("p", **GATED | fields)
     assert lifted(world) == []
+
+
+def test_a_gang_that_has_lost_a_pod_goes_ahead_of_older_pods(world):
+    world.node("n", gpus=8)
+    world.queue("team", capability=gpus(2))
+    lost, _ = world.gang("job", 2, queue="team", gpus=1)
+    world.settle()
+    world.lone("older", 1, "team", **GATED)
+    world.advance(1000)
+    world.delete(lost)
+    world.members("job", 1, prefix="again", **GATED)
+    assert lifted(world) == ["again-0"]

@@ -10,6 +10,9 @@ from berth_model.sharing.groups import Group
 from berth_model.sharing.refusals import too_few_pods
 from berth_model.state import State
 
+# The gang is about to be whole, or it is Berth that cannot work. A restart of the job would help in neither case.
+_NO_BREAK = (Reason.AWAITS_VICTIMS, Reason.STALE_SOURCE, Reason.ERROR)
+
 
 class Progress(NamedTuple):
     phase: GroupPhase
@@ -33,10 +36,9 @@ def progress_of(state: State, group: Group) -> Progress:
     elif group.standing_tally.lack():
         refusal = next((state.waiting[uid].refusal for uid in group.members if uid in state.waiting), None)
     if group.is_admitted and any(pod.status.phase is Phase.RUNNING for pod in group.standing.values()):
-        refusal = refusal or (too_few_pods(group) if _has_lost_pods(group) else None)
-        # A vcjob may be restarted for `Unknown`, so a gang is not while it is only being bound or replaced.
-        is_broken = refusal and refusal.reason is not Reason.AWAITS_VICTIMS
-        phase = GroupPhase.UNKNOWN if is_broken else GroupPhase.RUNNING
+        phase = GroupPhase.RUNNING
+        if _is_broken(state, group, refusal):
+            phase, refusal = GroupPhase.UNKNOWN, refusal or too_few_pods(group)
     elif bound >= group.terms.minimum.members:
         phase = GroupPhase.COMPLETED if succeeded + failed == len(pods) else GroupPhase.RUNNING
     else:
@@ -44,10 +46,13 @@ def progress_of(state: State, group: Group) -> Progress:
     return Progress(phase, bound, running, succeeded, failed, refusal)
 
 
-def _has_lost_pods(group: Group) -> bool:
-    """A terminating pod still has its place, since its controller may be waiting to use its name again."""
-    if not group.standing_tally.lack():
+def _is_broken(state: State, group: Group, refusal: Refusal | None) -> bool:
+    """A vcjob may be restarted for `Unknown`, so a gang is not while it is only being bound or repaired."""
+    if not group.standing_tally.lack() or state.repairs.hold(group.key):
         return False
+    if refusal and refusal.reason is not Reason.TOO_FEW_PODS:
+        return refusal.reason not in _NO_BREAK
+    # A terminating pod still has its place, since its controller may be waiting to use its name again.
     pods = group.members.values()
     present = (pod for pod in pods if pod.uid in group.standing or not pod.status.finished)
     return bool(Tally(group.terms.minimum, present).lack())

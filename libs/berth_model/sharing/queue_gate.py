@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from berth_model.objects import Pod
 from berth_model.quantity import Resources, add_to
 from berth_model.reasons import Reason, Refusal
+from berth_model.repair.stand_ins import stand_ins
 from berth_model.sharing.gang import Tally
 from berth_model.sharing.groups import Group
 from berth_model.sharing.limits import limits_on
@@ -22,22 +23,21 @@ AT_QUEUE_GATE = Refusal(
 def gates_to_lift(state: State, gated: Iterable[Pod], ungated: Iterable[Pod]) -> list[Pod]:
     """Both are pending pods that asked for the gate. The ungated count against their queues as if they ran."""
     sharing, promises = state.sharing, _Promises(state)
-    ahead: dict[Group, list[Pod]] = {}
-    for pod in ungated:
-        ahead.setdefault(sharing.group_of[pod.uid], []).append(pod)
+    ahead, waiting = _by_group(state, ungated), _by_group(state, gated)
     for group, pods in ahead.items():
         if not check_group(sharing, group):
-            promises.add(group, state.least_need(pods))
-    waiting: dict[Group, list[Pod]] = {}
-    for pod in gated:
-        waiting.setdefault(sharing.group_of[pod.uid], []).append(pod)
+            promises.add(group, state.least_need(pods[len(stand_ins(state, group.key)) :]))
     lifted: list[Pod] = []
     blocked: set[str] = set()
-    for group in sorted(waiting, key=lambda it: (-it.terms.priority, min(p.created_ms for p in waiting[it]))):
-        queue = group.terms.queue
-        if queue in blocked or not group.is_admitted or check_group(sharing, group):
+    for group in sorted(waiting, key=lambda it: _turn(it, waiting[it])):
+        queue, passed = group.terms.queue, ahead.get(group, [])
+        if not group.is_admitted or check_group(sharing, group):
             continue
-        for pods in _steps(group, waiting[group], ahead.get(group, [])):
+        # The queue is charged already for the room that a repair holds for replacements.
+        seats = max(0, len(stand_ins(state, group.key)) - len(passed))
+        seated, others = waiting[group][:seats], waiting[group][seats:]
+        lifted += seated
+        for pods in () if queue in blocked else _steps(group, others, passed + seated):
             need = state.least_need(pods)
             if not promises.allow(group, need):
                 if sharing.tree.queues[queue].fifo:
@@ -48,9 +48,20 @@ def gates_to_lift(state: State, gated: Iterable[Pod], ungated: Iterable[Pod]) ->
     return lifted
 
 
+def _by_group(state: State, pods: Iterable[Pod]) -> dict[Group, list[Pod]]:
+    grouped: dict[Group, list[Pod]] = {}
+    for pod in sorted(pods, key=pod_order):
+        grouped.setdefault(state.sharing.group_of[pod.uid], []).append(pod)
+    return grouped
+
+
+def _turn(group: Group, gated: list[Pod]) -> tuple[int, bool, int]:
+    has_lost_pods = bool(group.standing and group.standing_tally.lack())
+    return -group.terms.priority, not has_lost_pods, min(pod.created_ms for pod in gated)
+
+
 def _steps(group: Group, gated: list[Pod], ungated: list[Pod]) -> Iterator[list[Pod]]:
     """A gang's minimum goes at once, or two gangs could each keep half of a queue for ever."""
-    gated = sorted(gated, key=pod_order)
     early = (pod for pod in ungated if pod.uid not in group.pending)
     tally = group.standing_tally.plus(group.pending_tally).plus(Tally(group.terms.minimum, early))
     first = select(tally, gated) if tally.lack() else gated[:1]
