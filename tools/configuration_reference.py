@@ -31,7 +31,7 @@ A change needs no restart. The watcher reads the file once a second, and records
 the new settings.
 
 A wrong key or value is refused at start, with the nearest valid spelling. If the file goes wrong later, the watcher
-logs that and keeps the last good settings. A file may have 16 MiB and 100 levels of nesting.
+keeps the last good settings, and `berth status` says so. A file may have 16 MiB and 100 levels of nesting.
 
 Below, `list[].key` is a key of each item of that list. A *label selector* is Kubernetes' own, with `matchLabels` and
 `matchExpressions`."""

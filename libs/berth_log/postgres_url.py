@@ -119,6 +119,8 @@ def _take_hosts(authority: str, query: dict[str, str]) -> list[Host]:
 def _hosts(names: str, ports: str) -> list[Host]:
     hosts = []
     written = [int(port) if port else None for port in ports.split(",")]
+    if not all(0 < port < 2**16 for port in written if port is not None):
+        raise ValueError
     listed = names.split(",")
     for entry, port in zip(listed, written * len(listed) if len(written) == 1 else written, strict=True):
         if entry.startswith("/") or (entry.count(":") > 1 and not entry.startswith("[")):

@@ -1,7 +1,6 @@
 """Reads what scaling priority depends on: namespaces, Balancers, and a pod's controller."""
 
-import logging
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -12,7 +11,7 @@ from berth_model.text import printable
 from berth_watcher.manifests import Manifest, Metadata, key_of
 from berth_watcher.marks import Marks
 
-logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 def read_controller(metadata: Metadata) -> str:
@@ -31,6 +30,13 @@ def read_namespace(manifest: NamespaceManifest) -> Namespace | None:
     return Namespace(name, {NAMESPACE_NAME: name} | labels, queue) if matters else None
 
 
+def _convert(field: str, written: object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(written, shape)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"{field}: {error}") from None
+
+
 class _PriorityGroup(Manifest, frozen=True):
     priority: int = 0
     requirements: Any = ()
@@ -39,9 +45,19 @@ class _PriorityGroup(Manifest, frozen=True):
 class _Priorities(Manifest, frozen=True):
     priority_groups: tuple[_PriorityGroup, ...] = ()
 
+    def __post_init__(self) -> None:
+        self.groups()  # What fails in decoding is set aside, and named in status.
+
+    def groups(self) -> tuple[NodeGroup, ...]:
+        groups = [
+            {"priority": group.priority, "nodeSelector": {"matchExpressions": group.requirements}}
+            for group in self.priority_groups
+        ]
+        return _convert("priorityGroups", groups, tuple[NodeGroup, ...])
+
 
 class _Policy(Manifest, frozen=True):
-    policy_name: str = "Priority"
+    policy_name: Literal["Priority"] = "Priority"
     priorities: _Priorities = _Priorities()
 
 
@@ -54,20 +70,8 @@ class TemplateManifest(Manifest, frozen=True):
     spec: _TemplateSpec = _TemplateSpec()
 
 
-def read_template(manifest: TemplateManifest) -> BalancerTemplate | None:
-    key, policy = key_of(manifest.metadata), manifest.spec.policy
-    if policy.policy_name != "Priority":
-        _ignore("BalancerPolicyTemplate", key, f"its policy is {policy.policy_name}, not Priority")
-        return None
-    groups = [
-        {"priority": group.priority, "nodeSelector": {"matchExpressions": group.requirements}}
-        for group in policy.priorities.priority_groups
-    ]
-    try:
-        return BalancerTemplate(key, msgspec.convert(groups, tuple[NodeGroup, ...]))
-    except msgspec.ValidationError as error:
-        _ignore("BalancerPolicyTemplate", key, f"priorityGroups: {error}")
-        return None
+def read_template(manifest: TemplateManifest) -> BalancerTemplate:
+    return BalancerTemplate(key_of(manifest.metadata), manifest.spec.policy.priorities.groups())
 
 
 class _Object(Manifest, frozen=True):
@@ -76,7 +80,8 @@ class _Object(Manifest, frozen=True):
 
 
 class _Target(Manifest, frozen=True):
-    namespace_selector: Any = None
+    # With a mistyped key it would select everything.
+    namespace_selector: dict[Literal["matchLabels", "matchExpressions"], Any] | None = None
     object_selectors: tuple[_Object, ...] = ()
 
 
@@ -85,28 +90,26 @@ class _BalancerSpec(Manifest, frozen=True):
     weight: int = 0
     targets: tuple[_Target, ...] = ()
 
+    def __post_init__(self) -> None:
+        self.read_targets()
+
+    def read_targets(self) -> tuple[Target, ...]:
+        targets = [
+            {
+                "namespaceSelector": each.namespace_selector or {},
+                "workloads": msgspec.to_builtins(each.object_selectors),
+            }
+            for each in self.targets
+        ]
+        return _convert("targets", targets, tuple[Target, ...])
+
 
 class BalancerManifest(Manifest, frozen=True):
     metadata: Metadata
     spec: _BalancerSpec = _BalancerSpec()
 
 
-def read_balancer(manifest: BalancerManifest) -> Balancer | None:
+def read_balancer(manifest: BalancerManifest) -> Balancer:
     metadata, spec = manifest.metadata, manifest.spec
     template = key_of(Metadata(printable(spec.balancer_policy_template_name), metadata.namespace))
-    targets = [
-        {
-            "namespaceSelector": each.namespace_selector or {},
-            "workloads": msgspec.to_builtins(each.object_selectors),
-        }
-        for each in spec.targets
-    ]
-    try:
-        return Balancer(key_of(metadata), template, spec.weight, msgspec.convert(targets, tuple[Target, ...]))
-    except msgspec.ValidationError as error:
-        _ignore("Balancer", key_of(metadata), f"targets: {error}")
-        return None
-
-
-def _ignore(kind: str, key: str, why: str) -> None:
-    logger.warning("ignoring the %s %s: %s", kind, key, printable(why))
+    return Balancer(key_of(metadata), template, spec.weight, spec.read_targets())

@@ -45,6 +45,7 @@ REFUSED = {
     "require_auth=scram-sha-256": "`require_auth`",
     "sslcrldir=/etc/crl": "`sslcrldir`",
     "sslrootcert=system&sslmode=require": "needs sslmode=verify-full",
+    "port=99999": "garbled",
     "connect_timeout=soon": "whole number",
     "sslmode=always": "`sslmode` parameter must be one of",
     "sslmdoe=require": "sslmdoe",

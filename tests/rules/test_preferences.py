@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 
 from berth_model.errors import BadInput
@@ -5,7 +6,7 @@ from berth_model.rules.scaling import DELETION_COST, WRITTEN_COST, deletion_cost
 from berth_runtime.config import read_config
 from berth_sandbox.workload import pod_manifest
 from tests.rules import manifests as m
-from tests.world import World, pod_fact
+from tests.world import World, pod_fact, source_of
 
 STEPS = (
     "no accelerators",
@@ -92,7 +93,6 @@ SCALING = {
     "a policy for another": ({"policies": [SPOT | in_namespace("shop")]}, [], "reserved", 100),
     "a policy for the workload": ({"policies": [SPOT | {"workloads": WEB}]}, [], "spot", 7),
     "a template alone steers only scale-out": ({}, [template("t", "spot")], "spot", 0),
-    "a template that cannot be read": ({}, [template("t", "spot", "Random")], "reserved", 100),
     "the heavier Balancer": (
         {"policies": [{"groups": favouring("reserved"), "weight": 15}]},
         [
@@ -103,6 +103,20 @@ SCALING = {
         7,
     ),
 }
+
+
+UNREADABLE = {
+    "Random.*policyName": template("t", "spot", "Random"),
+    "priorityGroups: .*values": template("t", 7),
+    "matchLabel'.*namespaceSelector": balancer("b", 1, namespaceSelector={"matchLabel": {"team": "a"}}),
+    "targets: .*workloads.*name": balancer("b", 1, objectSelectors=[{"kind": "Deployment"}]),
+}
+
+
+@pytest.mark.parametrize(("words", "manifest"), UNREADABLE.items())
+def test_a_balancer_that_cannot_be_used_fails_in_decoding_so_that_status_names_it(words, manifest):
+    with pytest.raises(msgspec.ValidationError, match=words):
+        msgspec.json.decode(msgspec.json.encode(manifest), type=source_of(manifest).manifest)
 
 
 @pytest.mark.parametrize(("scaling", "objects", "node", "cost"), SCALING.values(), ids=SCALING.keys())
