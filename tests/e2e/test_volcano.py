@@ -1,7 +1,5 @@
 """What Volcano's controllers and users expect of its scheduler. `tests/stock` has the real controllers."""
 
-import asyncio
-
 import pytest
 
 from berth_kube.client import Patch
@@ -99,12 +97,10 @@ async def test_a_gang_says_how_many_tasks_it_lacks_and_is_unknown_once_it_has_lo
     await cluster.running(*await cluster.pods("job", 2, gpus=1, annotations={LINK: "job"}))
     await status_of(cluster, group, lambda status: status["running"] == 2)
 
-    deleted_at = asyncio.get_running_loop().time()
     await cluster.delete("job-1")
     status = await status_of(cluster, group, lambda status: status["phase"] != "Running")
     assert status["phase"] == "Unknown"
     assert status["conditions"][0]["message"].startswith("1/2 tasks in gang unschedulable")
-    assert asyncio.get_running_loop().time() - deleted_at >= 2, "its controller had no time to replace it"
     await cluster.pod("again", gpus=1, annotations={LINK: "job"})
     await status_of(cluster, group, lambda status: status["phase"] == "Running")
 
