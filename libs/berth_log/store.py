@@ -17,6 +17,7 @@ from berth_model.events import Event
 END = 2**62  # Beyond any position.
 
 _PAGE_EVENTS = 10_000
+_PAGE_BYTES = 32 << 20  # A page ends with the batch that passes it.
 # Postgres takes 1 GB in a statement, which a thousand of the largest objects exceed.
 _MAX_REPORT_BYTES = 32 << 20
 
@@ -32,10 +33,22 @@ _LAST_HEADER = text(f"""
 """)
 # Starts with the reader's last batch, to prove in the same snapshot that it is still there.
 _READ = text(f"""
-    SELECT {_HEADER},
-           (SELECT string_agg(body::text, ',' ORDER BY position) FROM events
-            WHERE position BETWEEN first_position AND last_position AND first_position > :after)
-    FROM batches WHERE first_position BETWEEN :start AND :end ORDER BY first_position
+    WITH RECURSIVE page (batch, bodies, next_position, bytes) AS (
+        SELECT CAST(NULL AS batches), CAST(NULL AS text), CAST(:start AS bigint), CAST(0 AS bigint)
+        UNION ALL
+        SELECT next.batch, its.bodies, (next.batch).last_position + 1, bytes + coalesce(octet_length(its.bodies), 0)
+        FROM page, LATERAL (
+            SELECT batches AS batch FROM batches WHERE first_position BETWEEN next_position AND :end
+            ORDER BY first_position LIMIT 1
+        ) AS next, LATERAL (
+            SELECT string_agg(body::text, ',' ORDER BY position) AS bodies FROM events
+            WHERE position BETWEEN (next.batch).first_position AND (next.batch).last_position
+              AND (next.batch).first_position > :after
+        ) AS its
+        WHERE bytes < {_PAGE_BYTES}
+    )
+    SELECT {_HEADER}, bodies FROM (SELECT (batch).*, bodies FROM page) AS found
+    WHERE id IS NOT NULL ORDER BY first_position
 """)
 # Times never decrease along the log, so bisection does the work of an index that every append would pay for.
 _POSITION_AT = text("""

@@ -46,6 +46,14 @@ async def test_events_come_back_with_their_keys_in_order(database, lease):
     assert list(read.events[0].node.labels) == list(labels)
 
 
+async def test_a_page_of_large_events_is_bounded_by_bytes(database, lease):
+    large = e.NodeObserved(Node("n", labels={"a": "x" * (12 << 20)}))
+    for event in (large, large, large, NOTE):
+        await append(database, lease, event)
+    first = await read_page(database, None)
+    assert [len(first), len(await read_page(database, first[-1].header))] == [3, 1]
+
+
 async def test_a_repeat_after_a_lost_reply_lands_once(database, lease):
     once = Append(lease, None, [NOTE], now_ms=1, version=0)
     assert await once.run(database) == await once.run(database)
