@@ -7,6 +7,7 @@ from contextlib import contextmanager
 # A single failure is routine. Failures this far apart, with nothing good between them, are not.
 FAILING_SECONDS = 3.0
 SILENT_SECONDS = 15.0
+LONG_LIST_SECONDS = 60.0
 # A watch that has stood this long has replayed what it missed, and is no proxy's empty answer.
 STEADY_SECONDS = 2.0
 
@@ -38,9 +39,11 @@ class Freshness:
             self._set(why)
 
     @contextmanager
-    def asking(self) -> Iterator[None]:
-        """Around a request, which may hang, or be told to retry for minutes."""
-        with _after(SILENT_SECONDS, self._note_silence):
+    def asking(self, seconds: float | None = None) -> Iterator[None]:
+        """Around a request, which may hang, or be told to retry for minutes. Or around all pages of a list."""
+        seconds = seconds or SILENT_SECONDS
+        why = f"the API server has not served it for {seconds:.0f} s"
+        with _after(seconds, lambda: self._set(self.why or why)):
             yield
 
     @contextmanager
@@ -54,9 +57,6 @@ class Freshness:
     def _note_steady(self) -> None:
         self.is_steady = True
         self.succeed()
-
-    def _note_silence(self) -> None:
-        self._set(self.why or f"the API server has not served it for {SILENT_SECONDS:.0f} s")
 
     def _set(self, why: str) -> None:
         if why != self.why:

@@ -14,7 +14,7 @@ import msgspec
 
 from berth_kube.client import Api, ApiError
 from berth_kube.discovery import is_unknown_kind, not_kubernetes
-from berth_kube.freshness import STEADY_SECONDS, Freshness
+from berth_kube.freshness import LONG_LIST_SECONDS, STEADY_SECONDS, Freshness
 from berth_model.errors import BadInput, Unreachable
 from berth_model.failures import describe_failure
 
@@ -176,7 +176,8 @@ async def _list_if_served(
     was_absent: bool,
 ) -> tuple[Listing[T], str] | None:
     try:
-        return await _list(api, path, decoder, selectors, freshness)
+        with freshness.asking(LONG_LIST_SECONDS):
+            return await _list(api, path, decoder, selectors, freshness)
     except ApiError as error:
         if error.status == 404:
             with freshness.asking():

@@ -1,9 +1,9 @@
 """Separate watches keep no order. A pod recorded before its controller would start without its gang."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
 
 import msgspec
 
@@ -19,6 +19,8 @@ from berth_watcher.sources import WORKLOAD_SOURCES, Source
 _RETRY_SECONDS = 1
 # By then a watch that works has shown the controller.
 _PATIENCE_SECONDS = 5
+# Tenants write the reference, and no controller can have another name.
+_NAME = re.compile(r"[a-z0-9][-.a-z0-9]{0,252}")
 
 
 class Owners:
@@ -34,6 +36,7 @@ class Owners:
         self, pods: Sequence[Change[Any]], config: Config
     ) -> AsyncIterator[tuple[Source[Any, Any], Change[WorkloadManifest]]]:
         """Reads the controllers of waiting pods that their own watch has not shown yet."""
+        deadline = asyncio.get_running_loop().time() + _PATIENCE_SECONDS  # For all, since other pods wait.
         for change in pods:
             pod = change.item
             if change.deleted or not isinstance(pod, PodManifest) or pod.spec.node_name:
@@ -43,22 +46,22 @@ class Owners:
             if (
                 owner
                 and source
+                and _NAME.fullmatch(owner.name)
                 and pod.spec.scheduler_name in config.scheduler_names
                 and f"{owner.kind}/{owner.uid}" not in self._seen
             ):
                 api, _, plural = source.path.rpartition("/")
-                path = f"{api}/namespaces/{pod.metadata.namespace}/{plural}/{quote(owner.name, safe='')}"
-                found = await self._read(path, f"{owner.kind}/{owner.uid}", self._freshness[source])
+                path = f"{api}/namespaces/{pod.metadata.namespace}/{plural}/{owner.name}"
+                found = await self._read(path, f"{owner.kind}/{owner.uid}", self._freshness[source], deadline)
                 # Its watch may have caught up meanwhile, with something newer.
                 is_news = f"{owner.kind}/{owner.uid}" not in self._seen
                 self._seen.add(f"{owner.kind}/{owner.uid}")
                 if is_news and found and found.metadata.uid == owner.uid:
                     yield source, Change(found, deleted=False)
 
-    async def _read(self, path: str, key: str, watch: Freshness) -> WorkloadManifest | None:
+    async def _read(self, path: str, key: str, watch: Freshness, deadline: float) -> WorkloadManifest | None:
         """While the controllers' source is stale their pods wait anyway, so other pods need not wait here."""
         clock = asyncio.get_running_loop().time
-        deadline = clock() + _PATIENCE_SECONDS
         while not (watch.why or key in self._seen) and (not watch.is_steady or clock() < deadline):
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
@@ -66,7 +69,7 @@ class Owners:
                 if found.metadata.uid:
                     return found
             except ApiError as error:
-                # Such as for a Job of another API group, or a name that none can have.
+                # Such as for a Job of another API group.
                 if error.is_gone or (error.is_status and error.status in (400, 403)):
                     return None
             except (Unreachable, TimeoutError, msgspec.DecodeError, UnicodeError):

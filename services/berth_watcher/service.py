@@ -34,6 +34,7 @@ from berth_watcher.pod_fields import decode_pod
 from berth_watcher.problems import Findings
 from berth_watcher.sources import NODES, PODS, SOURCES, Source
 from berth_watcher.unreadable import salvage_pod
+from berth_watcher.watchdog import Watchdog
 
 MAX_BATCH_EVENTS = 2000
 # A watch can lose an event without a sign, so the log is compared with full lists now and then.
@@ -71,6 +72,8 @@ class Watcher:
 
     async def lead(self, term: Term) -> None:
         async with asyncio.TaskGroup() as tasks:
+            self._watchdog = Watchdog()
+            tasks.create_task(self._watchdog.run(term.wake))
             tasks.create_task(self._reload_config(term))
             while True:
                 await self._watch_from_fresh_lists(term)
@@ -91,6 +94,7 @@ class Watcher:
         async with asyncio.TaskGroup() as tasks:
             followers = [tasks.create_task(self._follow(source, config, term)) for source in SOURCES]
             while state.sync_requested_at <= started_at and config == self._config:
+                self._watchdog.note_turn()
                 due_ms = self._deferral.due_ms
                 if due_ms and (due_ms <= term.now_ms() or not state.cluster_synced_at):
                     self._unrecorded[PODS].update(self._deferral.release())
@@ -153,8 +157,9 @@ class Watcher:
                 else update.items
             )
             if source is PODS:
-                async for owners, owner in self._owners.unseen(changes, config):
-                    self._note(owners, owner, config)
+                with self._watchdog.step("reading the controllers of pods"):
+                    async for owners, owner in self._owners.unseen(changes, config):
+                        self._note(owners, owner, config)
             if isinstance(update, Listing):
                 # What the log has and the list lacks was deleted while nobody watched.
                 await term.settled()

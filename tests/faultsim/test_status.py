@@ -8,6 +8,7 @@ from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER, SERVICES, WATCHER
 from berth_runtime.term import Term
 from berth_sandbox.workload import pod_manifest, workload_manifest
+from berth_watcher.owners import Owners
 from tests.faultsim import bad_reads
 from tests.faultsim.calm import Calm
 from tests.faultsim.mishaps import Mishaps
@@ -67,6 +68,66 @@ def test_a_sync_that_a_hung_watcher_leaves_unfinished_is_reported(hang):
         await Mishaps(calm)._order(e.SyncRequested("a test"))
         await calm.until(lambda: reported(calm), 65)
         assert "the watcher has not read the cluster" in reported(calm)[0]
+
+    Calm().play(script)
+
+
+@pytest.mark.parametrize("part", ["its loop", "its pod watch"])
+def test_a_watcher_that_renews_its_lease_and_records_nothing_is_reported(hang, monkeypatch, part):
+    async def unseen_unless_hung(*arguments):
+        while "its pod watch" in hang:  # noqa: ASYNC110
+            await asyncio.sleep(1)
+        async for each in unseen(*arguments):
+            yield each
+
+    async def script(calm):
+        await calm.node("n", gpus=1)
+        await asyncio.sleep(120)
+        assert [type(it) for it in calm.events].count(e.SyncRequested) == 1, "an idle watcher is not stuck"
+        hang.add(WATCHER if part == "its loop" else part)
+        await calm.pod("new")
+        await calm.until(lambda: not calm.state.ledger_synced, 45)
+        await calm.until(lambda: reported(calm), 65)
+        assert "the watcher has not read the cluster" in reported(calm)[0]
+        hang.clear()
+        await calm.until(lambda: calm.runs("new") and reported(calm) == ())
+
+    unseen = Owners.unseen
+    monkeypatch.setattr(Owners, "unseen", unseen_unless_hung)
+    Calm().play(script)
+
+
+def test_a_list_that_never_ends_makes_its_source_stale_and_holds_up_no_other():
+    async def script(calm):
+        async def slow_pages(path, **query):
+            if not path.endswith(bad_reads.UNUSED):
+                return await get(path, **query)
+            await asyncio.sleep(10)
+            return b'{"kind": "List", "metadata": {"resourceVersion": "1", "continue": "on"}, "items": []}'
+
+        await calm.node("n")
+        get, calm.api.get = calm.api.get, slow_pages
+        await Mishaps(calm)._order(e.SyncRequested("a full list is due"))
+        await calm.pod("new")
+        await calm.until(lambda: calm.runs("new"), 65)
+        assert list(calm.problems()) == ["hypernodes.topology.volcano.sh"]
+
+    Calm().play(script)
+
+
+@pytest.mark.parametrize(("name", "seconds"), [("..", 1), ("hidden", 12)])
+def test_pods_that_name_controllers_which_cannot_be_read_hold_up_no_others_for_long(name, seconds):
+    async def script(calm):
+        await calm.node("n")
+        await asyncio.sleep(3)
+        calm.server.interceptors.append(lambda it: it.name == name and bad_reads.plain_404())
+        for number in range(20):
+            pod = pod_manifest(f"odd-{number}")
+            owner = {"kind": "ReplicaSet", "name": name, "uid": str(number), "controller": True}
+            pod["metadata"]["ownerReferences"] = [owner]
+            await calm.api.post("/api/v1/namespaces/default/pods", pod)
+        await calm.pod("plain")
+        await calm.until(lambda: "nodeName" in calm.live("plain")["spec"], seconds)
 
     Calm().play(script)
 
