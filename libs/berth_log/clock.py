@@ -92,6 +92,15 @@ class Clock:
             self._jump_ms = self._silence_ended_ms = 0
             self.step_is_due.clear()
 
+    def note_step_of_another(self, to_ms: int) -> None:
+        """Once one service has followed a jump, the log has the new time, and all must follow."""
+        if abs(to_ms - self.now_ms() - self._jump_ms) < abs(self._jump_ms) // 2:
+            self.step_is_due.set()
+
+    async def differs_from_a_leader(self) -> bool:
+        reading = await self._read()
+        return any(abs(skew_ms + reading.error_ms) > JUMP_MS for skew_ms in reading.skews_ms)
+
     def _note(self, reading: _Reading) -> None:
         error_ms = reading.error_ms
         if abs(error_ms) <= JUMP_MS:

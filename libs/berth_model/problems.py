@@ -44,7 +44,7 @@ class Problem(Value, frozen=True):
 class Problems:
     EVENTS = frozenset(
         (
-            *(e.ProblemRaised, e.ProblemCleared, e.ClockStepped),
+            *(e.ProblemRaised, e.ProblemCleared, e.ClockStepped, e.ClusterSynced),
             *(e.NodeObserved, e.NodeRemoved, e.NodeStalled, e.NodeResumed),
         )
     )
@@ -52,7 +52,7 @@ class Problems:
     def __init__(self, pods: Mapping[str, Pod], ledger: Ledger) -> None:
         self._pods, self._ledger = pods, ledger
         self._by_kind: dict[ProblemKind, dict[str, Problem]] = {}
-        self.source_fresh_ms = 0  # When a stale source last became fresh.
+        self.source_fresh_ms = 0  # When a sync last ended, or a stale source became fresh.
         self.changes = 0  # So far, for readers that keep a copy.
 
     def __iter__(self) -> Iterator[Problem]:
@@ -92,6 +92,8 @@ class Problems:
                 self._clear(kind, subject)
                 if kind is ProblemKind.SOURCE:
                     self.source_fresh_ms = now_ms
+            case e.ClusterSynced():
+                self.source_fresh_ms = now_ms
             case e.ClockStepped():
                 self.source_fresh_ms = min(self.source_fresh_ms, now_ms)
             case e.NodeObserved(node):

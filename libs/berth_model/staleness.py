@@ -16,7 +16,7 @@ from berth_model.state import State
 
 Depends = Callable[[State, Pod], bool]
 
-# After a source has become fresh, the pods that waited for it get this long to complete their gangs.
+# After a sync, or a source has become fresh, the pods that waited for it get this long to complete their gangs.
 CATCH_UP_MS = 10_000
 
 _NO_GROUP, _NO_WORKLOAD = PodGroup(""), Workload("")
@@ -151,6 +151,10 @@ def stale_for_restart(state: State, group: Group) -> str:
         return ""
     pods = group.members.values()
     return next((it for pod in pods for of in (_EVICTING, PLACING) for it in _stale_for(state, pod, of)), "")
+
+
+def are_nodes_stale(state: State) -> bool:
+    return "nodes" in state.problems.of_kind(ProblemKind.SOURCE)
 
 
 def after_catching_up(state: State, deadline_ms: int) -> int:

@@ -16,10 +16,10 @@ from berth_log.clock import CLOCK, Clock
 from berth_log.database import Database, Fenced, Rewound, open_database
 from berth_log.feed import Feed
 from berth_log.stream import keep_stream
-from berth_model.batch import WATCHER, Batch, Header, Record
+from berth_model.batch import INVENTORY, WATCHER, Batch, Header, Record
 from berth_model.decider import Decider
 from berth_model.errors import BerthError, Unreachable, first_error
-from berth_model.events import ProblemKind, SyncRequested
+from berth_model.events import ClockStepped, ProblemKind, SyncRequested
 from berth_model.snapshot import Part, Remembering, Snapshot
 from berth_model.state import State
 from berth_runtime.reports import Reporter
@@ -29,6 +29,8 @@ from berth_runtime.upkeep import Upkeep
 
 _CLAIM_SECONDS = 0.25
 _RENEW_SECONDS = 1.0
+# A standby takes over well within these looks.
+_DOUBT_SECONDS, _DOUBTS_IN_A_ROW = 5, 3
 
 logger = logging.getLogger(__name__)
 
@@ -143,6 +145,8 @@ class _Replica:
         own = self._term is not None and self._term.wrote(batch.header)
         self._telemetry.fold(self._service, self._service.state, batch, own)
         self._last_of[batch.header.writer] = batch.header
+        if type(batch.events[0]) is ClockStepped:
+            self._clock.note_step_of_another(batch.header.now_ms)
         self._upkeep.on_batch(batch)
         self._reporter.on_batch(batch)
         if self._term:
@@ -183,7 +187,9 @@ class _Replica:
                     await self._term.append([SyncRequested(doubt)])
                 self._rewound = False
                 tasks.create_task(self._reporter.report(self._term, lease))
-                if name == WATCHER:
+                if name == INVENTORY:
+                    tasks.create_task(self._end_without_a_watcher())
+                elif name == WATCHER:
                     tasks.create_task(self._upkeep.mark(self._term))
                     tasks.create_task(self._upkeep.trim())
                     tasks.create_task(
@@ -212,6 +218,17 @@ class _Replica:
         if not (watcher and watcher.alive and watcher.epoch == self._last_of[WATCHER].epoch):
             return "no watcher is running"
         return None
+
+    async def _end_without_a_watcher(self) -> None:
+        """The inventory must not evict for what the log fails to show. Its next term awaits a sync."""
+        doubts = 0
+        while True:
+            await asyncio.sleep(_DOUBT_SECONDS)
+            with contextlib.suppress(Unreachable):
+                doubt = await self._doubt_about_log()
+                doubts = doubts + 1 if doubt else 0
+                if doubts == _DOUBTS_IN_A_ROW:
+                    raise Interrupted(doubt)
 
     async def _keep_lease(self, lease: leases.Lease) -> None:
         while True:

@@ -62,9 +62,17 @@ class Term:
         elif step and step.by_ms > 0 and 0 < last_now_ms < step.to_ms - step.by_ms // 2:
             await self.append([ClockStepped(step.by_ms)])
         else:
-            self._now_ms = max(now_ms, last_now_ms)
-            if last_now_ms and self._was_cut_off_since(last_now_ms):
-                await self.append([ClockStepped(0)])
+            self._now_ms, step = max(now_ms, last_now_ms), None
+        if self._lease.service != INVENTORY:
+            return
+        # It evicts when a wait runs out, and a wait that began by another time would seem to have.
+        waits_begin_anew = step or (last_now_ms and self._was_cut_off_since(last_now_ms))
+        while await self._clock.differs_from_a_leader():
+            self._end_if_step_is_due()
+            waits_begin_anew = True
+            await asyncio.sleep(_RETRY_SECONDS)
+        if waits_begin_anew:
+            await self.append([ClockStepped(0)])
 
     async def end_when_due(self) -> None:
         """Ending the term drops every deadline that the service keeps outside the log, and any unstored decision."""
@@ -73,8 +81,12 @@ class Term:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_LOOK_SECONDS):
                     await self._clock.step_is_due.wait()
-                raise Interrupted("the time is set to that of the database")
+            self._end_if_step_is_due()
         raise Interrupted("Postgres has been silent, so the log may be behind the cluster")
+
+    def _end_if_step_is_due(self) -> None:
+        if self._clock.step_is_due.is_set():
+            raise Interrupted("the time is set to that of the database")
 
     def _was_cut_off_since(self, time_ms: int) -> bool:
         """The inventory evicts when a wait runs out. It must not count time in which it could hear of nothing."""
@@ -106,6 +118,7 @@ class Term:
         """Returns once the batch is stored and folded. Waits out an outage; raises Fenced or Rewound."""
         async with self._appending:
             while events:
+                self._end_if_step_is_due()
                 append = Append(self._lease, self._feed.last, events, now_ms or self.now_ms(), version)
                 await self._store(append)
                 events = append.rest

@@ -28,10 +28,15 @@ class _Reference(msgspec.Struct):
     uid: str = ""
 
 
+class _Taint(msgspec.Struct):
+    key: str = ""
+
+
 class _Spec(msgspec.Struct, rename="camel"):
     node_name: str = ""
     volume_name: str = ""
     claim_ref: _Reference | None = None
+    taints: tuple[_Taint, ...] = ()
 
 
 class _Status(msgspec.Struct, rename="camel"):

@@ -42,7 +42,7 @@ class Desk:
         for gate, is_open in (
             (self.synced, state.ledger_synced),
             (self.may_bind, not state.pauses.binds),
-            (self.may_evict, not state.pauses.evictions),
+            (self.may_evict, state.ledger_synced and not state.pauses.evictions),
         ):
             if is_open:
                 gate.set()

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 
+from berth_binder.away_nodes import confirm_away
 from berth_binder.cluster import Notice, PodRef
 from berth_binder.desk import Desk
 from berth_binder.fault_reports import FaultReports
@@ -66,8 +67,8 @@ class Restarts:
         self._reports.stir()
 
     async def _carry_out(self, key: str, errand: _Errand) -> None:
-        await self._desk.synced.wait()
         await self._desk.may_evict.wait()
+        await confirm_away(self._desk, filter(None, (self._book.fault_of(it.pod) for it in errand.orders)))
         orders = [order for order in errand.orders if self._is_due(errand, order)]
         faults = filter(None, (self._book.fault_of(order.pod) for order in orders))
         if errand.orders[0].force_at_ms and any(fault.kind is FaultKind.SUB_HEALTH for fault in faults):

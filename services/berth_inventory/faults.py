@@ -7,6 +7,7 @@ from berth_model.failures import Deciding
 from berth_model.objects import Phase
 from berth_model.repair.diagnosis import diagnose
 from berth_model.repair.facts import REPAIR
+from berth_model.staleness import are_nodes_stale
 from berth_model.state import State
 
 LOOKING_FOR_FAULTS = "look for its faults"
@@ -46,7 +47,9 @@ class Detector:
             if offer not in sharing.set_aside:
                 with Deciding(LOOKING_FOR_FAULTS, offer):
                     event, due_ms = self._amendment(uid, now_ms) or (None, None)
-                if event and due_ms is not None:
+                # Only a wait makes a fault of a node that is not ready, and it may be back unseen.
+                is_unproven = type(event) is e.FaultDetected and due_ms and are_nodes_stale(self._state)
+                if event and due_ms is not None and not is_unproven:
                     yield event, due_ms
 
     def _orders_expire_ms(self, now_ms: int) -> Iterator[int]:

@@ -15,7 +15,7 @@ from berth_model.repair.wording import cause_of, describe_fault, describe_restar
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS
 from berth_model.sharing.plans import Docket
-from berth_model.staleness import after_catching_up
+from berth_model.staleness import after_catching_up, describe_stale, stale_for_restart
 from berth_model.state import Plan, State
 
 
@@ -43,7 +43,7 @@ def judge_restart(docket: Docket, offered: e.GroupOffered, plan: Plan) -> Iterat
 
 
 def call_off(docket: Docket) -> Iterator[e.Event]:
-    """A pause, a disruption budget or a binder that is away can keep an order waiting until it is wrong."""
+    """A pause, a disruption budget or an outage can keep an order waiting until it is wrong."""
     book = docket.state.repairs
     for key, orders in book.deletions.items():
         retreat = book.open[key].retreat if key in book.open else None
@@ -70,6 +70,8 @@ def _second_thought(docket: Docket, key: str, retreat: Retreat) -> str:
         return "shadow mode began"
     if not book.policy(key).deletes:
         return "the job no longer asks to be restarted"
+    if (group := state.sharing.groups.get(key)) and (source := stale_for_restart(state, group)):
+        return describe_stale(source)
     if retreat.faulty and all(_has_passed(docket, key, uid) for uid in retreat.faulty):
         return "the fault has passed"
     has_room = book.hold(key) and key + REPAIR not in docket.ended

@@ -128,7 +128,10 @@ class Inventory:
             events += self._holds.commit_free(docket)
             for offered, plan in plans:
                 with Deciding("check its plan", offered.offer):
-                    if not offered.restart:
+                    if plan.victims and plan.hold and plan.hold.until_ms <= now_ms:
+                        # After an outage or a step of the clock. Its hold would end as its victims go.
+                        events.append(e.PlanRejected(offered.offer, "it has waited too long"))
+                    elif not offered.restart:
                         events += judge(docket, offered, plan)
                     elif not findings:  # They may clear the very fault that the plan is for.
                         events += judge_restart(docket, offered, plan)

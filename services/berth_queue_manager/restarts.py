@@ -12,6 +12,7 @@ from berth_model.repair.restarts import barrier, own_holds
 from berth_model.repair.wording import describe_deferral
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS
+from berth_model.staleness import after_catching_up
 from berth_model.state import State
 from berth_model.text import plural
 
@@ -86,12 +87,16 @@ class _Turn:
         if repair.cleared_ms is None or not (group.standing_tally.lack() and waiting_pods(state, group)):
             return None
         restart = Restart(Scope.JOB, escalates=True)
-        if not self._has_come(repair.cleared_ms + settings.job_after_seconds * 1000):
-            if not self._has_come(repair.cleared_ms + settings.block_after_seconds * 1000):
+        if not self._has_come(self._after(repair.cleared_ms, settings.job_after_seconds)):
+            if not self._has_come(self._after(repair.cleared_ms, settings.block_after_seconds)):
                 return None
             blocks = Restart(Scope.BLOCK, escalates=True)
             restart = restart if any(leads(state, pod) for pod in in_scope(state, group, blocks)) else blocks
         return restart if in_scope(state, group, restart) else None
+
+    def _after(self, since_ms: int, seconds: int) -> int:
+        """A replacement that Berth itself kept waiting gets its turn before healthy pods go for it."""
+        return after_catching_up(self._state, max(since_ms, self._state.pauses.resumed_ms) + seconds * 1000)
 
     def _awaits_room(self, group: Group) -> bool:
         holds = self._state.sharing.holds.by_offer
@@ -103,7 +108,7 @@ class _Turn:
         if attempt is None or (restart.faulty and not attempt.rejected):
             return True
         if restart.escalates and repair and repair.cleared_ms is not None:
-            widened_ms = repair.cleared_ms + self._settings.job_after_seconds * 1000
+            widened_ms = self._after(repair.cleared_ms, self._settings.job_after_seconds)
             if attempt.at_ms < widened_ms <= self._now_ms:
                 return True
         delay_ms = min(MAX_RETRY_MS, FIRST_RETRY_MS << min(attempt.in_a_row - 1, 20))

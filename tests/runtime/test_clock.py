@@ -32,7 +32,7 @@ BOTH_WAYS = pytest.mark.parametrize("seconds", [HOUR, -HOUR])
 
 
 def steps(it):
-    return [round(event.by_ms / 1000) for event in it.events if type(event) is e.ClockStepped]
+    return [round(event.by_ms / 1000) for event in it.events if type(event) is e.ClockStepped and event.by_ms]
 
 
 async def schedules_at(it, name, skew=0):

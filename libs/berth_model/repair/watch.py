@@ -5,7 +5,7 @@ from berth_model.ledger import Ledger
 from berth_model.repair.facts import FAULT_TYPE
 from berth_model.sharing.groups import Group
 
-_NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 class Watch:
@@ -27,7 +27,7 @@ class Watch:
             self.labelled.pop(event.pod, None)
         elif type(event) is e.NodeObserved:
             self.gone_nodes.pop(event.node.name, None)
-            if any(taint.key in _NOT_READY_TAINTS for taint in event.node.taints):
+            if any(taint.key in NOT_READY_TAINTS for taint in event.node.taints):
                 self.not_ready_since_ms.setdefault(event.node.name, now_ms)
             else:
                 self.not_ready_since_ms.pop(event.node.name, None)
