@@ -70,16 +70,28 @@ def _names_a_volcano_group(state: State, pod: Pod) -> bool:
     return bool(pod.member.group) and not pod.member.group.endswith(PLUGINS_DIALECT)
 
 
+def _names_a_queue(state: State, pod: Pod) -> bool:
+    owner = state.sharing.workloads.get(pod.member.workload, _NO_WORKLOAD)
+    return bool({_spec(state, pod).queue, pod.member.queue, owner.queue} - {"", DEFAULT_QUEUE})
+
+
 def _has_a_queue(state: State, pod: Pod) -> bool:
-    sharing = state.sharing
-    named = {_spec(state, pod).queue, pod.member.queue}
-    named.add(sharing.workloads.get(pod.member.workload, _NO_WORKLOAD).queue)
-    default = sharing.queues.get(DEFAULT_QUEUE)
-    return bool(named - {"", DEFAULT_QUEUE} or (default and (default.capability or default.node_groups)))
+    if _names_a_queue(state, pod) or pod.namespace in state.sharing.default_queues:
+        return True
+    default = state.sharing.queues.get(DEFAULT_QUEUE)
+    return bool(default and (default.capability or default.node_groups))
 
 
-def _may_meet_a_quota(state: State, pod: Pod) -> bool:
+def _asks_for_devices(state: State, pod: Pod) -> bool:
     return pod.shape.devices is not None or any("/" in name for name in pod.shape.resources)
+
+
+def _needs_namespaces(state: State, pod: Pod) -> bool:
+    """A namespace that was never read may name a queue too, and then its devices would escape that one's limits."""
+    sharing = state.sharing
+    may_escape = sharing.tree.has_limits and _asks_for_devices(state, pod)
+    may_name_its_queue = pod.namespace in sharing.default_queues or may_escape
+    return _selects_namespaces(state, pod) or (may_name_its_queue and not _names_a_queue(state, pod))
 
 
 def _has_a_topology(state: State, pod: Pod) -> bool:
@@ -101,7 +113,7 @@ _MEMBERSHIP: dict[str, Depends] = {
 PLACING: dict[str, Depends] = {
     "nodes": _always,
     "pods": _always,
-    "namespaces": _selects_namespaces,
+    "namespaces": _needs_namespaces,
     "persistentvolumes": _has_claims,
     "persistentvolumeclaims": _has_claims,
     "storageclasses.storage.k8s.io": _has_claims,
@@ -114,7 +126,7 @@ PLACING: dict[str, Depends] = {
     "balancerpolicytemplates.autoscaling.volcano.sh": _never,  # These two only rank nodes.
     "balancers.autoscaling.volcano.sh": _never,
     "queues.scheduling.volcano.sh": _has_a_queue,
-    "resourcequotas": _may_meet_a_quota,
+    "resourcequotas": _asks_for_devices,
     "priorityclasses.scheduling.k8s.io": lambda state, pod: bool(_spec(state, pod).priority_class),
     "poddisruptionbudgets.policy": _never,
     **_MEMBERSHIP,

@@ -196,3 +196,32 @@ def test_no_pod_is_evicted_for_a_plan_whose_time_ran_out_before_it_was_judged():
     plant.settle()
     assert plant.ordered() == ["low"]
     assert plant.events(e.EvictionCancelled) == plant.events(e.HoldEnded) == []
+
+
+def name_the_namespaces_queue(world):
+    world.put({"kind": "Namespace", "metadata": {"name": "default", "annotations": {QUEUE: "team"}}})
+
+
+def test_devices_do_not_escape_a_capability_while_their_namespace_may_name_that_queue(world):
+    world.node("n", gpus=4)
+    world.queue("team", capability=gpus(2))
+    go_stale(world, "namespaces")
+    unnamed = world.pods("p", 2, gpus=1)
+    world.pod("named", gpus=1, annotations={QUEUE: "team"})
+    world.pod("plain")
+    world.settle()
+    assert waiting_for(world, "namespaces") == set(unnamed)
+    name_the_namespaces_queue(world)
+    recover(world, "namespaces")
+    assert world.placed([*unnamed, "named", "plain"]) == ["p-0", "named", "plain"]
+
+
+@pytest.mark.parametrize("source", [QUEUES, "namespaces"])
+def test_a_pod_whose_namespace_names_a_queue_waits(world, source):
+    world.node("n")
+    world.queue("team")
+    name_the_namespaces_queue(world)
+    go_stale(world, source)
+    world.pod("p")
+    world.settle()
+    assert waiting_for(world, source) == {"p"}
