@@ -5,12 +5,13 @@ from functools import partial
 
 from berth_binder.desk import Desk
 from berth_model import events as e
-from berth_model.repair.facts import Fault, FaultKind
+from berth_model.repair.facts import FaultKind
 from berth_model.repair.watch import NOT_READY_TAINTS
 
 
-async def confirm_away(desk: Desk, faults: Iterable[Fault]) -> None:
-    """Asks the API server. If a node is back, no pod goes until a sync has let the inventory judge again."""
+async def confirm_away(desk: Desk, pods: Iterable[str]) -> None:
+    """Asks the API server. If a node is back, it returns once a sync has let the inventory judge again."""
+    faults = filter(None, map(desk.state.repairs.fault_of, pods))
     nodes = {fault.node for fault in faults if fault.kind is FaultKind.NODE}
     for name in sorted(nodes & desk.state.repairs.watch.not_ready_since_ms.keys()):
         read = partial(desk.cluster.read_node, name)
@@ -18,5 +19,5 @@ async def confirm_away(desk: Desk, faults: Iterable[Fault]) -> None:
         if live and not any(taint.key in NOT_READY_TAINTS for taint in live.spec.taints):
             await desk.term.append([e.SyncRequested(f"node {name} is ready, which the log did not show")])
             desk.heed_state()
-            await desk.may_evict.wait()
+            await desk.synced.wait()
             return

@@ -68,7 +68,7 @@ class Restarts:
 
     async def _carry_out(self, key: str, errand: _Errand) -> None:
         await self._desk.may_evict.wait()
-        await confirm_away(self._desk, filter(None, (self._book.fault_of(it.pod) for it in errand.orders)))
+        await confirm_away(self._desk, (order.pod for order in errand.orders))
         orders = [order for order in errand.orders if self._is_due(errand, order)]
         faults = filter(None, (self._book.fault_of(order.pod) for order in orders))
         if errand.orders[0].force_at_ms and any(fault.kind is FaultKind.SUB_HEALTH for fault in faults):
@@ -145,6 +145,7 @@ class Restarts:
 
     async def _write_mark(self, uid: str) -> None:
         """For the tool that restarts the job."""
+        await confirm_away(self._desk, [uid])
         if pod := self._desk.state.pods.get(uid):
             fault = self._book.fault_of(uid)
             # A write during the handover can fail the pod. One with a fault is to be replaced anyway.

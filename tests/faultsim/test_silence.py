@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from berth_binder.restarts import POD_STATUS
 from berth_model import events as e
 from berth_model.batch import INVENTORY, SERVICES, WATCHER
 from berth_model.errors import Unreachable
@@ -25,10 +26,10 @@ async def set_ready(calm, is_ready):
     await faults.inject(calm.api, faults.Kind.NOT_READY, "a", heal=is_ready)
 
 
-async def run_trainer(calm):
+async def run_trainer(calm, labels=FORCE):
     """A pod on node `a` that is deleted once that node has been away for 30 s."""
     await calm.node("a", gpus=1)
-    await calm.pod("trainer", gpus=1, labels=FORCE | {"job": "trainer"})
+    await calm.pod("trainer", gpus=1, labels=labels | {"job": "trainer"})
     await calm.until(lambda: calm.runs("trainer"))
     await calm.node("b", gpus=1)
 
@@ -67,6 +68,25 @@ def test_a_watch_that_has_fallen_silent_does_not_show_that_a_node_is_still_away(
         await asyncio.sleep(40)
         assert bool(calm.live("trainer")) == comes_back
         assert not (comes_back and calm.state.repairs.faults)
+
+    Calm().play(script)
+
+
+def test_nor_is_a_pod_marked_for_another_tool_to_restart():
+    async def script(calm):
+        marks = []
+        await run_trainer(calm, {"fault-scheduling": "external-force"})
+        calm.server.observers.append(
+            lambda _, __, after, ___: marks.append(after["metadata"].get("annotations", {}).get(POD_STATUS))
+        )
+        await set_ready(calm, False)
+        await asyncio.sleep(5)
+        calm.server.watchers[NODES].clear()
+        await set_ready(calm, True)
+        await asyncio.sleep(40)
+        assert not any(marks)
+        await set_ready(calm, False)
+        await calm.until(lambda: any(marks), 35)
 
     Calm().play(script)
 
