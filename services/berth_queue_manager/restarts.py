@@ -12,7 +12,6 @@ from berth_model.repair.restarts import barrier, own_holds
 from berth_model.repair.wording import describe_deferral
 from berth_model.sharing.groups import Group
 from berth_model.sharing.holds import MINUTE_MS
-from berth_model.staleness import after_catching_up
 from berth_model.state import State
 from berth_model.text import plural
 
@@ -95,8 +94,8 @@ class _Turn:
         return restart if in_scope(state, group, restart) else None
 
     def _after(self, since_ms: int, seconds: int) -> int:
-        """A replacement that Berth itself kept waiting gets its turn before healthy pods go for it."""
-        return after_catching_up(self._state, max(since_ms, self._state.pauses.resumed_ms) + seconds * 1000)
+        """The wait begins anew after a pause, and after a step of the clock."""
+        return max(since_ms, self._state.pauses.resumed_ms) + seconds * 1000
 
     def _awaits_room(self, group: Group) -> bool:
         holds = self._state.sharing.holds.by_offer

@@ -22,7 +22,7 @@ from berth_runtime.service import Deciding, serve
 from berth_runtime.telemetry import Telemetry
 from berth_sandbox.workload import VOLCANO, group_manifest
 from berth_simulator.replay import Replay
-from tests.faults.plant import FORCE, Plant
+from tests.faults.plant import FORCE, POD_LEVEL, Plant
 from tests.faultsim.calm import Calm
 from tests.faultsim.network import POSTGRES
 from tests.faultsim.stage import EPOCH_SECONDS
@@ -166,6 +166,22 @@ def test_a_hold_lasts_as_long_as_it_would_have(plant, seconds):
     assert plant.events(e.HoldEnded) == []
     plant.advance(1)
     assert plant.events(e.HoldEnded)
+
+
+def test_skipped_time_widens_no_restart(plant):
+    def is_widened():
+        return any(it.restart and it.restart.escalates for it in plant.events(e.GroupOffered))
+
+    for name in "ab":
+        plant.node(name, gpus=1)
+    plant.trainer("job", 2, POD_LEVEL)
+    plant.break_card_of("job-1")
+    assert plant.restart() == ["job-1"]
+    step(plant, HOUR)
+    plant.advance(1000)
+    assert not is_widened()
+    plant.advance(plant.state.config.faults.job_after_seconds * 1000)
+    assert is_widened()
 
 
 def test_a_backoff_does_not_last_as_long_as_a_step_back(plant):

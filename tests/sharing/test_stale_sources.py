@@ -7,7 +7,7 @@ from berth_model.batch import INVENTORY, PLACEMENT, QUEUE_MANAGER
 from berth_model.staleness import CATCH_UP_MS, PLACING
 from berth_watcher.sources import SOURCES
 from tests.fabric.site import npus
-from tests.faults.plant import FORCE, POD_LEVEL, Plant
+from tests.faults.plant import FORCE, Plant
 from tests.keeping.test_pause import decide_without_the_binder
 from tests.sharing.team import LINK, QUEUE, Team, gpus
 from tests.world import container
@@ -166,21 +166,6 @@ def test_a_gang_is_not_undone_for_a_replacement_that_waited_for_a_source(is_repl
     assert world.events(e.GangUndone) == []
     world.advance(CATCH_UP_MS)
     assert (bool(world.node_of("new-0")), not world.events(e.GangUndone)) == (is_replaced, is_replaced)
-
-
-def test_a_replacement_that_waited_for_a_source_does_not_restart_its_whole_job():
-    plant = Plant()
-    for name in "abc":
-        plant.node(name, gpus=1)
-    plant.trainer("job", 2, POD_LEVEL)
-    plant.break_card_of("job-1")
-    assert plant.remove_doomed() == ["job-1"]
-    go_stale(plant, GROUPS)
-    plant.recreate("job-1")
-    plant.advance(100_000)
-    recover(plant, GROUPS)
-    assert plant.ordered() == ["job-1"]
-    assert plant.recovered() == ["job"]
 
 
 def test_no_pod_is_evicted_for_a_plan_whose_time_ran_out_before_it_was_judged():
