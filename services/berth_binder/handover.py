@@ -64,7 +64,9 @@ class NodeHandovers:
 
     async def _hand_over(self, allocation: Allocation) -> None:
         desk = self._desk
-        await desk.synced.wait()
+        if not desk.synced.is_set():
+            await desk.synced.wait()
+            return  # The sync may have shown another pod that is awaited, or a rejection.
         if not desk.may_bind.is_set():
             self._blocked = None  # A pause uses up no patience.
             await desk.may_bind.wait()
@@ -73,10 +75,8 @@ class NodeHandovers:
         if pod is None or pod.shape.devices is None:
             await self._void([allocation], "the pod no longer asks for devices")
             return
-        if (account := desk.state.ledger.nodes.get(self._node)) is None:
-            return  # It went during the wait above.
-        family = desk.state.families[pod.shape.devices.family]
-        handover = handover_of(family, pod, allocation, account.node, desk.term.now_ms())
+        family, node = desk.state.families[pod.shape.devices.family], desk.state.ledger.nodes[self._node].node
+        handover = handover_of(family, pod, allocation, node, desk.term.now_ms())
         if pod.status.node:
             # A former binder got this far. Only the report may be missing.
             self._tried[allocation.pod] = allocation

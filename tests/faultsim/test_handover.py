@@ -9,6 +9,7 @@ import pytest
 
 from berth_binder.restarts import POD_STATUS
 from berth_model import events as e
+from berth_model.batch import WATCHER
 from berth_model.config import Config
 from berth_sandbox import audit, faults, hami, kubelet, objects
 from berth_sandbox.flavours import VOLCANO
@@ -16,6 +17,7 @@ from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.nodes import run_nodes
 from berth_sandbox.workload import pod_manifest
 from tests.faultsim.apiserver import NODES, PODS
+from tests.faultsim.network import API_SERVER
 from tests.faultsim.stage import Stage
 
 NODE, PATH = "/api/v1/nodes/n", "/api/v1/namespaces/default/pods"
@@ -320,3 +322,31 @@ def test_no_card_is_granted_until_the_register_says_which_one_died(plugin):
     cards = hami.decode_register(run.server.objects[NODES]["", "n"]["metadata"]["annotations"][hami.REGISTER])
     granted = "".join(pod["metadata"]["annotations"][hami.ALLOCATED] for pod in run.pods().values())
     assert [card.id in granted for card in cards if not card.health] == [False]
+
+
+def test_a_pod_that_a_sync_brings_to_light_is_awaited_too():
+    run = OneNode("hami", **{kubelet.PLUGIN_STALLED: "true"})
+
+    async def script():
+        await run.pod(0)
+        await run.pod(1)
+        await run.until(run.bound)
+        await asyncio.sleep(1)
+        await run.api.delete(f"{PATH}/p0", {"gracePeriodSeconds": 0})
+        await asyncio.sleep(1)
+        # The wait for its late call ends while a new watcher cannot list the cluster.
+        run.network.down.add(API_SERVER)
+        run.berth._stop(next(it for it in run.berth.processes if it.service == WATCHER))
+        await asyncio.sleep(8)
+        await run.pod(2, nodeName="n")
+        run.network.down.clear()
+        await run.until(lambda: len(run.times_of(e.LedgerSynced)) > 1)
+        await asyncio.sleep(2)
+        await run.annotate(NODE, {kubelet.PLUGIN_STALLED: None})
+        await run.settled()
+
+    run.play(script)
+    assert {name: pod["status"]["phase"] for name, pod in run.pods().items()} == {
+        "p1": "Running",
+        "p2": "Failed",
+    }
