@@ -31,6 +31,7 @@ class Desk:
         self.no_binds = asyncio.Event()
         self.no_binds.set()
         self.last_bind_ms = 0
+        # One group for all: a task in a nested one is cancelled a step late, and could add to this one as it ends.
         self.tasks, self.retries = tasks, Retries(agenda.state)
         self._stuck: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0

@@ -1,6 +1,5 @@
 """Tells users what happened: pod conditions and Events. Binds go first; these may lag, but arrive."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -66,14 +65,13 @@ class Posting:
 
     async def run(self) -> None:
         desk = self._desk
-        async with asyncio.TaskGroup() as tasks:
-            while True:
-                await wait_for(desk.to_post, _PACED_SECONDS if self._queued else None)
-                is_lull = await wait_for(desk.no_binds, YIELD_SECONDS)
-                desk.to_post.clear()
-                while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write(is_lull)):
-                    self._writes += 1
-                    tasks.create_task(self._write(write))
+        while True:
+            await wait_for(desk.to_post, _PACED_SECONDS if self._queued else None)
+            is_lull = await wait_for(desk.no_binds, YIELD_SECONDS)
+            desk.to_post.clear()
+            while self._writes < MAX_WRITES_AT_ONCE and (write := self._next_write(is_lull)):
+                self._writes += 1
+                desk.tasks.create_task(self._write(write))
 
     def _next_write(self, is_lull: bool) -> Callable[[], Awaitable[None]] | None:
         """Reasons and other Events take turns."""

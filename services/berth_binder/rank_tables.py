@@ -66,11 +66,10 @@ class RankTables:
     async def run(self) -> None:
         while True:
             await self._until_wanted(True)
-            async with asyncio.TaskGroup() as tasks:
-                running = [tasks.create_task(self._follow_pods()), tasks.create_task(self._write_due())]
-                await self._until_wanted(False)
-                for task in running:
-                    task.cancel()
+            running = [self._desk.tasks.create_task(it) for it in (self._follow_pods(), self._write_due())]
+            await self._until_wanted(False)
+            for task in running:
+                task.cancel()
 
     async def _until_wanted(self, wanted: bool) -> None:
         while self._desk.state.config.ascend.write_rank_table is not wanted:  # noqa: ASYNC110

@@ -180,7 +180,9 @@ class Backoff:
         is_refused = self.is_last_try and (
             self.is_refusal(error) if isinstance(error, ApiError) else is_answer
         )
-        if isinstance(error, str) or not is_budget(error):
+        # Losing a race for an object's version is routine, until it keeps happening.
+        is_race = isinstance(error, ApiError) and error.reason == "Conflict" and not self.is_last_try
+        if isinstance(error, str) or not (is_budget(error) or is_race):
             self._note(error, retries.clock() if is_refused else self._since + OVERDUE_SECONDS, inf)
         self._answers = self._answers + 1 if is_answer else 0
         self._answered_since = min(self._answered_since, retries.clock()) if is_answer else inf

@@ -22,7 +22,7 @@ async def test_manifests_that_name_no_scheduler_just_work(cluster, tmp_path):
     models = registered(
         {"type": "NVIDIA A100"}, {"type": "Tesla V100", "devmem": 32000}, {"type": "NVIDIA A100"}, {}
     )
-    chip = {"devmem": 21527, "devcore": 8, "type": "Ascend310P"}
+    chip = {"devmem": 21527, "devcore": 8, "count": 7, "type": "Ascend310P"}
     chips = registered(
         chip | {"id": "NPU-0000"}, chip | {"id": "NPU-0001"}, key="hami.io/node-register-Ascend310P"
     )

@@ -5,6 +5,7 @@ Nothing here asks Berth's ledger or fit check: use is summed by the sandbox's au
 
 import msgspec
 
+from berth_binder.restarts import POD_STATUS
 from berth_model import events as e
 from berth_sandbox import audit, hami, objects
 from berth_sandbox.pod_status import RECEIVED
@@ -107,7 +108,11 @@ class Checks:
 
     def _check_admission(self, before, after, cause):
         (sender, verb), uid, name = cause, before["metadata"]["uid"], before["spec"]["nodeName"]
-        if sender and verb not in ("eviction", "DELETE") and grants_of(before):
+        # A pod that is to be replaced may fail, and a dead node never gives a verdict.
+        is_doomed = verb in ("eviction", "DELETE") or (
+            after and POD_STATUS in after["metadata"]["annotations"]
+        )
+        if sender and not is_doomed and grants_of(before):
             self._fail("written in a handover", f"{uid} met a {verb} before its kubelet's verdict")
         if after is None:
             self._late_calls.add(name)
