@@ -110,7 +110,7 @@ class Network:
 
 
 class CalmNetwork(Network):
-    """Nothing goes wrong, and all takes equally long, so that what is sent together arrives together."""
+    """Nothing goes wrong by chance, and all takes equally long, so that what is sent together arrives together."""
 
     def __init__(self, loop, random, tell):
         super().__init__(loop, random, tell)
@@ -120,7 +120,7 @@ class CalmNetwork(Network):
         return 0.005
 
     def is_cut_off(self, server):
-        return False
+        return server in self.down
 
 
 class Bus:

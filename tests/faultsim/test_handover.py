@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import Counter
-from random import Random
 
 import msgspec
 import pytest
@@ -10,15 +9,12 @@ import pytest
 from berth_binder.restarts import POD_STATUS
 from berth_model import events as e
 from berth_model.batch import WATCHER
-from berth_model.config import Config
 from berth_sandbox import audit, faults, hami, kubelet, objects
 from berth_sandbox.flavours import VOLCANO
-from berth_sandbox.fleet import NodeSpec, node_manifest
-from berth_sandbox.nodes import run_nodes
 from berth_sandbox.workload import pod_manifest
 from tests.faultsim.apiserver import NODES, PODS
+from tests.faultsim.calm import Calm
 from tests.faultsim.network import API_SERVER
-from tests.faultsim.stage import Stage
 
 NODE, PATH = "/api/v1/nodes/n", "/api/v1/namespaces/default/pods"
 # The node's fields, and the limits of its pod number `n`, which differ from those of its neighbours.
@@ -36,37 +32,27 @@ PLUGINS = {
 each_plugin = pytest.mark.parametrize("plugin", PLUGINS)
 
 
-class OneNode(Stage):
+class OneNode(Calm):
     def __init__(self, plugin, config=None, **annotations):
-        super().__init__(Random(0), msgspec.convert(config or {}, Config))
-        self.network.chances, self.log = {}, []
+        self.log = []
+        super().__init__(**config or {})
         fields, self.limits = PLUGINS[plugin]
-        self.spec = NodeSpec("n", plugin=plugin, annotations=annotations, **fields)
+        self._fields = fields | {"plugin": plugin, "annotations": annotations}
 
     def on_batch(self, batch):
+        super().on_batch(batch)
         self.log += ((self.loop.now, event) for event in batch.events)
 
     def play(self, script):
-        async def whole():
-            await self.api.post(f"/api/{NODES}", node_manifest(self.spec))
-            nodes = asyncio.create_task(run_nodes(self.api))
-            self.berth.start_all()
-            await self.until(lambda: self.times_of(e.LedgerSynced))
+        async def on_the_node(_):
+            await self.node("n", **self._fields)
             await script()
-            nodes.cancel()
 
-        with self.set():
-            task = self.loop.create_task(whole())
-            self.loop.run_until(lambda: self.failure or task.done())
-            assert self.failure is None
-            task.result()
+        super().play(on_the_node)
 
-    async def until(self, condition):
-        for _ in range(20_000):
-            if result := condition():
-                return result
-            await asyncio.sleep(0.05)
-        pytest.fail(f"still false, with {self.phases()}")
+    async def until(self, condition, seconds=1000):
+        await super().until(condition, seconds)
+        return condition()
 
     async def pod(self, number, change=lambda manifest: None, **fields):
         manifest = pod_manifest(f"p{number}", **fields)

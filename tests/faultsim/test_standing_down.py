@@ -1,0 +1,38 @@
+"""A binder that has lost its lease stands down, whatever its tasks are doing."""
+
+import asyncio
+
+import pytest
+
+from berth_binder import service
+from berth_binder.posting import Posting
+from berth_log.database import Fenced
+from tests.faultsim.calm import Calm
+
+
+@pytest.mark.parametrize("steps", range(4))
+def test_a_binder_that_is_fenced_while_it_posts_does_not_crash(monkeypatch, steps):
+    posting, append_reports, post_notice = asyncio.Event(), service._append_reports, Posting._post_notice
+
+    async def fenced_once(desk):
+        if not posting.is_set():
+            await posting.wait()
+            raise Fenced("another binder leads")
+        await append_reports(desk)
+
+    async def post_some_steps_later(self, notice):
+        posting.set()
+        for _ in range(steps):
+            await asyncio.sleep(0)
+        await post_notice(self, notice)
+
+    async def script(calm):
+        await calm.node("n")
+        await calm.pod("first")
+        await calm.until(posting.is_set)
+        await calm.pod("second")
+        await calm.until(lambda: calm.runs("first", "second"), seconds=30)
+
+    monkeypatch.setattr(service, "_append_reports", fenced_once)
+    monkeypatch.setattr(Posting, "_post_notice", post_some_steps_later)
+    Calm().play(script)
