@@ -7,6 +7,7 @@ from berth_model import events as e
 from berth_model.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER
 from berth_model.objects import AllocationState
 from berth_sandbox.fleet import NodeSpec, node_manifest
+from tests.keeping.test_pause import decide_without_the_binder
 from tests.sharing.team import GPU, Team, gpus
 
 HIGH = {"priority": 100}
@@ -67,6 +68,20 @@ def test_elastic_pods_go_first_and_otherwise_the_whole_gang(world, size, evicted
     high = world.gang("high", size, gpus=1, **HIGH)
     world.play_out()
     assert (world.evicted(), world.placed(high)) == ([f"low-{index}" for index in evicted], high)
+
+
+def test_a_running_pod_is_not_spare_until_the_mate_that_would_stand_in_for_it_is_bound(world):
+    world.node("n", gpus=2)
+    world.gang("low", 3, minimum=2, gpus=1)
+    world.settle()
+    world.node("other", gpus=1)
+    decide_without_the_binder(world)
+    world.pod("high", gpus=1, nodeSelector={"kubernetes.io/hostname": "n"}, **HIGH)
+    decide_without_the_binder(world)
+    assert world.events(e.EvictionOrdered) == []
+    world.advance(1000)
+    world.play_out()
+    assert (len(world.evicted()), world.node_of("high")) == (1, "n")
 
 
 def test_freed_room_is_the_claimants_however_its_victims_leave(world):

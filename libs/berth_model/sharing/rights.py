@@ -45,6 +45,7 @@ class Rights:
         self._measure = shares.measure(queue, need)
         self._within = {name for name in self._tree.paths[queue] if self._is_within(name, need)}
         self._borrowed: dict[tuple[str, ...], bool] = {}
+        self._unbound: dict[str, dict[str, Pod]] = {}
         own = self._sharing.holds.by_offer.get(offer)
         self._lender = offer if own and own.terms.is_reservation else ""
 
@@ -74,6 +75,12 @@ class Rights:
         if kind not in self._borrowed:
             self._borrowed[kind] = self.is_borrowed(victim, {})
         return Rule.RECLAIM if self._borrowed[kind] else None
+
+    def unbound_of(self, group: Group) -> Mapping[str, Pod]:
+        """Its pods that have room and no node yet."""
+        if group.key not in self._unbound:
+            self._unbound[group.key] = {uid: it for uid, it in group.standing.items() if not it.status.node}
+        return self._unbound[group.key]
 
     def would_outrank(self, leaving: str) -> bool:
         """Of a pod that is on its way out. Its queue may no longer be a borrower without it."""

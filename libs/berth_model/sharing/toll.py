@@ -46,7 +46,9 @@ class Toll:
             return f"{victim.key} is within its rights"
         group = rights.state.sharing.groups[victim.group]
         unit, staying = self._unit_of(victim, group, rule)
-        if unit.ends_group and group.terms.minimum.is_gang and group.key in rights.grown:
+        if group.terms.minimum.is_gang and (
+            group.key in rights.grown if unit.ends_group else self._leaves_too_few_bound(unit, group, staying)
+        ):
             return f"a mate of {victim.key} is still being bound"
         spent = self._spending(unit)
         why = next(filter(None, map(rights.protection, unit.allocations)), "")
@@ -82,6 +84,17 @@ class Toll:
                 self._present(dict.fromkeys((victim.pod, *group.standing))), rule, ends_group=True
             ), staying
         return Unit(allocations, rule), staying
+
+    def _leaves_too_few_bound(self, unit: Unit, group: Group, staying: Tally | None) -> bool:
+        """A binding can still fail, so a bound pod is not spare on the strength of one that is not."""
+        unbound, going = self._rights.unbound_of(group), {each.pod for each in unit.allocations}
+        if not (staying and unbound) or going <= unbound.keys():
+            return False
+        bound = staying.copy()
+        for uid, pod in unbound.items():
+            if uid not in going and uid not in self._taken and uid not in self._rights.gone:
+                bound.add(pod, -1)
+        return bool(bound.lack())
 
     def _tally_of(self, group: Group) -> Tally:
         if group.key in self._staying:
