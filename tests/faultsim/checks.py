@@ -92,6 +92,8 @@ class Checks:
         self._pods[uid] = after
         if before and _lacks_verdict(before):
             self._check_admission(before, after, cause)
+        elif after is None and pod["status"]["phase"] == "Pending" and self._is_on_an_absent_node(pod):
+            self._late_calls.add(pod["spec"]["nodeName"])  # A new machine of that name may admit it again.
         if verb == "binding":
             self._check_binding(pod)
         elif sender and verb in ("eviction", "DELETE"):
@@ -121,6 +123,9 @@ class Checks:
                 self._fail("rejected", f"{uid} on {name}: {after['status']['message']}")
             if grants_of(after):
                 self._late_calls.discard(name)
+
+    def _is_on_an_absent_node(self, pod):
+        return "nodeName" in pod["spec"] and ("", pod["spec"]["nodeName"]) not in self._server.objects[NODES]
 
     def _is_excused(self, name, status):
         """Whether no scheduler could have known that the kubelet would reject the pod."""
