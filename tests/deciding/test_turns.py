@@ -73,6 +73,7 @@ def test_binds_that_never_pause_hold_reasons_back_no_more_than_the_yield_does():
         to_post=asyncio.Event(),
         no_binds=asyncio.Event(),
         notices=deque(),
+        tasks=loop,
         writer=lambda *_, **__: None,
     )
 
