@@ -195,6 +195,23 @@ def test_a_soft_block_splits_into_pieces_that_are_numbered_without_gaps(site):
     ]
 
 
+def test_a_replacement_that_joins_another_piece_leaves_no_gap_in_their_numbers(site):
+    soft = {"super-pod-affinity": "soft"}
+    site.super_pods(3, 1)
+    site.job("j", 4, 16, soft, BLOCKS_OF_2)
+    site.settle()
+    vacated = site.node_of("j-2")
+    site.delete("j-2")
+    site.occupy(vacated, range(16))
+    site.server("s1-01", **A3, super_pod=1)
+    site.members("j", 1, "new", containers=[npus(16)], labels=soft, annotations=BLOCKS_OF_2)
+    site.settle()
+    written = map(site.written, ("j-0", "j-1", "new-0", "j-3"))
+    assert [(it["super-pod-rank"], it["super-pod-id"]) for it in written] == [
+        *(("0", "0"), ("0", "0"), ("1", "1"), ("2", "1"))
+    ]
+
+
 @pytest.mark.parametrize(("fit", "home"), [("idlest", 2), ("", 1)])
 def test_sp_fit_counts_for_mindie_jobs(site, fit, home):
     site.super_pods(2, 4, 5)

@@ -1,5 +1,6 @@
 """Gives each NPU pod of a plan its rank, its logical SuperPoD and its tenure of a switch."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count
 
@@ -61,12 +62,20 @@ def _add_blocks(
 ) -> None:
     """The pieces of soft blocks are numbered without gaps, as ascend-operator needs them."""
     pieces = {(post.rank // blocks.nodes, post.super_pod): post.block for _, post in held}
-    unused = (number for number in count() if number not in pieces.values())
+    sizes = Counter(post.block for _, post in held)
+    unused = (number for number in count() if number not in sizes)
     for rank, node in nodes.items():
         piece = rank // blocks.nodes, state.fabric.tree.super_pod_of.get(node)
         if piece not in pieces:
             pieces[piece] = next(unused) if blocks.soft else piece[0]
         posts[rank] = replace(posts[rank], block=pieces[piece], super_pod=piece[1])
+        sizes[pieces[piece]] += 1
+    # Running pods keep their numbers, so a new pod becomes a piece of its own for each one that has emptied.
+    gaps = [number for number in range(max(filter(None, sizes), default=0)) if number not in sizes]
+    for rank in nodes if blocks.soft else ():
+        if gaps and sizes[posts[rank].block] > 1:
+            sizes[posts[rank].block] -= 1
+            posts[rank] = replace(posts[rank], block=gaps.pop(0))
 
 
 def _add_tenures(
