@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from berth_kube.client import connect
-from berth_sandbox.fleet import create_default_nodes, create_nodes, dra_fleet
+from berth_sandbox.fleet import create_default_nodes, create_nodes, dra_fleet, vendor_fleet
 from berth_sandbox.super_pods import create_super_pods
 from berth_servers import programs
 from berth_servers.control_plane import ControlPlane
@@ -11,7 +11,7 @@ from berth_servers.supervisor import Supervisor
 
 
 async def start_cluster(
-    supervisor: Supervisor, node_count: int, super_pods: int = 0, dra_nodes: int = 0
+    supervisor: Supervisor, node_count: int, super_pods: int = 0, dra_nodes: int = 0, vendor_nodes: int = 0
 ) -> Path:
     """Returns the kubeconfig."""
     state = supervisor.state
@@ -30,7 +30,7 @@ async def start_cluster(
     if not (has_nodes := control_plane.api_server.folder / "has-nodes").exists():
         async with connect(kubeconfig) as api:
             await create_default_nodes(api, node_count)
-            await create_nodes(api, dra_fleet(dra_nodes))
+            await create_nodes(api, dra_fleet(dra_nodes) + vendor_fleet(vendor_nodes))
             if super_pods:
                 await create_super_pods(api, super_pods)
         has_nodes.touch()

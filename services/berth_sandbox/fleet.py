@@ -15,6 +15,7 @@ from berth_sandbox.dra.drivers import CLIQUE_LABEL, DRIVER_STATE, Driver, Driver
 from berth_sandbox.dra.publish import install_classes, publish
 from berth_sandbox.node.registration import PluginName, register
 from berth_sandbox.objects import NODES, SIMULATED, KubeNode
+from berth_sandbox.plugins.vendors import VENDORS, Hardware, VendorName
 
 T = TypeVar("T")
 
@@ -56,6 +57,8 @@ class NodeSpec:
     """A DRA driver, in place of the device plugin."""
     clique: str = ""
     """The NVLink domain. With a DRA driver, the node also has a ComputeDomain channel."""
+    vendor: VendorName | None = None
+    """Its cards and plugin, in place of NVIDIA's. The vendor fixes the model, the memory and the slots."""
 
     @property
     def card_memory_mib(self) -> int:
@@ -81,18 +84,23 @@ _DRA_FLEET = (
     NodeSpec("dra-mig", gpus=2, driver="nvidia-mig"),
     NodeSpec("dra-hami", gpus=2, model="L40S", driver="hami"),
 )
+_VENDOR_FLEET = tuple(NodeSpec(name, gpus=4, vendor=name) for name in VENDORS)
 
 
 def node_manifest(spec: NodeSpec) -> dict[str, Any]:
     labels = {SIMULATED: "true", "kubernetes.io/hostname": spec.name, "kubernetes.io/os": "linux"}
     annotations: dict[str, str] = {}
     resources = {"cpu": f"{spec.cpu_milli}m", "memory": f"{spec.memory_mib}Mi", "pods": str(spec.pods)}
-    if spec.gpus:
+    if spec.gpus and not spec.vendor:
         labels[MODEL_LABEL] = spec.model
     if spec.clique:
         labels[CLIQUE_LABEL] = spec.clique
     if driver := spec.dra_driver:
         annotations = {DRIVER_STATE: msgspec.json.encode(driver).decode()}
+    elif spec.vendor:
+        hardware = Hardware(spec.vendor, spec.gpus)
+        resources |= {name: str(amount) for name, amount in hardware.resources().items()}
+        annotations = hardware.annotations(spec.name)
     elif spec.gpus:
         registration = register(
             spec.plugin, spec.name, spec.gpus, spec.model, spec.card_memory_mib, spec.slots
@@ -147,6 +155,11 @@ def default_fleet(count: int) -> list[NodeSpec]:
 def dra_fleet(count: int) -> list[NodeSpec]:
     """`dra-h100`, `dra-mig` and `dra-hami`, then `dra-h100-2` and so on."""
     return _in_turn(_DRA_FLEET, count)
+
+
+def vendor_fleet(count: int) -> list[NodeSpec]:
+    """`hygon`, `iluvatar` and the other vendors, then `hygon-2` and so on."""
+    return _in_turn(_VENDOR_FLEET, count)
 
 
 def _in_turn(kinds: Sequence[NodeSpec], count: int) -> list[NodeSpec]:

@@ -17,6 +17,7 @@ from berth_sandbox.node.device_infos import DeviceInfos
 from berth_sandbox.node.kubelet import Kubelet
 from berth_sandbox.objects import NODES, PODS, SIMULATED, KubeMetadata, KubeNode, KubePod
 from berth_sandbox.plugins.device_plugins import plugins_by_resource
+from berth_sandbox.plugins.vendor_plugins import vendor_plugins
 from berth_sandbox.retrying_api import RetryingApi
 
 logger = logging.getLogger(__name__)
@@ -40,7 +41,7 @@ class _Dispatcher:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._retrying_api = RetryingApi(api)
-        self._plugins = plugins_by_resource(self._retrying_api)
+        self._plugins = plugins_by_resource(self._retrying_api) + vendor_plugins(self._retrying_api)
         self.device_infos = DeviceInfos(self._retrying_api)
         self._kubelets: dict[str, Kubelet] = {}
         # Kept for all nodes, since a pod can arrive on its watch before its node does on the other.

@@ -38,6 +38,10 @@ SuperPods = Annotated[
 DraNodes = Annotated[
     int, typer.Option(min=0, metavar="N", help="How many nodes with a DRA driver a new sandbox also has.")
 ]
+VendorNodes = Annotated[
+    int,
+    typer.Option(min=0, metavar="N", help="How many nodes of HAMi's other vendors a new sandbox also has."),
+]
 
 
 def up(
@@ -46,6 +50,7 @@ def up(
     nodes: Nodes = DEFAULT_NODES,
     super_pods: SuperPods = 0,
     dra_nodes: DraNodes = 0,
+    vendor_nodes: VendorNodes = 0,
     output: options.Output = options.Format.TEXT,
 ) -> None:
     """Start the sandbox in the background.
@@ -72,6 +77,7 @@ def up(
             f"--nodes={nodes}",
             f"--super-pods={super_pods}",
             f"--dra-nodes={dra_nodes}",
+            f"--vendor-nodes={vendor_nodes}",
             *([f"--config={config}"] if config else []),
         ]
         lifecycle.start(state, command, _show_step)
@@ -92,6 +98,7 @@ def run(
     nodes: Nodes = DEFAULT_NODES,
     super_pods: SuperPods = 0,
     dra_nodes: DraNodes = 0,
+    vendor_nodes: VendorNodes = 0,
 ) -> None:
     """The supervisor, which `up` runs in the background."""
     from berth_sandbox.cluster import start_cluster
@@ -99,7 +106,7 @@ def run(
     from berth_servers.supervisor import supervise
 
     async def start(supervisor: "Supervisor") -> None:
-        kubeconfig = await start_cluster(supervisor, nodes, super_pods, dra_nodes)
+        kubeconfig = await start_cluster(supervisor, nodes, super_pods, dra_nodes, vendor_nodes)
         await start_berth(supervisor, kubeconfig, config)
 
     supervise(_state(state_dir), OWNER, start)

@@ -87,6 +87,10 @@ class CardAccount:
         return min(1.0, max(memory, cores))
 
 
+def describe(grants: list[DeviceEntry]) -> str:
+    return ", ".join(f"{g.uuid} ({g.memory_mib} MiB, {g.cores} cores)" for g in grants) or "nothing"
+
+
 def ask_of(pod: KubePod, container: KubeContainer, flavour: Flavour) -> CardRequest:
     wanted = rules.amounts(container.resources.requests | container.resources.limits)
     count, memory_mib, cores = wanted[flavour.count], wanted[flavour.memory], min(wanted[flavour.cores], 100)

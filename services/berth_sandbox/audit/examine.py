@@ -9,6 +9,7 @@ from berth_kube.client import Api
 from berth_kube.watch import list_all
 from berth_sandbox import rules
 from berth_sandbox.audit import cards, waiting
+from berth_sandbox.audit.cards import describe
 from berth_sandbox.audit.dra.examine import examine_claims, gpu_totals
 from berth_sandbox.audit.dra.published import DraObjects, read_dra
 from berth_sandbox.audit.finding import Finding, FindingKind
@@ -63,7 +64,7 @@ def examine(
     pods_by_key = {pod.key: pod for pod in pods}
     for account in accounts.values():
         findings += _overbooking(account)
-        findings += _leftover_lock(account.node, pods_by_key)
+        findings += account.vendor.findings() if account.vendor else _leftover_lock(account.node, pods_by_key)
 
     unbound = [pod for pod in pods if _state(pod) == "waiting" and not pod.metadata.deletion_timestamp]
     ours = [pod for pod in unbound if pod.spec.scheduler_name in scheduler_names]
@@ -105,6 +106,8 @@ def _book(pod: KubePod, account: NodeAccount) -> list[Finding]:
     requests = rules.pod_requests(pod)
     if not pod.finished:
         account.used.update(requests)
+    if account.vendor:
+        return list(account.vendor.book(pod))
     flavour = account.flavour
     if not flavour or not (requests[flavour.count] or flavour.allocated in pod.metadata.annotations):
         return []
@@ -139,7 +142,7 @@ def _allocation_mistakes(
         ask, who = cards.ask_of(pod, container, flavour), f"container {container.name}"
         shared = [grant.uuid for grant in entry if grant.uuid not in carved]
         if ask.count != len(entry) or len(shared) != len(set(shared)):
-            yield f"{who} asked for {ask.count} distinct cards and has {_describe(entry)}"
+            yield f"{who} asked for {ask.count} distinct cards and has {describe(entry)}"
             continue
         for grant in entry:
             card = account.cards.get(grant.uuid)
@@ -148,9 +151,9 @@ def _allocation_mistakes(
             elif not cards.allows(pod.metadata.annotations, card.card, flavour):
                 yield f"{who} has {grant.uuid}, which the pod's annotations exclude"
             elif card.physical_mib < grant.memory_mib <= card.memory_mib:
-                yield f"{who} has {_describe([grant])}, more than the card's {card.physical_mib} MiB"
+                yield f"{who} has {describe([grant])}, more than the card's {card.physical_mib} MiB"
             elif grant.memory_mib < ask.memory_mib if grant.uuid in carved else grant != ask.grant_on(card):
-                yield f"{who} should have {_describe([ask.grant_on(card)])}, not {_describe([grant])}"
+                yield f"{who} should have {describe([ask.grant_on(card)])}, not {describe([grant])}"
 
 
 def _swaps(pod: KubePod, entries: list[list[DeviceEntry]]) -> Iterator[str]:
@@ -163,11 +166,7 @@ def _swaps(pod: KubePod, entries: list[list[DeviceEntry]]) -> Iterator[str]:
         return
     for container, entry in zip(pod.all_containers, entries, strict=True):
         if (got := received.get(container.name, [])) != entry:
-            yield f"container {container.name} received {_describe(got)} but was allocated {_describe(entry)}"
-
-
-def _describe(grants: list[DeviceEntry]) -> str:
-    return ", ".join(f"{g.uuid} ({g.memory_mib} MiB, {g.cores} cores)" for g in grants) or "nothing"
+            yield f"container {container.name} received {describe(got)} but was allocated {describe(entry)}"
 
 
 def _overbooking(account: NodeAccount) -> Iterator[Finding]:
@@ -223,6 +222,9 @@ def _gpu_totals(accounts: Collection[NodeAccount]) -> tuple[int, float]:
         if account.flavour:
             gpus += len(account.cards)
             allocated += sum(card.share() for card in account.cards.values())
+        elif account.vendor:
+            gpus += len(account.vendor.cards)
+            allocated += account.vendor.allocated()
         else:
             gpus += account.capacity[hami.COUNT]
             allocated += min(account.used[hami.COUNT], account.capacity[hami.COUNT])

@@ -10,9 +10,11 @@ import msgspec
 from berth_sandbox import rules
 from berth_sandbox.audit import cards
 from berth_sandbox.audit.cards import CardAccount
+from berth_sandbox.audit.vendors import VendorAccount
 from berth_sandbox.objects import KubeContainer, KubeNode, KubePod
 from berth_sandbox.plugins import hami
 from berth_sandbox.plugins.flavours import ALAUDA, flavour_of
+from berth_sandbox.plugins.vendors import VENDORS, hardware_of
 
 # A scheduler's own overcommit shows nowhere in the cluster, so the audit has to be told.
 CORE_RATIO = "sandbox.berth.dev/core-ratio"
@@ -20,7 +22,8 @@ MEMORY_RATIO = "sandbox.berth.dev/memory-ratio"
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _GROUP_KEYS = ("scheduling.k8s.io/group-name", "scheduling.x-k8s.io/pod-group", "scheduling.volcano.sh/")
-_OTHER_DEVICES = ("huawei.com/", "volcano.sh/")
+_VENDOR_DOMAINS = (vendor.names.count.partition("/")[0] + "/" for vendor in VENDORS.values())
+_OTHER_DEVICES = ("huawei.com/", "volcano.sh/", *_VENDOR_DOMAINS)
 _CARD_ANNOTATIONS = ("nvidia.com/", "hami.io/")
 _PLAIN_POLICIES = {
     "hami.io/node-scheduler-policy": ("binpack", "spread"),
@@ -38,6 +41,8 @@ class NodeAccount:
         self.capacity = rules.amounts(node.status.allocatable)
         self.used: Counter[str] = Counter()
         self.flavour = flavour_of(node)
+        hardware = hardware_of(node)
+        self.vendor = VendorAccount(node, hardware) if hardware else None
         self.carving: list[KubePod] = []  # Those that hold MIG instances.
         self.cards: dict[str, CardAccount] = {}
         with suppress(ValueError):  # A garbled register offers no card.

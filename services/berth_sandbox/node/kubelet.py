@@ -21,6 +21,7 @@ from berth_sandbox.plugins.device_plugins import Plugin
 from berth_sandbox.plugins.flavours import flavour_of
 from berth_sandbox.plugins.hami import AllocateFailed
 from berth_sandbox.plugins.huawei import HuaweiPlugin
+from berth_sandbox.plugins.vendors import hardware_of
 from berth_sandbox.retrying_api import RetryingApi
 
 logger = logging.getLogger(__name__)
@@ -123,6 +124,11 @@ class Kubelet:
         if flavour := flavour_of(node):
             cards = [] if _is_on(node, PLUGIN_STOPPED) else flavour.cards_of(node)
             await self._api.patch(f"{node.path}/status", flavour.allocatable(cards))
+        elif hardware := hardware_of(node):
+            offered = dict.fromkeys(hardware.resources(), "0") if _is_on(node, PLUGIN_STOPPED) else None
+            await self._api.patch(
+                f"{node.path}/status", {"status": {"allocatable": offered or node.status.capacity}}
+            )
 
     async def _run_pod_worker(self, node_pod: _NodePod) -> None:
         try:

@@ -56,7 +56,7 @@ class PluginCard(msgspec.Struct, frozen=True, omit_defaults=True):
     mode: str = ""
     health: bool = False
     profiles: tuple[PluginMigProfile, ...] = msgspec.field(default=(), name="migProfiles")
-    custominfo: dict[str, int] | None = None
+    custominfo: Mapping[str, int | str] | None = None
 
 
 class DeviceEntry(msgspec.Struct, frozen=True):
