@@ -66,7 +66,7 @@ class Stock:
         self._authority = base64.b64encode(write_certificate(folder)).decode()
 
     async def start_volcano(self, api):
-        await self._install_crds(api)
+        await self.install_crds(api)
         port, folder = free_port(), self._folder
         for path, (group, operations) in WEBHOOKS.items():
             rule = {"apiGroups": [group], "apiVersions": ["*"], "resources": [path.split("/")[1]]}
@@ -140,9 +140,9 @@ class Stock:
         for program in self.programs:
             await program.kill()
 
-    async def _install_crds(self, api):
-        """Over Berth's own, as when Volcano's chart is installed later."""
-        for file in sorted(stock_file("crds").glob("*.yaml")):
+    async def install_crds(self, api, folder="crds", files="*.yaml"):
+        """Volcano's go over Berth's own, as when its chart is installed later."""
+        for file in sorted(stock_file(folder).glob(files)):
             crd = yaml.load(file.read_text(), yaml.CSafeLoader)
             path = f"{CRDS}/{crd['metadata']['name']}"
             await api.patch(f"{path}?fieldManager=helm&force=true", crd, Patch.APPLY)
