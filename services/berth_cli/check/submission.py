@@ -57,6 +57,17 @@ def facts_of(found: Object, job: Job, config: Config) -> list[Stored]:
     return [it for it in facts if it]
 
 
+def awaited_group(found: Object, job: Job) -> str:
+    """The key of the PodGroup whose `minResources` must be held before its controller creates a pod."""
+    if (
+        (gang := job.gang)
+        and gang.awaits_admission
+        and (gang.spec.get("minResources") or _needs_min_resources(job, gang))
+    ):
+        return f"{found.namespace}/{_group_name(found, job, 0)}"
+    return ""
+
+
 def admitted(template: PodTemplate, config: Config) -> PodTemplate:
     """Raises BadInput if the webhook would refuse it."""
     return template._replace(pod=ADMISSION.amend(with_scheduler(template.pod, config), config).pod)
@@ -133,10 +144,17 @@ def _order(found: Object, job: Job, template: PodTemplate, copy: int) -> Order:
 def _pod_group(job: Job, gang: Gang) -> Json:
     # The CRD fills in the queue, so one that only the pods name does not count.
     spec = gang.spec | ({"queue": gang.spec["queue"] or DEFAULT_QUEUE} if "queue" in gang.spec else {})
-    # Where all the pods exist at once, they say more exactly what `minResources` would.
-    if not spec.get("minResources") and any(it.after for it in job.templates):
+    if not spec.get("minResources") and _needs_min_resources(job, gang):
         spec["minResources"] = _reserved(job.templates)
     return {"apiVersion": gang.api_version, "kind": "PodGroup", "metadata": gang.metadata, "spec": spec}
+
+
+def _needs_min_resources(job: Job, gang: Gang) -> bool:
+    """Not where the pods say more exactly what it would: they exist at once, and are alike or all needed."""
+    if any(it.after for it in job.templates):
+        return True
+    reserved, pods = sum(it.reserved for it in job.templates), sum(it.replicas for it in job.templates)
+    return gang.awaits_admission and len(job.templates) > 1 and 0 < reserved < pods
 
 
 def _reserved(templates: Sequence[PodTemplate]) -> dict[str, str]:

@@ -29,6 +29,11 @@ class PodTemplate(NamedTuple):
     exclusive: str = ""  # The topology key of which each copy has one domain to itself.
     partition_size: int = 0
 
+    @property
+    def comes_later(self) -> bool:
+        waits = [it.pods != 0 for it in self.after]
+        return bool(waits) and (all if self.after_any else any)(waits)
+
 
 class Gang(NamedTuple):
     """The PodGroup that the controller makes for all the templates."""
@@ -38,6 +43,7 @@ class Gang(NamedTuple):
     api_version: str = "scheduling.volcano.sh/v1beta1"
     setting: str = ""  # What the controller needs to make it.
     is_asked_for: bool = True  # The manifest shows that its author counts on that setting.
+    awaits_admission: bool = False  # No pod is created before the PodGroup is admitted.
 
 
 class Job(NamedTuple):

@@ -92,18 +92,26 @@ def _check_order(job: Job) -> None:
 
 
 def _with_gang_checked(found: Object, job: Job, gang: Gang) -> Job:
-    members = gang.spec["minMember"]
-    first = sum(job.pods_in_order(it) for it in job.templates if not it.after)
-    if members > first:
-        later = [it.role for it in job.templates if it.after and it.replicas]
-        why = f"its gang needs {members} pods at once, and it has only {plural(first, 'pod')}"
-        why += f" until those run, since {some_of(later)} must wait for them" if later else ""
+    if why := _why_never_whole(job, gang):
         if gang.is_asked_for:
             raise BadInput(f"it can never start: {why}")
         warning = f"It is judged without a gang. If {gang.setting}, it can never start: {why}."
         return job._replace(gang=None, warnings=[*job.warnings, warning])
     notes = [f"It is judged as if {gang.setting}, which makes its gang."] if gang.setting else []
     return job._replace(notes=[*job.notes, *notes], warnings=[*job.warnings, *_idle_queues(found, job, gang)])
+
+
+def _why_never_whole(job: Job, gang: Gang) -> str:
+    members, minimums = gang.spec["minMember"], gang.spec.get("minTaskMember", {})
+    first = sum(job.pods_in_order(it) for it in job.templates if not it.comes_later)
+    later = [it.role for it in job.templates if it.comes_later and it.replicas]
+    if members > first:
+        why = f"its gang needs {members} pods at once, and it has only {plural(first, 'pod')}"
+        return why + f" until those run, since {some_of(later)} must wait for them" * bool(later)
+    # The tasks' minimums count only if the gang's covers them.
+    if sum(minimums.values()) <= members and (needed := [it for it in later if minimums.get(it)]):
+        return f"its gang needs {some_of(needed)}, which must wait until the gang runs; set minAvailable: 0 there"
+    return ""
 
 
 def _idle_queues(found: Object, job: Job, gang: Gang) -> Iterator[str]:

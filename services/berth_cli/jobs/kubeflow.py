@@ -55,7 +55,7 @@ def read_mpi_job(found: Object, spec: Fields) -> Job:
     terms = gang.spec | {key: gang.spec[key] or value for key, value in fallbacks.items()}
     return Job(
         _with_reserved(templates, gang.spec["minMember"]),
-        gang._replace(spec=terms, is_asked_for=gang.is_asked_for or bool(queue)),
+        gang._replace(spec=terms, is_asked_for=gang.is_asked_for or bool(queue), awaits_admission=False),
     )
 
 
@@ -65,7 +65,7 @@ def _roles(found: Object, roles: Fields, workers_by_default: int = 1) -> list[Po
     templates = []
     for name in roles.value:
         role = roles.part(name)
-        replicas = role.pods("replicas", workers_by_default if name == "Worker" else 1)
+        replicas = role.pods("replicas", workers_by_default if name.lower() == "worker" else 1)
         templates.append(read_template(found, role.part("template"), replicas, name.lower()))
     return templates
 
@@ -83,7 +83,8 @@ def _gang(spec: Fields, templates: Sequence[PodTemplate], metadata: Json, settin
         "priorityClassName": policy.text("priorityClass"),
         "minResources": policy.part("minResources").value,
     }
-    return Gang(terms, metadata, setting=setting, is_asked_for=bool(policy.value) or not setting)
+    is_asked_for = bool(policy.value) or not setting
+    return Gang(terms, metadata, setting=setting, is_asked_for=is_asked_for, awaits_admission=True)
 
 
 def _with_reserved(templates: Sequence[PodTemplate], members: int) -> list[PodTemplate]:

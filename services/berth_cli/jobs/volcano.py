@@ -15,6 +15,7 @@ from berth_cli.jobs.job import (
     with_default_scheduler,
 )
 from berth_cli.jobs.templates import read_marks, read_template
+from berth_model.api.queues import DEFAULT_QUEUE
 from berth_model.errors import BadInput
 from berth_model.text import quoted
 
@@ -45,16 +46,28 @@ def read_volcano_job(found: Object, spec: Fields) -> Job:
         "subGroupPolicy": [_subgroups(it, tasks[it.role]) for it in templates if it.partition_size],
     }
     empty = [f"The task {quoted(name)} has no replicas, so it makes no pods." for name in tasks]
+    # The controller fills `minResources` in the order of the tasks' priorities, which a manifest does not show.
+    is_order_known = len({it.pod["spec"]["priorityClassName"] for it in templates}) == 1
+    makes_claims = any(not it.text("volumeClaimName") for it in spec.parts("volumes"))
     return Job(
         _with_reserved(templates, minimums, members),
-        Gang(terms, read_marks(found.manifest)),
+        Gang(terms, read_marks(found.manifest), awaits_admission=is_order_known),
+        doubts=["Berth does not predict where the volumes of volumeClaim will be."] * makes_claims,
         warnings=[it for it, task in zip(empty, written, strict=True) if "replicas" not in task.value],
     )
 
 
 def _minimum(task: Fields) -> int:
     replicas, policy = task.pods("replicas", 0), task.part("partitionPolicy")
-    minimum = task.pods("minAvailable", policy.pods("minPartitions", 0) * _partition_size(task) or replicas)
+    size = _partition_size(task)
+    least, total = (policy.pods(key, 0) * size for key in ("minPartitions", "totalPartitions"))
+    minimum = task.pods("minAvailable", least or replicas)
+    if size and total != replicas:
+        raise BadInput(f"{task.path}: replicas must be totalPartitions times partitionSize, which is {total}")
+    if least not in (0, minimum):
+        raise BadInput(
+            f"{task.path}: minAvailable must be minPartitions times partitionSize, which is {least}"
+        )
     if minimum > replicas:
         raise BadInput(f"{task.path} has a minimum of {minimum} pods, and only {replicas} replicas")
     return minimum
@@ -73,7 +86,13 @@ def _template(found: Object, spec: Fields, name: str, task: Fields, minimums: di
     )
     if policy := task.text("topologyPolicy"):
         annotations["volcano.sh/numa-topology-policy"] = policy
-    template = amended(template, labels | {"volcano.sh/job-name": found.name}, annotations)
+    labels |= {
+        "volcano.sh/job-name": found.name,
+        "volcano.sh/job-namespace": found.namespace,
+        "volcano.sh/queue-name": spec.text("queue", DEFAULT_QUEUE),
+    }
+    volumes = [it.value for it in Fields(template.pod["spec"]).parts("volumes")] + _volumes(spec)
+    template = amended(template, labels, annotations, volumes=volumes)
     if not template.pod["spec"].get("priorityClassName"):
         template = amended(template, priorityClassName=spec.text("priorityClassName"))
     depends_on = task.part("dependsOn")
@@ -82,6 +101,11 @@ def _template(found: Object, spec: Fields, name: str, task: Fields, minimums: di
         after_any=depends_on.choice("iteration", "all", "any") == "any",
         partition_size=_partition_size(task),
     )
+
+
+def _volumes(spec: Fields) -> list[Json]:
+    names = dict.fromkeys(it.text("volumeClaimName") for it in spec.parts("volumes"))
+    return [{"name": f"job-{it}", "persistentVolumeClaim": {"claimName": it}} for it in names if it]
 
 
 def _subgroups(template: PodTemplate, task: Fields) -> Json:

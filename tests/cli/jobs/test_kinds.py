@@ -68,7 +68,7 @@ def forecasts(world, *manifests):
     dry_run = DryRun(default_registry())
     for batch in world.log:
         fold(dry_run, batch)
-    return check_with_forecast(objects(*manifests), dry_run, world.now_ms)
+    return check_with_forecast(objects(*manifests), dry_run, world.now_ms + 86_400_000)
 
 
 def simulated(world, *manifests):
@@ -152,6 +152,10 @@ STARTS = {
         [vcjob(task("master", 1, 0, **ON_WORKERS), task("worker", 5, minAvailable=4), minAvailable=4)],
         "1/1 4/5",
     ),
+    "a task with no minimum holds nothing up": (
+        [vcjob(task("master", 2, **ON_WORKERS), task("worker", 1, 0, minAvailable=0))],
+        "2/2 1/1",
+    ),
     "and not less": (
         [vcjob(task("master", 1, 0, **ON_WORKERS), task("worker", 5), minAvailable=1)],
         "0/1 4/5",
@@ -166,6 +170,21 @@ def test_check_and_simulate_start_the_same_pods(world, manifests, expected):
     assert " ".join(f"{len(it.forecast.seats)}/{it.forecast.pods}" for it in results) == expected
     assert all(it.forecast.reason for it in results if len(it.forecast.seats) < it.forecast.pods)
     assert len(simulated(world, *manifests).runs) == sum(len(it.forecast.seats) for it in results)
+
+
+def test_a_vcjob_gets_no_pods_until_its_first_ones_could_be_held(world):
+    large, small = task("large", 5), task("small", 5, 0)
+    waiting = [it.forecast for it in forecasts(world, vcjob(large, small, minAvailable=5))]
+    assert [(it.starts, it.pods) for it in waiting] == [("no", 5)] * 2
+    assert all("wanted 40" in it.reason and "cannot start" in it.expected_start_message for it in waiting)
+    assert [len(it.forecast.seats) for it in forecasts(world, vcjob(small, large, minAvailable=5))] == [5, 4]
+
+
+def test_a_vcjobs_volumes_are_its_pods(world):
+    named = vcjob(task("a", 1), volumes=[{"mountPath": "/data", "volumeClaimName": "data"}])
+    assert "default/data does not exist" in forecasts(world, named)[0].forecast.reason
+    made = vcjob(task("a", 1), volumes=[{"mountPath": "/data", "volumeClaim": {}}])
+    assert "volumeClaim" in forecasts(world, made)[0].not_judged[0]
 
 
 def test_a_stage_gets_the_room_of_the_one_that_it_waits_for(world):
@@ -230,6 +249,14 @@ FINDINGS = {
     "a gang that waits for itself": (
         vcjob(task("master", 1, **ON_WORKERS), task("worker", 2)),
         *("errors", "needs 3 pods at once, and it has only 2 pods until those run"),
+    ),
+    "a later task's own minimum": (
+        vcjob(task("master", 1, **ON_WORKERS), task("worker", 3, minAvailable=1)),
+        *("errors", "needs master, which must wait until the gang runs"),
+    ),
+    "partitions that leave pods over": (
+        vcjob(task("a", 5, partitionPolicy={"totalPartitions": 2, "partitionSize": 2})),
+        *("errors", "totalPartitions times partitionSize, which is 4"),
     ),
     "the same, if gangs are on": (
         lws(1, 2, RACK_EACH),
