@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from berth_cli.importing.sources import Kind, Part, parts_of
 from berth_kube.client import Api, ApiError, connect
 from berth_kube.watch import list_all
@@ -32,8 +30,10 @@ async def _of_deployment(api: Api, deployment: dict[str, Any]) -> list[Part]:
     if not (parts := list(parts_of(deployment | {"kind": "Deployment"}, source))):
         return []
     volumes = deployment["spec"]["template"]["spec"].get("volumes", ())
-    mounted = (f"{config_maps}/{it['configMap']['name']}" for it in volumes if "configMap" in it)
-    found = [msgspec.json.decode(await api.get(path)) for path in mounted]
+    found = []
+    # A volume may be optional, and its ConfigMap missing.
+    for name in dict.fromkeys(it["configMap"]["name"] for it in volumes if "configMap" in it):
+        found += await list_all(api, config_maps, dict[str, Any], fieldSelector=f"metadata.name={name}")
     if parts[0].kind is Kind.HAMI_FLAGS:
         selector = "app.kubernetes.io/component=hami-device-plugin"
         found += await list_all(api, config_maps, dict[str, Any], labelSelector=selector)

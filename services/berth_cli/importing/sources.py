@@ -1,14 +1,15 @@
 """Tells what each document is, and has it read in an order in which the more exact source wins."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum, auto
+from posixpath import basename
 from typing import Any, NamedTuple
 
 import msgspec
 
 from berth_cli.importing import hami, volcano
-from berth_cli.importing.translation import Translation, built_in
+from berth_cli.importing.translation import Translation, built_in, unsupported
 from berth_model.errors import BadInput
 from berth_model.text import printable, quoted
 from berth_runtime.config.yaml_files import parse_documents
@@ -30,6 +31,7 @@ class Part(NamedTuple):
     kind: Kind
     source: str
     content: Any
+    file: str = ""  # Its key in a ConfigMap.
 
 
 class _Container(msgspec.Struct):
@@ -83,14 +85,14 @@ def parts_of(document: object, source: str) -> Iterator[Part]:
 def translate(parts: Iterable[Part]) -> Translation:
     translation, ordered = Translation(), sorted(parts, key=lambda part: part.kind)
     kinds = {part.kind for part in ordered}
-    confs = [part for part in ordered if part.kind is Kind.VOLCANO_CONF]
+    confs = _confs_in_use(ordered)
     if other := next((it for it in confs if it.content != confs[0].content), None):
         raise BadInput(f"{confs[0].source} and {other.source} are two configurations of Volcano; import one")
     if Kind.VOLCANO_FLAGS in kinds and kinds.isdisjoint((Kind.VOLCANO_CONF, Kind.VOLCANO_VALUES)):
         raise BadInput(
             f"{ordered[0].source}: its ConfigMap is missing, which says whether Volcano evicts pods"
         )
-    for kind, translation.source, content in ordered:
+    for kind, translation.source, content, _ in ordered:
         match kind:
             case Kind.VOLCANO_FLAGS:
                 volcano.import_flags(translation, content)
@@ -110,7 +112,34 @@ def translate(parts: Iterable[Part]) -> Translation:
                 hami.import_node_configs(translation, content)
             case Kind.HAMI_VALUES:
                 hami.import_values(translation, content, Kind.HAMI_DEVICES in kinds)
+    _account_for_hami(translation, kinds)
     return translation
+
+
+def _confs_in_use(parts: Sequence[Part]) -> list[Part]:
+    """A ConfigMap may hold several, of which the scheduler's flag names one."""
+    confs = [part for part in parts if part.kind is Kind.VOLCANO_CONF]
+    named = {basename(it.content["scheduler-conf"][-1]) for it in parts if it.kind is Kind.VOLCANO_FLAGS}
+    used = [it for it in confs if it.file in named]
+    return [it for it in confs if it in used or it.source not in {each.source for each in used}]
+
+
+def _account_for_hami(translation: Translation, kinds: set[Kind]) -> None:
+    """What changes whatever its settings are."""
+    if max(kinds) < Kind.HAMI_FLAGS:
+        return
+    if translation.settings.get("eviction", {}).get("preempt", True):
+        change = (
+            "Berth also preempts for shared devices; set eviction.preempt to false to stop all preemption"
+        )
+    else:
+        change = "eviction.preempt is false for Volcano's sake, so that ends"
+    translation.note(
+        "HAMi's preemption", unsupported(f"it was kube-scheduler's, for CPU and memory. {change}")
+    )
+    if min(kinds) < Kind.HAMI_FLAGS and "nodeSelector" in translation.settings:
+        why = "nodeSelector confines the pods of both. If they use different nodes, remove it"
+        translation.note("a node selector for each scheduler", unsupported(why))
 
 
 def _import_volcano_values(translation: Translation, written: object, has_conf: bool) -> None:
@@ -149,7 +178,7 @@ def _in_config_map(data: dict[Any, Any], source: str) -> Iterator[Part]:
                 yield Part(Kind.HAMI_NODES, source, text)
             # Volcano's admission, controllers and agent scheduler have such files too.
             case name, str() if name.endswith(".conf") and "tiers" in text and not name.startswith("agent-"):
-                yield Part(Kind.VOLCANO_CONF, source, _only_document(text, source))
+                yield Part(Kind.VOLCANO_CONF, source, _only_document(text, source), name)
 
 
 def _in_containers(containers: list[object], source: str) -> Iterator[Part]:

@@ -120,10 +120,19 @@ def import_flags(translation: Translation, flags: Mapping[str, Sequence[str]]) -
 def _import_eviction(translation: Translation, name: str, actions: list[str], plugins: list[_Plugin]) -> None:
     switch, deciding = _EVICTIONS[name]
     listed = [each for each in actions if each.removeprefix("gang") == name]
-    lets_go = any(it.kind in deciding and it.switches.get(switch, True) for it in plugins)
-    why = "No plugin let it evict" if listed and not lets_go else ""
+    voters = {it.kind for it in plugins if it.kind in deciding and it.switches.get(switch, True)}
+    if name == "reclaim" and not any(
+        it.kind == "drf" and it.switches.get("enableHierarchy") for it in plugins
+    ):
+        voters.discard("drf")
+    starves = any(it.kind in tables.STARVING and it.switches.get("enableJobStarving", True) for it in plugins)
+    is_on = bool(listed and voters and starves)
+    why = "No plugin let it evict" if listed and not is_on else ""
     for item in [f"action {each}" for each in listed] or [f"no action {name}"]:
-        translation.carry(item, f"eviction.{name}", bool(listed) and lets_go, why)
+        translation.carry(item, f"eviction.{name}", is_on, why)
+    if is_on and listed == ["preempt"] and "gang" in voters:
+        why = "Berth also preempts the pods of a job's minimum, which this plugin spared, and then ends the whole gang"
+        translation.note("plugin gang, for preempt", unsupported(why))
 
 
 def _import_plugin(translation: Translation, plugin: _Plugin) -> None:
@@ -147,6 +156,8 @@ def _switch(plugin: _Plugin, key: str, is_on: bool) -> Answer:
             Verdict.CARRIED_OVER,
             "it counts towards whether eviction is on. Berth's own rules choose the victims",
         )
+    if key == "enableJobStarving" and plugin.kind in tables.STARVING:
+        return Verdict.CARRIED_OVER, "it counts towards whether eviction is on"
     if key == "enableNodeOrder" and plugin.kind in tables.IN_NODE_POLICY:
         return _IN_NODE_POLICY
     if key == "enableNodeOrder" and plugin.kind not in ("nodegroup", "numa-aware", "network-topology-aware"):

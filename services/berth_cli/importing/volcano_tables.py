@@ -64,6 +64,8 @@ ALWAYS_ON = {
 # Volcano evicts only those that one of these lets go.
 PREEMPTING = ("priority", "gang", "conformance", "drf", "pdb", "cdp", "tdm", "extender")
 RECLAIMING = ("proportion", "capacity", "gang", "conformance", "drf", "pdb", "cdp", "extender")
+# And only for a job that one of these finds starving.
+STARVING = ("priority", "gang", "tdm")
 IN_NODE_POLICY = ("nodeorder", "binpack", "resource-strategy-fit", "deviceshare", ASCEND)
 
 _FIXED_ORDER = unsupported("scores break each other's ties in a fixed order, and have no weights")

@@ -114,6 +114,22 @@ EVICTIONS = {
     "in a list": ({"kind": "List", "items": [config_map("any", "my.conf", CONF)]}, True, False),
     "preempt alone": (conf("allocate,preempt", "priority"), False, True),
     "by gangs": (conf("allocate, gangreclaim, gangpreempt", "gang"), True, True),
+    "no plugin finds a job starving": (
+        conf("allocate, preempt, reclaim", "conformance", "capacity"),
+        False,
+        False,
+    ),
+    "nor one that is told not to": (
+        conf("preempt", {"name": "priority", "enableJobStarving": False}),
+        False,
+        False,
+    ),
+    "drf alone reclaims nothing": (conf("allocate, preempt, reclaim", "priority", "drf"), False, True),
+    "but by its hierarchy": (
+        conf("reclaim", "priority", {"name": "drf", "enableHierarchy": True}),
+        True,
+        False,
+    ),
     "no plugin lets a pod go": (
         conf("allocate, preempt, reclaim", {"name": "priority", "enablePreemptable": "false"}, "binpack"),
         False,
@@ -126,6 +142,14 @@ EVICTIONS = {
 def test_each_kind_of_eviction_stays_as_it_was(imported, document, reclaim, preempt):
     eviction = imported(document)[0].eviction
     assert (eviction.reclaim, eviction.preempt) == (reclaim, preempt)
+
+
+def test_it_says_where_berth_preempts_more(imported):
+    item = "plugin gang, for preempt"
+    assert imported(conf("preempt", "priority", "gang"))[1][item] == "not supported"
+    assert item not in imported(conf("preempt", "priority", {"name": "gang", "enablePreemptable": False}))[1]
+    assert "Berth also preempts for shared devices" in run("-f", "-", text=DEVICES).stderr
+    assert "for Volcano's sake" in run("-f", "-", text=f"{DEVICES}---{CONF}").stderr
 
 
 @pytest.mark.parametrize(
@@ -236,7 +260,7 @@ def test_what_cannot_be_imported_is_refused_with_its_cause(imported, documents, 
 
 async def test_the_schedulers_of_a_cluster_are_found_by_their_flags(kubeconfig):
     objects = [
-        config_map("batch", "volcano-scheduler.conf", CONF),
+        config_map("batch", "", "") | {"data": {"x.conf": CONF, "ci.conf": "actions: preempt\ntiers: []"}},
         config_map("unused", "volcano-scheduler.conf", "actions: preempt\ntiers: []"),
         config_map("devices", "device-config.yaml", DEVICES),
         deployment(
@@ -253,6 +277,8 @@ async def test_the_schedulers_of_a_cluster_are_found_by_their_flags(kubeconfig):
             "--force-overwrite-default-scheduler=false",
         ),
     ]
+    optional = {"name": "more", "configMap": {"name": "absent", "optional": True}}
+    objects[-1]["spec"]["template"]["spec"]["volumes"].append(optional)
     async with connect(kubeconfig) as api:
         with pytest.raises(BadInput, match="no Deployment in the cluster runs"):
             await asyncio.to_thread(run, "--kubeconfig", kubeconfig)
@@ -274,6 +300,7 @@ async def test_the_schedulers_of_a_cluster_are_found_by_their_flags(kubeconfig):
     settings = yaml.safe_load(result.stdout)
     assert (settings["schedulerNames"], settings["nodeSelector"]) == (["berth", "a", "b"], {"pool": "x"})
     assert settings["eviction"] == {"reclaim": True, "preempt": False}
+    assert "nodeSelector confines the pods of both" in result.stderr
     assert settings["webhook"] == {"forceOverwriteDefaultScheduler": False}
     assert settings["deviceConfig"] == {
         "nvidia": {"resourceMemoryName": "example.com/vram", "defaultCores": 10}
