@@ -53,6 +53,11 @@ def _print_report(report: "ShadowReport") -> None:
         print(f"If Berth took over now, it would evict {plural(len(report.evictions), 'pod')}.")
         if report.evictions:
             print_table(("POD", "WHY"), ((it.pod, it.why) for it in report.evictions))
+        if groups := report.evicting_groups:
+            print(
+                f"It would also admit {plural(len(groups), 'PodGroup')} whose pods, once created, would evict others."
+            )
+            print_table(("GROUP", "NODES"), ((it.group, some_of(it.nodes)) for it in groups))
         print()
     shown = report.differences[-_LATEST_DIFFERENCES:]
     more = f" These are the latest {len(shown)}; -o json has all." if shown != report.differences else ""

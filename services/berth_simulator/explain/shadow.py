@@ -64,9 +64,17 @@ class Eviction(Struct):
     why: str
 
 
+class EvictingGroup(Struct):
+    """Its controller makes no pods before it is admitted, so its victims are not chosen yet."""
+
+    group: str
+    nodes: list[str]
+
+
 class ShadowReport(Struct):
     shadow: bool = False  # Whether the installation is in shadow mode now.
     evictions: list[Eviction] = []  # If Berth took over now.
+    evicting_groups: list[EvictingGroup] = []
     compared: int = 0
     differences: list[ShadowDifference] = []
     overbooked: list[Overbooking] = []
@@ -106,7 +114,20 @@ class ShadowComparison:
         report.overbooked = [each for _, each in sorted(self._overbooked.items())]
         report.placeable = list(self._placeable(now_ms)) if report.shadow else []
         report.evictions = self._evictions(report.placeable) if report.shadow else []
+        report.evicting_groups = list(self._evicting_groups()) if report.shadow else []
         return report
+
+    def _evicting_groups(self) -> Iterator[EvictingGroup]:
+        queues = self._state.queues
+        # Shadow mode admits without a promise, so they have to come anew for one to be planned.
+        specs = [it.spec for it in queues.groups.values() if it.spec and not it.members]
+        waiting = [replace(it, phase="") for it in specs if it.min_resources and it.phase != "Completed"]
+        self._dry_run.play(
+            [*(e.FactRemoved(it.kind(), it.key) for it in waiting), *map(e.FactObserved, waiting)]
+        )
+        for hold in queues.holds.by_offer.values():
+            if hold.is_on_top and not hold.terms.is_reservation:
+                yield EvictingGroup(queues.groups[hold.group].title, sorted({it.node for it in hold.seats}))
 
     def _evictions(self, placeable: list[Placeable]) -> list[Eviction]:
         faults, pods = self._state.faults, self._state.pods

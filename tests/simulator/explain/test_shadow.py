@@ -9,7 +9,7 @@ from berth_model.api.devices import Grant
 from berth_model.api.objects import Phase, PodStatus
 from berth_plugins import default_registry
 from berth_sandbox.workload import group_manifest, pod_manifest
-from berth_simulator.explain.shadow import Eviction, ShadowComparison
+from berth_simulator.explain.shadow import EvictingGroup, Eviction, ShadowComparison
 from tests.cli.conftest import Installation
 from tests.world import World
 
@@ -69,6 +69,22 @@ def test_a_shadow_names_its_victims_and_evicts_nobody(world):
         ("default/high", ["default/low"])
     ]
     assert report(world).evictions == [Eviction("default/low", "to make room for default/high")]
+
+
+def test_a_group_without_pods_is_named_if_its_pods_would_evict(world):
+    world.pod("low", gpus=1, gpumem=1000)
+    bind_as_another_scheduler(world, "low", "a", 1000)
+    world.put({"kind": "PriorityClass", "metadata": {"name": "top"}, "value": 10})
+    for name, resource in (("evicts", "nvidia.com/gpu"), ("fits", "cpu")):
+        world.put(
+            group_manifest(
+                name, "default", minMember=1, minResources={resource: "1"}, priorityClassName="top"
+            )
+        )
+    world.settle()
+    assert report(world).evicting_groups == [EvictingGroup("default/evicts", ["a"])]
+    switch(world, eviction=replace(world.state.config.eviction, preempt=False))
+    assert report(world).evicting_groups == []
 
 
 def test_the_report_leads_with_whom_a_takeover_would_evict(world, run_aside, database_url):
