@@ -300,3 +300,13 @@ def test_a_deadline_ends_a_pod_and_that_of_a_job_runs_while_it_waits(berth, trac
     on_node = trace([("n", 64_000, 262_144, 1, "A")], [])[:3]
     berth(*on_node, "-f", tmp_path / "jobs.yaml", "--timeline", tmp_path / "runs.csv")
     assert (tmp_path / "runs.csv").read_text().split()[1:] == ["pod,n,0,600", "patient,n,600,910"]
+
+
+def test_a_wait_of_ages_is_refused_and_one_of_days_is_played(berth, results, trace):
+    def simulate(limit):
+        pods = [("long", 1, 1, 8, 1000, 0, 1, limit), ("gang", 1, 1, 4, 1000, 10, 2, "")]
+        return trace([("n", 64_000, 1000, 8, "A")], pods, ",creation_time,replicas,time_limit")
+
+    with pytest.raises(BadInput, match="over 31709 years with nothing happening, until default/long ends"):
+        berth(*simulate(10**12))
+    assert by_queue(results(*simulate(5 * 86_400))["binpack"])["default"]["started"] == 3

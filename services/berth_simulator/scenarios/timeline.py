@@ -11,12 +11,18 @@ from berth_model.api.config import Config
 from berth_model.api.objects import PodStatus
 from berth_model.api.queues import PodGroup
 from berth_model.api.snapshot import RunTimesSnapshot
+from berth_model.errors import BadInput
 from berth_model.framework.registry import Registry
+from berth_model.text import plural
 from berth_simulator import claims
 from berth_simulator.lockstep import Lockstep
 from berth_simulator.scenarios.creation_order import Order, Progress
 from berth_simulator.scenarios.scenario import Arrival, Scenario
 from berth_simulator.scenarios.stats import SimulationResult, StatsCollector
+
+# A reservation is renewed twice an hour while its gang waits, and each renewal has to be played.
+_MAX_TIMER_STOPS = 400
+_YEAR_MS = 365 * 86_400_000
 
 
 class _Exit(NamedTuple):
@@ -50,6 +56,7 @@ class _Timeline:
 
     def run(self) -> SimulationResult:
         simulation, scheduled = self._simulation, self._scheduled
+        timer_stops = 0
         while True:
             events = []
             while scheduled and scheduled[0][0] <= simulation.now_ms:
@@ -69,6 +76,22 @@ class _Timeline:
             if next_ms is None:
                 return self._stats.outcome(simulation.now_ms)
             simulation.now_ms = simulation.next_stop_ms(next_ms)
+            timer_stops = timer_stops + 1 if simulation.now_ms < next_ms else 0
+            if timer_stops > _MAX_TIMER_STOPS and next_ms - simulation.now_ms > _YEAR_MS:
+                raise BadInput(self._too_far_off(next_ms))
+
+    def _too_far_off(self, next_ms: int) -> str:
+        match self._scheduled[0] if self._scheduled else None:
+            case at_ms, _, _Exit(uid) if at_ms == next_ms:
+                what = (
+                    f"{self._present[uid].pod.key} ends. Leave out its time limit and its end, or bring them"
+                )
+            case at_ms, _, Arrival(pod=pod) if at_ms == next_ms:
+                what = f"{pod.key} arrives. Bring that"
+            case _:
+                what = "the next change or the end. Bring that"
+        years = plural((next_ms - self._simulation.now_ms) // _YEAR_MS, "year")
+        return f"pods would wait for over {years} with nothing happening, until {what} within a year"
 
     def _at(self, at_ms: int, happening: e.Event | Arrival | _Exit) -> None:
         heappush(self._scheduled, (max(at_ms, self._simulation.now_ms), next(self._numbers), happening))
