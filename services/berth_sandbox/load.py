@@ -17,7 +17,7 @@ from berth_sandbox.audit.examine import AuditReport, audit
 from berth_sandbox.audit.finding import FindingKind
 from berth_sandbox.fleet import MODEL_LABEL, NodeSpec, create_nodes, for_each
 from berth_sandbox.objects import PODS, KubePod, pods_path
-from berth_sandbox.workload import pod_manifest
+from berth_sandbox.workload import VOLCANO, group_manifest, pod_manifest
 
 QUIET_SECONDS = 1.0
 # How long a scheduler may lie still before a pod that fits, or a lock, is held against it.
@@ -64,16 +64,32 @@ def share_manifest(
     return manifest
 
 
+def gang_manifests(pod: dict[str, Any], replicas: int) -> list[dict[str, Any]]:
+    """A PodGroup with the pod's name, and its pods `NAME-0` and so on."""
+    metadata = pod["metadata"]
+    name, link = metadata["name"], {"scheduling.k8s.io/group-name": metadata["name"]}
+    pods = (
+        pod | {"metadata": metadata | {"name": f"{name}-{index}", "annotations": link}}
+        for index in range(replicas)
+    )
+    return [group_manifest(name, metadata["namespace"], minMember=replicas), *pods]
+
+
 async def load(
     api: Api,
     nodes: Sequence[NodeSpec],
     manifests: Sequence[dict[str, Any]],
     on_progress: Callable[[LoadProgress], None] = lambda _: None,
 ) -> LoadResult:
-    """What exists already is kept, so a second run resumes the first."""
+    """Of pods and PodGroups. What exists already is kept, so a second run resumes the first."""
     started = time.monotonic()
-    tracker = _Tracker([msgspec.convert(manifest, KubePod).key for manifest in manifests], on_progress)
+    pods, groups = ([it for it in manifests if it["kind"] == kind] for kind in ("Pod", "PodGroup"))
+    keys = Counter(msgspec.convert(manifest, KubePod).key for manifest in pods)
+    if twice := [key for key, count in keys.items() if count > 1]:
+        raise BadInput(f"two pods would be named {twice[0]}; rename one")
+    tracker = _Tracker(list(keys), on_progress)
     await create_nodes(api, nodes, tracker.node_created)
+    await for_each(groups, lambda group: _create_group(api, group))
 
     async def create(manifest: dict[str, Any]) -> None:
         await _create_pod(api, manifest)
@@ -81,7 +97,7 @@ async def load(
 
     following = asyncio.create_task(tracker.follow(api))
     try:
-        await for_each(manifests, create)
+        await for_each(pods, create)
         await tracker.settle(QUIET_SECONDS)
         report = await audit(api)
         if any(
@@ -93,6 +109,21 @@ async def load(
         following.cancel()
         await asyncio.wait([following])
     return LoadResult(report, round(tracker.changed_at - started, 1))
+
+
+async def _create_group(api: Api, manifest: dict[str, Any]) -> None:
+    namespace, name = (manifest["metadata"][key] for key in ("namespace", "name"))
+    path = f"/apis/{VOLCANO}/namespaces/{namespace}/podgroups"
+    try:
+        await api.post(path, manifest)
+    except ApiError as error:
+        if error.status != 409:
+            raise
+        existing = msgspec.json.decode(await api.get(f"{path}/{name}"))
+        if existing["spec"].get("minMember") != manifest["spec"]["minMember"]:
+            raise BadInput(
+                f"a different PodGroup named {namespace}/{name} exists; delete it or use a new sandbox"
+            ) from None
 
 
 async def _create_pod(api: Api, manifest: dict[str, Any]) -> None:

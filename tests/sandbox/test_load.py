@@ -53,6 +53,12 @@ async def test_a_load_ends_when_every_pod_is_decided_and_can_be_repeated(site):
         await load.load(site.api, *workload(site, placed=5))
 
 
+async def test_two_pods_of_one_name_are_refused():
+    manifests = [*load.gang_manifests(pod_manifest("a"), 2), pod_manifest("a-1")]
+    with pytest.raises(BadInput, match="two pods would be named default/a-1"):
+        await load.load(None, [], manifests)
+
+
 async def test_a_load_without_a_scheduler_gives_up(site, monkeypatch):
     monkeypatch.setattr(load, "STALL_SECONDS", 0.2)
     with pytest.raises(load.Stalled, match=f"1 pods undecided .* such as {site.name}/a"):

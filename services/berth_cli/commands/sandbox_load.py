@@ -1,5 +1,6 @@
 """`berth sandbox load` and `berth sandbox audit`."""
 
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -48,7 +49,7 @@ def load(
     import uvloop
 
     from berth_sandbox.fleet import NodeSpec
-    from berth_sandbox.load import share_manifest
+    from berth_sandbox.load import gang_manifests, share_manifest
     from berth_servers.state import StateDir, default_sandbox_dir, read_endpoints
     from berth_simulator.traces import openb
 
@@ -58,10 +59,14 @@ def load(
         NodeSpec(node.name, node.cpu_milli, node.memory_mib, node.gpus, node.model)
         for node in (openb.read_nodes(nodes) if nodes else ())
     ]
-    manifests = [
-        share_manifest(pod.name, pod.cpu_milli, pod.memory_mib, pod.gpus, pod.gpu_milli, pod.models)
-        for pod in (openb.read_pods(pods) if pods else ())
-    ]
+    rows, manifests = openb.read_pods(pods) if pods else [], []
+    for row in rows:
+        pod = share_manifest(row.name, row.cpu_milli, row.memory_mib, row.gpus, row.gpu_milli, row.models)
+        manifests += gang_manifests(pod, row.replicas) if row.replicas > 1 else [pod]
+    if any(row.queue or row.priority for row in rows):
+        print(
+            "berth: the columns queue and priority are not used; `berth simulate` plays them", file=sys.stderr
+        )
     state = StateDir(state_dir or default_sandbox_dir())
     kubeconfig = read_endpoints(state.path).kubeconfig
     if state.owner() != "berth sandbox":
@@ -105,7 +110,8 @@ async def _load_with_progress(
         console=Console(stderr=True),
         refresh_per_second=4,
     )
-    totals = {"Nodes created": len(specs), "Pods created": len(manifests), "Pods settled": len(manifests)}
+    pods = sum(it["kind"] == "Pod" for it in manifests)
+    totals = {"Nodes created": len(specs), "Pods created": pods, "Pods settled": pods}
     tasks = [bars.add_task(title, total=total, visible=total > 0) for title, total in totals.items()]
 
     def show(done: loading.LoadProgress) -> None:
