@@ -51,6 +51,12 @@ class JobName(NamedTuple):
         )
 
 
+def job_title(title: str) -> str:
+    """A group's title as its user knows it: a vcjob's group has the job's uid after its name."""
+    match = re.fullmatch(rf"([^/]+/(?!podgroup-{_UID}).+)-{_UID}", title)
+    return match[1] if match else title
+
+
 def readings(typed: str, namespace: str) -> list[JobName]:
     """The first that finds something counts. In `A/B`, A is a namespace before it is a kind."""
     match typed.split("/"):

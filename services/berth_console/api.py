@@ -8,22 +8,29 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from berth_console.state_cache import StateCache
+from berth_console.activity_cache import ActivityCache
+from berth_console.queue_colours import QueueColours
+from berth_console.state_cache import StateCache, for_viewers
 from berth_model.api.pauses import describe_pause
-from berth_model.api.quantity import CPU, counts_devices
-from berth_model.errors import BadInput, BerthError, Unreachable
+from berth_model.api.quantity import CPU, DEVICE_CLASS, counts_devices
+from berth_model.errors import BadInput, BerthError
 from berth_model.text import printable
 from berth_query.explain.event_messages import describe_events
 from berth_query.explain.expected_start import ExpectedStart
 from berth_query.explain.why import explain
+from berth_query.job_names import job_title
 from berth_query.log.evictions import read_evictions
-from berth_query.log.history import read_named_history
+from berth_query.log.history import read_history
+from berth_query.log.named_objects import find_in_log
+from berth_query.log.node_removals import NodeRemoval, read_node_removals
 from berth_query.views import details
-from berth_query.views.queues import queue_rows
+from berth_query.views.queues import queue_rows, waiting_by_queue
 from berth_query.views.waiting import waiting_key, waiting_work
 
 MAX_ROWS = 5000
 SUGGESTIONS = 12
+MAX_CANDIDATES = 100
+REMOVALS = 100
 
 _COMPRESS_FROM_BYTES = 10_000
 
@@ -41,6 +48,7 @@ class QueryParameters(msgspec.Struct, forbid_unknown_fields=True):
 class ConsoleApi:
     def __init__(self, cache: StateCache) -> None:
         self._cache, self._database = cache, cache.database
+        self._colours = QueueColours()
 
     def routes(self) -> list[web.RouteDef]:
         answers = (
@@ -48,6 +56,8 @@ class ConsoleApi:
             self.cluster,
             self.waiting,
             self.evictions,
+            self.removals,
+            self.activity,
             self.search,
             self.subject,
             self.why,
@@ -58,7 +68,7 @@ class ConsoleApi:
         """Answered from memory, so open pages cost the database nothing while the cluster is idle."""
         cache = self._cache
         if cache.problem:
-            raise Unreachable(cache.problem)
+            raise BerthError(cache.problem)
         live, health = await cache.at(None), cache.health
         assert health
         return {
@@ -70,7 +80,12 @@ class ConsoleApi:
 
     async def cluster(self, question: QueryParameters) -> object:
         cached = await self._cache.at(question.at)
-        state = cached.state
+        state, total = cached.state, cached.state.queues.capacity.total
+        # The most plentiful first. A DRA device may count under its class and as a resource.
+        devices = sorted(
+            filter(counts_devices, total), key=lambda it: (-total[it], it.startswith(DEVICE_CLASS), it)
+        )
+        present = self._colours.of(self._cache.live.state) if self._cache.live else {}
         return {
             "position": state.position,
             "synced": state.ledger_synced,
@@ -79,7 +94,9 @@ class ConsoleApi:
             "nodes": cached.floor.tiles(),
             "domains": cached.floor.domains(),
             "queues": queue_rows(state, int((question.at or datetime.now(UTC)).timestamp() * 1000)),
-            "resources": [*sorted(filter(counts_devices, state.queues.capacity.total)), CPU],
+            "resources": [*devices, CPU],
+            "waiting": waiting_by_queue(state),
+            "colours": present | self._colours.of(state),
         }
 
     async def waiting(self, question: QueryParameters) -> object:
@@ -98,23 +115,49 @@ class ConsoleApi:
 
     async def search(self, question: QueryParameters) -> object:
         cached = await self._cache.at(question.at)
-        return [each._asdict() for each in details.search(cached.state, question.name, SUGGESTIONS)]
+        return list(map(_named, details.search(cached.state, question.name, SUGGESTIONS)))
+
+    async def removals(self, question: QueryParameters) -> object:
+        cached = await self._cache.at(question.at)
+        return await read_node_removals(self._database, cached.state.position, REMOVALS)
+
+    async def activity(self, question: QueryParameters) -> object:
+        """Of the whole log, whatever the moment. Null while it is being read."""
+        cache = self._cache
+        state = (await cache.at(None)).state
+        assert cache.span
+        cache.activity = cache.activity or ActivityCache(self._database, state, cache.span)
+        below = state.queues.tree.below.get(question.queue, [question.queue])
+        return await cache.activity.read(below if question.queue else None)
 
     async def subject(self, question: QueryParameters) -> object:
-        state = (await self._cache.at(question.at)).state
-        name = details.full_name(state, question.kind, question.name)
-        standing, position = details.details_of(state, question.kind, name), state.position
-        kind, names = (
-            question.kind or standing.kind,
-            [name, *([standing.group.name] if standing.group else [])],
+        cached = await self._cache.at(question.at)
+        state = cached.state
+        found = details.find(state, question.kind, question.name) or await find_in_log(
+            self._database, question.kind, question.name, state.position
         )
-        entries = await read_named_history(self._database, kind, name, "", question.limit + 1, position)
+        kind, name = found[0] if len(found) == 1 else (question.kind, question.name)
+        standing, position = details.details_of(state, kind, name), state.position
+        conditions = cached.floor.conditions(standing.node) if standing.node else {}
+        names = [name, *([standing.group.name] if standing.group else [])]
+        entries = (
+            await read_history(self._database, kind, name, question.limit + 1, position)
+            if len(found) == 1
+            else []
+        )
+        removals = await read_node_removals(
+            self._database, position, REMOVALS, name if kind == "node" else ""
+        )
         timeline = [
             {"time": entry.time, "type": entry.type, "pod": pod, "sentence": sentence}
             for entry, pod, sentence in describe_events(entries)
         ]
         return {
+            "found": _named(found[0]) if len(found) == 1 else None,
+            "candidates": list(map(_named, found[:MAX_CANDIDATES])) if len(found) > 1 else [],
             "standing": standing,
+            "conditions": conditions,
+            "removals": [it for it in removals if kind == "node" or _struck(it, name)],
             "timeline": timeline[-question.limit :],
             "has_earlier": len(timeline) > question.limit,
             "evictions": await read_evictions(self._database, position, question.limit, names),
@@ -134,6 +177,15 @@ class ConsoleApi:
         return answer
 
 
+def _named(found: details.SearchResult) -> dict[str, str]:
+    kind, name = found
+    return {"kind": kind, "name": name, "label": job_title(name) if kind == "group" else name}
+
+
+def _struck(removal: NodeRemoval, name: str) -> bool:
+    return any(name == it.name or name in it.pods for it in removal.jobs)
+
+
 def refusal(status: int, why: str) -> web.Response:
     return web.json_response({"error": why}, status=status)
 
@@ -143,7 +195,7 @@ def _as_handler(answer: Callable[[QueryParameters], Awaitable[object]]) -> Handl
         try:
             body = msgspec.json.encode(await answer(_read_question(request)))
         except BerthError as error:
-            return refusal(400 if isinstance(error, BadInput) else 503, str(error))
+            return refusal(400 if isinstance(error, BadInput) else 503, for_viewers(error))
         response = web.Response(
             body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
         )

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from datetime import datetime
 from typing import Protocol
 
+from berth_console.activity_cache import ActivityCache
 from berth_console.start_cache import StartCache
 from berth_log.postgres.database import Database, Rewound
 from berth_log.store.batches import position_at, read_last_header, read_page
@@ -33,6 +34,11 @@ class Explainer(Folder, SchedulerView, OfferOrder, Protocol):
 
 # Reads the log up to a moment. It notes the past of the pod with this NAMESPACE/NAME, if one is given.
 Summon = Callable[[Database, str, datetime | None], Awaitable[Explainer]]
+
+
+def for_viewers(error: BerthError) -> str:
+    """The driver's words and the database's address are for the console's log."""
+    return "cannot reach Postgres" if isinstance(error, Unreachable) else str(error)
 
 
 class CachedState:
@@ -63,6 +69,8 @@ class StateCache:
         self.health: InstallationHealth | None = None
         self.span: RetainedPeriod | None = None
         self.problem = ""  # Why the three above are out of date.
+        self.activity: ActivityCache | None = None  # From the first question about it.
+        self._logged = ""
         self._past: CachedState | None = None
         # A fold costs a core and as much memory as a service, so viewers take turns.
         self._folding = asyncio.Lock()
@@ -81,18 +89,20 @@ class StateCache:
                 self.live = await self._read(None)
                 gc.collect()  # Now, and not while the first viewer waits.
             self.health, self.problem = health, ""
+            if self.activity:
+                self.activity.sample(self.live.state, self.span)
         except Rewound as error:
             logger.warning("reading the log anew: %s", error)
-            self.live = self._past = None
+            self.live = self._past = self.activity = None
         except BerthError as error:
-            if self.problem != str(error):
+            if not self.problem or self._logged != str(error):
                 logger.error("%s", error)
-            self.problem = str(error)
+            self.problem, self._logged = for_viewers(error), str(error)
 
     async def at(self, moment: datetime | None) -> CachedState:
         if moment is None:
             if self.live is None:
-                raise Unreachable(self.problem or "the console is still reading the log")
+                raise BerthError(self.problem or "the console is still reading the log")
             return self.live
         await check_retained(self.database, moment)
         position = await position_at(self.database, moment)

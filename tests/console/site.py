@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -14,6 +15,11 @@ from berth_log.store.batches import Append
 
 TOKEN = "0123456789abcdef-test"
 BEFORE_EVICTION, LATE_WAITS = "2026-03-01T00:30:00Z", "2026-03-01T02:30:00Z"
+
+
+def hours_ago(hours):
+    """In milliseconds, for a log that has to end near the database's present."""
+    return int(time.time() - hours * 3600) * 1000
 
 
 @contextmanager

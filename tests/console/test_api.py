@@ -78,7 +78,7 @@ async def test_waiting_work_evictions_and_timelines_end_at_the_moment(console):
     assert ([it["type"] for it in last["timeline"]], last["has_earlier"]) == (["allocation.committed"], True)
 
     found = await console.ask("search", name="LAB  r", at=BEFORE_EVICTION)
-    assert [tuple(it.values()) for it in found] == [
+    assert [(it["kind"], it["name"]) for it in found] == [
         ("group", "lab/training"),
         ("pod", "lab/worker-0"),
         ("pod", "lab/worker-1"),

@@ -7,9 +7,11 @@ import msgspec
 from berth_model.api import events as e
 from berth_model.api.dra import ResourceClaim, ResourceSlice
 from berth_model.api.faults import REPAIR
-from berth_model.api.objects import PodStatus
+from berth_model.api.objects import Node, PodStatus
+from berth_model.api.quantity import CPU, MEMORY, format_amount
 from berth_model.api.queues import PROMISE
 from berth_model.queues.wording import describe_eviction
+from berth_model.state.queues.usage import only_counted
 from berth_model.text import plural, some_of
 from berth_model.wording import describe, describe_results, describe_seat
 from berth_query.log.stored_events import StoredEvent
@@ -65,7 +67,7 @@ def _sentence(event: e.Event) -> str:
         case e.NodeObserved(node):
             unhealthy = [f"{device.id} is unhealthy" for device in node.devices if not device.healthy]
             notes = ["cordoned"] * node.cordoned + [f"taint {taint}" for taint in node.taints] + unhealthy
-            return ", ".join([plural(len(node.devices), "shareable device"), *notes, *node.problems.values()])
+            return ", ".join([*_offers(node), *notes, *node.problems.values()])
         case (
             e.PodWaiting(refusal=refusal) | e.GroupWaiting(refusal=refusal) | e.OfferRefused(refusal=refusal)
         ):
@@ -100,6 +102,15 @@ def _sentence(event: e.Event) -> str:
             return describe_eviction(event)
         case _:
             return ""
+
+
+def _offers(node: Node) -> list[str]:
+    """A node's own object says nothing of its DRA devices, so it is never said to have none."""
+    registered = [plural(len(node.devices), "shareable device")] * bool(node.devices)
+    counted = [f"{node.allocatable[it]} {it}" for it in only_counted(node)]
+    return registered + counted or [
+        f"{format_amount(it, node.allocatable.get(it, 0))} {it}" for it in (CPU, MEMORY)
+    ]
 
 
 def _claim_status(claim: ResourceClaim) -> str:

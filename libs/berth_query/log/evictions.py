@@ -26,6 +26,7 @@ from berth_log.postgres.tables import (
     BATCHES,
     PODS,
 )
+from berth_query.job_names import job_title
 
 
 def _latest() -> Statement:
@@ -71,10 +72,15 @@ class EvictionRow(Struct):
     rule: str
     why: str
     carried_out: bool
+    job: str  # The claimant, as its user knows it.
 
 
 async def read_evictions(
     database: Database, until: int, limit: int, names: Sequence[str] = ()
 ) -> list[EvictionRow]:
     """The latest first. With names, only those by or of these pods and groups, or from these nodes."""
-    return [EvictionRow(*row) for row in await database.run(_LATEST, until=until, limit=limit, names=names)]
+    rows = await database.run(_LATEST, until=until, limit=limit, names=names)
+    return [
+        EvictionRow(time, victim, claimant, rule, why, carried_out, job_title(claimant))
+        for time, victim, claimant, rule, why, carried_out in rows
+    ]

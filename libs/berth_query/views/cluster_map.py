@@ -9,22 +9,19 @@ from msgspec import Struct
 
 from berth_model.api.devices import Device, charge_of
 from berth_model.api.objects import Allocation, AllocationState, Node
-from berth_model.api.quantity import CPU, MEMORY, PODS, counts_devices
+from berth_model.api.quantity import CPU, MEMORY, PODS, counts_devices, format_amount
 from berth_model.api.topology import Reach
 from berth_model.ledger import Account
 from berth_model.state import State
 from berth_model.state.dra.shown import Shown, inputs_of, show
 from berth_model.state.queues.usage import MILLI, only_counted, share_of
 from berth_model.state.topology.tree import SUPER_POD, TOR, Domain, DomainTree
+from berth_query.views.pod_faults import readiness_faults
 
 # Of a plugin that only counts its devices. A larger count is one of time slices.
 MAX_COUNTED = 256
 
 _MODEL_LABEL = "nvidia.com/gpu.product"
-_FAULT_TAINTS = {
-    "node.kubernetes.io/not-ready": "it is not ready",
-    "node.kubernetes.io/unreachable": "it is unreachable",
-}
 
 
 class CellSegment(Struct, array_like=True, gc=False):
@@ -48,6 +45,13 @@ class NodeTile(Struct, omit_defaults=True, gc=False):
     fault: str = ""
     cordoned: bool = False
     short_of: str = ""  # The resource whose lack makes all its free devices unusable.
+
+
+class DeviceCondition(Struct):
+    """Why a device, or the rest of it, cannot be used."""
+
+    mark: str
+    why: str
 
 
 class _PodSize(NamedTuple):
@@ -91,6 +95,21 @@ class ClusterMap:
         kept, self._small = self._tiles if small == self._small else {}, small
         self._tiles = {name: kept.get(name) or _tile(self._usages[name], small) for name in sorted(accounts)}
         return list(self._tiles.values())
+
+    def conditions(self, node: str) -> dict[str, DeviceCondition]:
+        """Of the devices that the map marks, by id. Those that a plugin only counts have one entry, with no id."""
+        self.tiles()
+        if node not in self._tiles:
+            return {}
+        tile, account = self._tiles[node], self._usages[node].shown.account
+        return {
+            device.id if device else "": DeviceCondition(
+                cell.mark,
+                _why_stranded(account, tile, device, self._small) if cell.mark == "stranded" else "",
+            )
+            for cell, device in zip_longest(tile.cells, account.node.devices)
+            if cell.mark
+        }
 
     def _usage(self, account: Account) -> _NodeUsage:
         name, claims = account.node.name, inputs_of(self._state, account)
@@ -200,6 +219,23 @@ def _tile(usage: _NodeUsage, small: _PodSize) -> NodeTile:
     return tile
 
 
+def _why_stranded(account: Account, tile: NodeTile, device: Device | None, small: _PodSize) -> str:
+    if tile.short_of == PODS:
+        return "the node is at its pod limit"
+    if lacking := tile.short_of:
+        amounts = max(0, account.free(lacking)), small.cpu if lacking == CPU else small.memory
+        free, least = (format_amount(lacking, it) for it in amounts)
+        return (
+            f"the node has {free} {lacking} free, and nine in ten pods take {least} or more for each device"
+        )
+    assert device
+    if room := _room(account, device):
+        return f"{room / 10:g}% of it is free, and nine in ten pods take {small.thousandths / 10:g}% or more"
+    return (
+        "it has no free slot" if account.use(device.id).slots >= device.slots > 0 else "it takes no more pods"
+    )
+
+
 def _room(account: Account, device: Device) -> int:
     use = account.use(device.id)
     if not use.slots:
@@ -210,7 +246,7 @@ def _room(account: Account, device: Device) -> int:
 def _faults(account: Account) -> Iterator[str]:
     node = account.node
     yield from filter(None, (node.fault, *node.problems.values()))
-    yield from {_FAULT_TAINTS[it.key]: None for it in node.taints if it.key in _FAULT_TAINTS}
+    yield from (f"it {each}" for each in readiness_faults(node))
     if account.stall:
         yield f"its device plugin is stalled: {account.stall}"
 

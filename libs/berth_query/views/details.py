@@ -1,7 +1,7 @@
 """Finds pods, groups, nodes and devices by name, and gives the details of one."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -16,6 +16,7 @@ from berth_model.state.queues.usage import usage_of
 from berth_query.device_names import require_one_node, split_device_name
 from berth_query.job_names import find_groups
 from berth_query.views.nodes import DeviceRow, allocation_row, device_rows_of, node_row
+from berth_query.views.pod_faults import hardware_faults, readiness_faults
 from berth_query.views.queues import GroupRow, Quantities, group_row, quantities
 
 Kind = Literal["pod", "group", "node", "device"]
@@ -35,6 +36,8 @@ class PodRow(Struct):
     node: str = ""
     devices: list[str] = []
     used: Quantities = {}
+    uid: str = ""
+    faults: list[str] = []  # Of its node and devices.
 
 
 class ResourceUse(Struct):
@@ -50,6 +53,7 @@ class ObjectDetails(Struct):
     kind: Kind | None = None
     node: str = ""
     gauges: list[ResourceUse] = []
+    faults: list[str] = []  # Of the hardware that it is on.
     problems: list[str] = []
     devices: list[DeviceRow] = []
     group: GroupRow | None = None
@@ -68,12 +72,22 @@ def search(state: State, words: str, limit: int) -> list[SearchResult]:
     return list(dict.fromkeys((*exact, *(it for it in named if it.name not in titles), *nearest)))[:limit]
 
 
+def find(state: State, kind: Kind | None, name: str) -> list[SearchResult]:
+    """What has this full name. Else the pods and jobs that are called so, in any namespace."""
+    if found := details_of(state, kind, name).kind:
+        return [SearchResult(found, name)]
+    pods = {pod.key for pod in state.pods.values() if pod.name == name} if kind in (None, "pod") else set()
+    groups = (it.title for it in find_groups(state, name)) if kind in (None, "group") else ()
+    return [
+        *(SearchResult("pod", it) for it in sorted(pods)),
+        *(SearchResult("group", it) for it in dict.fromkeys(groups) if it not in pods),
+    ]
+
+
 def full_name(state: State, kind: Kind | None, name: str) -> str:
-    """For a job's own name, its group's, unless several namespaces have such a job. Else the name as it is."""
-    if kind not in (None, "group") or details_of(state, kind, name).kind:
-        return name
-    groups = find_groups(state, name)
-    return groups[0].title if len({it.namespace for it in groups}) == 1 else name
+    """The first that it finds, unless they are in several namespaces. Else the name as it is."""
+    found = find(state, kind, name)
+    return found[0].name if len({it.name.partition("/")[0] for it in found}) == 1 else name
 
 
 def details_of(state: State, kind: Kind | None, name: str) -> ObjectDetails:
@@ -87,6 +101,11 @@ def details_of(state: State, kind: Kind | None, name: str) -> ObjectDetails:
                 return _of_pods(state, "group", group, list(group.members.values()))
     if kind in (None, "node") and name in nodes:
         return _of_node(state, nodes[name])
+    if kind in (None, "node") and (absent := state.ledger.absent.get(name)):
+        pods_there = _allocated_pods(state, absent.allocations.values())
+        return ObjectDetails(
+            "node", name, faults=["it is gone, and these pods still name it"], pods=pods_there
+        )
     return _of_device(state, name) if kind in (None, "device") else ObjectDetails()
 
 
@@ -104,9 +123,10 @@ def _of_device(state: State, name: str) -> ObjectDetails:
     holders = {it.pod for it in shown.account.holders(card)}.union(
         shown.cards[card].users if card in shown.cards else ()
     )
-    allocations = sorted(map(state.ledger.allocations.__getitem__, holders), key=lambda each: each.key)
+    pods = _allocated_pods(state, map(state.ledger.allocations.__getitem__, holders))
+    faults = [f"its node {it}" for it in readiness_faults(shown.account.node)]
     rows = [row for row in device_rows_of(shown) if row.id == card]
-    return ObjectDetails("device", node, devices=rows, pods=list(map(_allocated_pod, allocations)))
+    return ObjectDetails("device", node, faults=faults, devices=rows, pods=pods)
 
 
 def _card_named(shown: Shown, name: str) -> str:
@@ -131,13 +151,18 @@ def _all_objects(state: State) -> Iterator[SearchResult]:
 def _of_pods(state: State, kind: Kind, group: Group | None, pods: list[Pod]) -> ObjectDetails:
     def row(pod: Pod) -> PodRow:
         if allocation := state.ledger.allocations.get(pod.uid):
-            return _allocated_pod(allocation)
+            return _allocated_pod(state, allocation)
         phase = "waiting" if state.is_unplaced(pod) else pod.status.phase.lower()
-        return PodRow(pod.key, group.settings.queue if group else "", phase, pod.status.node)
+        return PodRow(pod.key, group.settings.queue if group else "", phase, pod.status.node, uid=pod.uid)
 
-    first = sorted(pods, key=lambda pod: (not state.is_unplaced(pod), len(pod.name), pod.name))[:MAX_PODS]
+    charges = filter(None, (state.ledger.allocations.get(pod.uid) for pod in pods))
+    faults = {it.pod: found for it in charges if (found := list(hardware_faults(state, it)))}
+    first = sorted(
+        pods, key=lambda pod: (pod.uid not in faults, not state.is_unplaced(pod), len(pod.name), pod.name)
+    )[:MAX_PODS]
     return ObjectDetails(
         kind,
+        faults=list(dict.fromkeys(it for pod in first for it in faults.get(pod.uid, ()))),
         group=group_row(state, group) if group else None,
         pods=list(map(row, first)),
         more_pods=len(pods) - len(first),
@@ -153,20 +178,34 @@ def _of_node(state: State, account: Account) -> ObjectDetails:
             resource, format_amount(resource, used), format_amount(resource, total), used / (total or 1)
         )
 
-    allocations = sorted(account.allocations.values(), key=lambda each: each.key)
+    pods = _allocated_pods(state, account.allocations.values())
     notes = ["cordoned"] * node.cordoned + [f"taint {taint}" for taint in node.taints]
     return ObjectDetails(
         "node",
         node.name,
         gauges=[gauge(resource) for resource in (CPU, MEMORY, PODS)],
+        faults=[f"it {each}" for each in readiness_faults(node)],
         problems=list(dict.fromkeys(filter(None, (node.fault, *node_row(state, shown).problems, *notes)))),
         devices=device_rows_of(shown),
-        pods=list(map(_allocated_pod, allocations[:MAX_PODS])),
-        more_pods=len(allocations[MAX_PODS:]),
+        pods=pods[:MAX_PODS],
+        more_pods=len(pods[MAX_PODS:]),
     )
 
 
-def _allocated_pod(allocation: Allocation) -> PodRow:
+def _allocated_pods(state: State, allocations: Iterable[Allocation]) -> list[PodRow]:
+    return [_allocated_pod(state, it) for it in sorted(allocations, key=lambda each: each.key)]
+
+
+def _allocated_pod(state: State, allocation: Allocation) -> PodRow:
     devices = list(dict.fromkeys(share.device for share in allocation_row(allocation).devices))
     used = quantities(usage_of(allocation))
-    return PodRow(allocation.key, allocation.queue, allocation.state, allocation.node, devices, used)
+    return PodRow(
+        allocation.key,
+        allocation.queue,
+        allocation.state,
+        allocation.node,
+        devices,
+        used,
+        allocation.pod,
+        list(hardware_faults(state, allocation)),
+    )

@@ -21,6 +21,7 @@ from berth_model.state.queues.usage import MILLI, format_usage, usage_of
 from berth_model.text import timestamp
 from berth_model.wording import describe
 from berth_query.explain.expected_start import ExpectedStart
+from berth_query.job_names import job_title
 
 Quantities = dict[str, str]
 
@@ -56,6 +57,7 @@ class QueueRow(Struct):
 
 class GroupRow(ExpectedStart):
     name: str
+    job: str  # As `name`, but for a vcjob, whose own name this has.
     queue: str
     priority: int
     phase: str
@@ -71,11 +73,7 @@ class GroupRow(ExpectedStart):
 def queue_rows(state: State, now_ms: int = 0) -> list[QueueRow]:
     """Parents before their children. Queues that have no place in the tree come last."""
     queues, tree, shares = state.queues, state.queues.tree, Shares(state.queues, now_ms)
-    waiting: Counter[str] = Counter()
-    for group in queues.groups.values():
-        if pods := waiting_pods(state, group):
-            waiting[group.settings.queue] += len(pods)
-
+    waiting = waiting_by_queue(state)
     budgets = _budget_rows(queues.past_use, now_ms or queues.past_use.logged_ms)
 
     def walk(name: str) -> Iterator[str]:
@@ -150,6 +148,7 @@ def group_row(state: State, group: Group) -> GroupRow:
     progress = progress_of(state, group)
     return GroupRow(
         name=group.title,
+        job=job_title(group.title),
         queue=group.settings.queue,
         priority=group.settings.priority,
         phase=progress.phase,
@@ -170,6 +169,15 @@ def _in_use(state: State, group: Group) -> Resources:
         if allocation.state is not AllocationState.HELD:
             add_to(used, usage_of(allocation))
     return used
+
+
+def waiting_by_queue(state: State) -> Counter[str]:
+    """Pods, also those of queues that do not exist."""
+    waiting: Counter[str] = Counter()
+    for group in state.queues.groups.values():
+        if pods := waiting_pods(state, group):
+            waiting[group.settings.queue] += len(pods)
+    return waiting
 
 
 def waiting_pods(state: State, group: Group) -> list[Pod]:

@@ -101,7 +101,7 @@ def _budget_note(budget: queues.BudgetRow) -> str:
 def _group_cells(group: queues.GroupRow) -> Sequence[object]:
     counts = (group.priority, group.min_member, group.pods, group.bound, group.waiting)
     amounts = map(_main_amounts, (group.used, group.promised))
-    return group.name, group.queue, group.phase, *counts, *amounts, group.expected_start or "", _basis(group)
+    return group.job, group.queue, group.phase, *counts, *amounts, group.expected_start or "", _basis(group)
 
 
 def _basis(start: ExpectedStart) -> str:

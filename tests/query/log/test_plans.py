@@ -6,7 +6,7 @@ from berth_log.postgres.database import open_database
 from berth_log.postgres.schema import migrate
 from berth_log.store import retention
 from berth_query import point_in_time
-from berth_query.log import evictions, history, stalls, stored_events, usage
+from berth_query.log import evictions, history, node_removals, stalls, stored_events, usage
 from berth_runtime.status import health
 
 INDEXES = {
@@ -17,6 +17,7 @@ INDEXES = {
     history._EVENTS: {"events_by_object"},
     history._NODES_WITH_DEVICE: {"events_by_object"},
     history._PODS_NAMED: {"pods_by_name", "pods_pkey"},
+    node_removals._LATEST: {"stall_events", "allocations_by_node"},
     point_in_time._ALLOCATIONS_AT: {"allocations_by_time"},
     point_in_time._EVENTS_OF_POD: {"events_by_object", "pods_by_name"},
     retention._MOVE: {"pause_events"},

@@ -1,0 +1,79 @@
+"""Nodes that were deleted, and the jobs that ran on them."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct
+from sqlalchemy import BigInteger, Text, any_, bindparam, func, or_, select, true
+
+from berth_log.postgres.database import Database
+from berth_log.postgres.statement import Statement, unindexed
+from berth_log.postgres.tables import ALLOCATIONS, EVENTS, PODS
+from berth_query.job_names import job_title
+
+
+def _latest() -> Statement:
+    row, node = ALLOCATIONS.c, func.substr(EVENTS.c.about, len("Node:") + 1)
+    group = PODS.c.namespace + "/" + PODS.c.group_name
+    ran = (
+        select(
+            func.array_agg(group).label("groups"),
+            func.array_agg(row.namespace + "/" + row.pod).label("pods"),
+        )
+        .join_from(ALLOCATIONS, PODS, PODS.c.uid == row.pod_uid.collate("C"))
+        .where(
+            row.node == node.collate("default"),
+            row.queue.is_not(None),
+            row.bound_at <= EVENTS.c.recorded_at,
+            or_(row.released_at.is_(None), row.released_at >= EVENTS.c.recorded_at),
+        )
+        .correlate(EVENTS)
+        .lateral("ran")
+    )
+    removals = (
+        select(EVENTS.c.position)
+        .where(
+            EVENTS.c.type == "node.removed",
+            unindexed(EVENTS.c.position) <= bindparam("until", type_=BigInteger),
+            or_(bindparam("node", type_=Text) == "", node == bindparam("node", type_=Text)),
+        )
+        .order_by(EVENTS.c.position.desc())
+        .limit(bindparam("limit", type_=BigInteger))
+        .correlate(None)
+    )
+    return Statement(
+        select(EVENTS.c.recorded_at, node, ran.c.groups, ran.c.pods)
+        .join_from(EVENTS, ran, true())
+        .where(EVENTS.c.position == any_(func.array(removals.scalar_subquery())))
+        .order_by(EVENTS.c.position.desc())
+    )
+
+
+_LATEST = _latest()
+
+
+class StruckJob(Struct):
+    name: str  # Of its group, or of the pod if it is in none.
+    job: str
+    pods: list[str]
+
+
+class NodeRemoval(Struct):
+    time: datetime
+    node: str
+    jobs: list[StruckJob]  # Berth's own.
+
+
+async def read_node_removals(database: Database, until: int, limit: int, node: str = "") -> list[NodeRemoval]:
+    """The latest first."""
+    return [
+        NodeRemoval(time, name, _jobs(groups or (), pods or ()))
+        for time, name, groups, pods in await database.run(_LATEST, until=until, limit=limit, node=node)
+    ]
+
+
+def _jobs(groups: Sequence[str], pods: Sequence[str]) -> list[StruckJob]:
+    jobs: dict[str, StruckJob] = {}
+    for group, pod in sorted(set(zip(groups, pods, strict=True))):
+        jobs.setdefault(group, StruckJob(group, job_title(group), [])).pods.append(pod)
+    return list(jobs.values())
