@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Container
+from collections.abc import Callable, Container
 from datetime import datetime
 
 from msgspec import Struct
@@ -61,7 +61,7 @@ class ActivityCache:
         if self._has_past and step_for(now - span.start.timestamp()) > self._allocated.step:
             self._fit()
 
-    async def read(self, queues: Container[str] | None) -> Activity | None:
+    async def read(self, queues: Container[str] | None, label: Callable[[str], str] = str) -> Activity | None:
         """None until the past is read."""
         if not self._has_past:
             if (self._reading is None or self._reading.done()) and time.monotonic() >= self._retry_at:
@@ -73,7 +73,7 @@ class ActivityCache:
         self._fit()
         span = self._span
         allocated, waiting = (
-            it.series(span.start.timestamp(), span.now.timestamp(), queues)
+            it.series(span.start.timestamp(), span.now.timestamp(), queues, label)
             for it in (self._allocated, self._waiting)
         )
         return Activity(span.start, span.now, self._allocated.step, allocated, waiting)

@@ -86,6 +86,7 @@ class ConsoleApi:
             filter(counts_devices, total), key=lambda it: (-total[it], it.startswith(DEVICE_CLASS), it)
         )
         present = self._colours.of(self._cache.live.state) if self._cache.live else {}
+        colours = present | self._colours.of(state)
         return {
             "position": state.position,
             "synced": state.ledger_synced,
@@ -95,8 +96,8 @@ class ConsoleApi:
             "domains": cached.floor.domains(),
             "queues": queue_rows(state, int((question.at or datetime.now(UTC)).timestamp() * 1000)),
             "resources": [*devices, CPU],
-            "waiting": waiting_by_queue(state),
-            "colours": present | self._colours.of(state),
+            "waiting": [{"queue": it, "pods": pods} for it, pods in waiting_by_queue(state).items()],
+            "colours": [{"queue": it, "colour": colour} for it, colour in colours.items()],
         }
 
     async def waiting(self, question: QueryParameters) -> object:

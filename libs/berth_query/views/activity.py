@@ -1,6 +1,6 @@
 """A quantity by queue over time, as its mean in each of a few hundred intervals, however long the log is."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -59,13 +59,19 @@ class Levels:
                 further = (wider + 1) * self.step - (interval + 1) * former_step
                 self.add([Change(queue, wider, net, 0 if wider == before else area + net * further)])
 
-    def series(self, start: float, end: float, only: Container[str] | None = None) -> list[Series]:
-        """From the interval that has `start` to the one that has `end`, by the queues' names."""
-        means = {it: self._means(it, start, end) for it in self._changes if only is None or it in only}
+    def series(
+        self, start: float, end: float, only: Container[str] | None = None, label: Callable[[str], str] = str
+    ) -> list[Series]:
+        """From the interval that has `start` to the one that has `end`. Queues with the same label are summed."""
+        labelled: dict[str, list[list[float]]] = {}
+        for queue in self._changes:
+            if only is None or queue in only:
+                labelled.setdefault(label(queue), []).append(self._means(queue, start, end))
+        means = {name: _sums(each) for name, each in labelled.items()}
         largest = sorted((it for it in means if any(means[it])), key=lambda it: -sum(means[it]))
         series = [Series(it, means[it]) for it in sorted(largest[:MAX_SERIES])]
         if rest := [means[it] for it in largest[MAX_SERIES:]]:
-            series.append(Series(None, [round(sum(each), 3) for each in zip(*rest, strict=True)]))
+            series.append(Series(None, _sums(rest)))
         return series
 
     def _means(self, queue: str, start: float, end: float) -> list[float]:
@@ -80,6 +86,10 @@ class Levels:
             level += net
             means.append(max(0, round(area / (until - since) if until - since > 0.001 else level, 3)))
         return means
+
+
+def _sums(series: list[list[float]]) -> list[float]:
+    return [round(sum(each), 3) for each in zip(*series, strict=True)]
 
 
 def allocated_by_queue(state: State) -> dict[str, float]:
