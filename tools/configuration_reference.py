@@ -74,6 +74,8 @@ def _fields(section: type[msgspec.Struct]) -> tuple[types.Field, ...]:
 
 
 def _as_section(kind: types.Type) -> type[msgspec.Struct] | None:
+    if isinstance(kind, types.UnionType):  # With None, for a section that means something by being there.
+        kind = kind.types[0]
     return kind.cls if isinstance(kind, types.StructType) and kind.cls is not Selector else None
 
 

@@ -1,12 +1,13 @@
 """The one set of accounts: what is charged to each node and each device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from berth_model.api.devices import IDLE, Use, charge_of
+from berth_model.api.devices import IDLE, Use, charge_of, devices_among
 from berth_model.api.objects import Allocation, AllocationState, Node
 from berth_model.api.quantity import Resources, add_to
 from berth_model.dra.catalog import DeviceCatalog
@@ -68,6 +69,14 @@ class Account:
         account.supply = self.supply
         for hold in holds:
             account.charge(hold, -1)
+        return account
+
+    def among(self, devices: Container[str]) -> "Account":
+        """As if the node had only these devices. It shares its tables with this one, so do not charge it."""
+        account = copy(self)
+        account.node = replace(
+            self.node, devices=devices_among(self.node.devices, lambda it: it.id in devices)
+        )
         return account
 
     def review_strays(self) -> None:

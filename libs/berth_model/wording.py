@@ -182,7 +182,7 @@ def _describe_request_miss(node: str, miss: Miss) -> str:
 
 def describe_seat(allocation: Allocation) -> str:
     shares = [
-        f"{grant.device} ({grant.memory_mib} MiB, {grant.cores}% of cores)"
+        f"{grant.device} ({grant.memory_mib} MiB, {grant.cores}{grant.cores_unit} of cores)"
         if grant.memory_mib
         else grant.device
         for grant in allocation.grants

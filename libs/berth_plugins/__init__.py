@@ -5,6 +5,13 @@ from functools import cache
 from berth_devices.ascend.family import Ascend
 from berth_devices.ascend_vnpu.family import AscendVnpu
 from berth_devices.nvidia.family import Nvidia
+from berth_devices.vendors.amd import Amd
+from berth_devices.vendors.cambricon import Cambricon
+from berth_devices.vendors.hygon import Hygon
+from berth_devices.vendors.iluvatar import Iluvatar
+from berth_devices.vendors.mthreads import MooreThreads
+from berth_devices.vendors.slots import Biren, Vastai
+from berth_devices.vendors.whole_cards import Enflame, Metax
 from berth_devices.volcano_vgpu.family import VolcanoVgpu
 from berth_model.framework.registry import Registry
 from berth_plugins.actions.allocate import Allocate
@@ -94,5 +101,19 @@ def default_registry() -> Registry:
             Promise(),
         ),
         fair_share=DominantResourceFairness,
-        device_families=(Nvidia(), AscendVnpu(), Ascend(), VolcanoVgpu()),
+        device_families=(
+            Nvidia(),
+            AscendVnpu(),
+            Ascend(),
+            VolcanoVgpu(),
+            Hygon(),
+            Iluvatar(),
+            Amd(),
+            Biren(),
+            Vastai(),
+            Cambricon(),
+            MooreThreads(),
+            Metax(),
+            Enflame(),
+        ),
     )

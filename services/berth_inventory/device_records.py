@@ -37,7 +37,9 @@ def read_record(pod: Pod, account: Account | None, registry: Registry) -> Truste
             verified: list[Grant] | str = f"the node has no device {quoted(unknown[0].device)}"
         else:
             verified = _verify(request, own, worst, account) if worst else []
-        if isinstance(verified, str):
+        if isinstance(verified, str) and request.nominal:
+            verified = []
+        elif isinstance(verified, str):
             doubts.append(verified)
             verified = [_covering(grant, own, account) for grant in worst]
         grants += verified

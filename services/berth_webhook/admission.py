@@ -9,6 +9,7 @@ from berth_model.api.config import Config
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Reason
 from berth_model.devices.family import ADDED_LIMITS, Amendment, Families, PodView
+from berth_model.devices.index import index_of
 from berth_model.devices.lint import lint_devices
 from berth_model.errors import BadInput
 from berth_model.text import advise, quoted
@@ -55,11 +56,12 @@ class PodMutator:
         warnings = self._strip(pod.setdefault("metadata", {}), config)
         warnings += self._amend_containers(pod, config)
         fact = self.read(with_scheduler(pod, config), config)
-        if fact.shape.devices:
+        has_devices = fact.shape.devices and not fact.shape.devices.ordinary
+        if has_devices:
             _check_isolation(spec)
             warnings += _review_environment(spec, config)
         # Two schedulers that allocate from one DRA pool can give a device away twice.
-        if fact.shape.devices or (fact.resource_claims and not spec.get("nodeName")):
+        if has_devices or (fact.resource_claims and not spec.get("nodeName")):
             pod = with_scheduler(pod, config)
         if pod["spec"].get("schedulerName") in config.scheduler_names:
             if fact.obstacle and fact.obstacle.reason is not Reason.GATED:
@@ -77,7 +79,7 @@ class PodMutator:
         removed = []
         for entries in (metadata.get("annotations") or {}, metadata.get("labels") or {}):
             for key in list(entries):
-                if any(family.is_handover_key(key, config) for family in self.families.values()):
+                if index_of(self.families, config).is_handover_key(key, config):
                     del entries[key]
                     removed.append(key)
         names = ", ".join(dict.fromkeys(removed))
@@ -88,13 +90,15 @@ class PodMutator:
         added: set[str] = set()
         warnings: list[str] = []
         for container, seen in zip(_containers(spec), view.containers, strict=True):
-            for family in self.families.values():
+            for family in index_of(self.families, config).of_pod(view):
                 try:
                     amendment = family.amend(seen, view, config)
                 except BadInput as error:
                     raise BadInput(f"container {seen.name}: {error}") from None
                 added |= amendment.limits.keys() - seen.resources.keys()
                 warnings += _apply(amendment, container)
+                if amendment.annotations:
+                    pod["metadata"].setdefault("annotations", {}).update(amendment.annotations)
                 if amendment.runtime_class:
                     spec.setdefault("runtimeClassName", amendment.runtime_class)
         if added:
@@ -137,6 +141,9 @@ def _apply(amendment: Amendment, container: Json) -> Iterator[str]:
         # Kubernetes wants the two to be equal, and has filled the request in before it asked us.
         if resource in resources.get("requests", ()):
             resources["requests"][resource] = amount
+    for name, value in amendment.default_env.items():
+        if _literal(container, name) is None:
+            container.setdefault("env", []).append({"name": name, "value": value})
     for name, value in amendment.env.items():
         entry, own = {"name": name, "value": value}, _literal(container, name)
         if own is None:

@@ -164,7 +164,7 @@ def test_declaring_a_resource_lifts_its_refusal_and_no_other(register):
     def obstacle(resource):
         return pod_fact(pod_manifest("p", containers=asking({resource: "1"}))).obstacle
 
-    assert obstacle("hygon.com/dcunum").reason is Reason.UNSUPPORTED
-    register(Acme("hygon.com/dcunum"))
-    assert obstacle("hygon.com/dcunum") is None
+    assert obstacle("metax-tech.com/sgpu").reason is Reason.UNSUPPORTED
+    register(Acme("metax-tech.com/sgpu"))
+    assert obstacle("metax-tech.com/sgpu") is None
     assert obstacle("kunlunxin.com/vxpu").reason is Reason.UNSUPPORTED

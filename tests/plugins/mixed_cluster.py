@@ -6,8 +6,9 @@ from berth_model.api import events as e
 from berth_sandbox.dra.drivers import HAMI, MIG_CLASS, NVIDIA
 from berth_sandbox.dra.manifests import first_available, request
 from berth_sandbox.fleet import node_manifest
+from berth_sandbox.plugins.vendors import VENDORS
 from berth_sandbox.workload import pod_manifest
-from tests.devices.support import ascend, vgpu
+from tests.devices.support import ascend, limits, vgpu
 from tests.dra_world import DraWorld
 from tests.plugins.ascend.site import Site, npus
 from tests.plugins.filters import manifests as m
@@ -27,6 +28,7 @@ NODES = {
     "vnpu": {"gpus": 2, "plugin": "ascend", "model": "Ascend910B3"},
     "vnpu-soft": {"gpus": 2, "plugin": "ascend-soft", "model": "Ascend910B3"},
 }
+NODES |= {vendor: {"gpus": 2, "vendor": vendor} for vendor in VENDORS}
 DRA_NODES = {
     "dra": {"gpus": 4, "driver": "nvidia"},
     "dra-twin": {"gpus": 4, "driver": "nvidia"},
@@ -59,6 +61,7 @@ def requests(pick):
         {"containers": [ascend("Ascend910B3", memory=size)]},
         {"containers": [ascend("Ascend910B3", pick(1, 2))]},
         {"containers": [npus(pick(1, 2, 4, 8))]},
+        *({"containers": [limits(*each)]} for each in _of_other_vendors(pick, size)),
         m.pinned(pick(2, 8, 12)),
         {"annotations": {QUEUE: pick("on-a", "on-b")}},
         {"labels": {"fault-scheduling": "force"}},
@@ -70,9 +73,20 @@ def requests(pick):
     ]
 
 
+def _of_other_vendors(pick, size):
+    cores = pick(1, 30, 60, 100)
+    yield "hygon.com/dcu", {"num": pick(1, 2), "mem": size, "cores": cores}
+    yield "iluvatar.ai/BI-V150", {"-vgpu": 1, ".vMem": size // 256, ".vCore": cores}
+    yield "amd.com/gpu", pick({"": 1}, {"": pick(1, 2), "mem": size, "cores": cores})
+    yield "cambricon.com/", {"vmlu": 1, "mlu.smlu.vmemory": size // 512, "mlu.smlu.vcore": cores}
+    yield "mthreads.com/", {"vgpu": 1, "sgpu-memory": pick(8, 64), "sgpu-core": pick(0, 3, 16)}
+    for count in ("birentech.com/gpu", "vastaitech.com/va", "metax-tech.com/gpu", "enflame.com/gcu"):
+        yield count, {"": pick(1, 2)}
+
+
 class MixedCluster(Site, DraWorld):
     def __init__(self, seed):
-        super().__init__()
+        super().__init__(deviceConfig={"metax": {}, "enflame": {}})
         self.generator = generator = Generator(Random(seed), "c", node_count=4)
         self.put(*generator.surroundings())
         for name in generator.node_names:

@@ -30,7 +30,7 @@ def guess_asks(pod: PodView, counts: tuple[str, ...]) -> tuple[Ask, ...]:
     )
 
 
-def read_number(container: ContainerView, resource: str, most: int = MAX_INT32) -> int | None:
+def read_number(container: ContainerView, resource: str, most: int = MAX_INT32, least: int = 0) -> int | None:
     text = container.resources.get(resource)
     if text is None:
         return None
@@ -38,8 +38,8 @@ def read_number(container: ContainerView, resource: str, most: int = MAX_INT32) 
         number = parse_quantity(text)
     except BadInput as error:
         raise BadInput(f"{resource}: {error}") from None
-    if number.denominator != 1 or not 0 <= number.numerator <= most:
-        raise BadInput(f"{resource}: {quoted(text)} is not a whole number from 0 to {most}")
+    if number.denominator != 1 or not least <= number.numerator <= most:
+        raise BadInput(f"{resource}: {quoted(text)} is not a whole number from {least} to {most}")
     return number.numerator
 
 

@@ -25,10 +25,11 @@ class HamiLock:
         return LockHolder(int(since.timestamp()) * 1000, *pod)
 
 
-class VolcanoLock(HamiLock):
-    """A bare time. Volcano's plugin removes it when it has served a pod, whoever set it."""
+class TimeLock(HamiLock):
+    """A bare time. The plugin removes it when it has served a pod, whoever set it."""
 
-    annotation = "hamivgpu"
+    def __init__(self, annotation: str) -> None:
+        self.annotation = annotation
 
     def encode(self, holder: LockHolder) -> str:
         return super().encode(holder).partition(",")[0]

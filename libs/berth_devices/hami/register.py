@@ -40,6 +40,8 @@ class RegisteredProfile(msgspec.Struct, frozen=True):
 
 class CustomInfo(msgspec.Struct, frozen=True):
     network: _Number = msgspec.field(default=0, name="NetworkID")
+    strategy: str | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="DeviceStrategy")
+    board: str | msgspec.UnsetType = msgspec.field(default=msgspec.UNSET, name="AIC")
 
 
 class RegisteredCard(msgspec.Struct, frozen=True):

@@ -17,7 +17,9 @@ def cannot_fit(fitting: Fitting) -> bool:
         return True
     # An instance's cores come with its slices.
     return not any(card.profiles for card in cards) and _overflows(
-        [(ask.cores, ask.count) for ask in asks], [card.cores - use.cores for card, use in uses], slots
+        [(min(map(ask.cores_on, cards)), ask.count) for ask in asks],
+        [card.cores - use.cores for card, use in uses],
+        slots,
     )
 
 

@@ -99,15 +99,16 @@ class Fitting:
             return Miss(Cause.DEVICE_MEMORY, wanted=memory_mib, free=max(0, card.memory_mib - use.memory_mib))
         if use.slots >= card.slots:
             return Miss(Cause.DEVICE_SLOTS, detail=str(card.slots))
-        free_cores = card.cores - use.cores
+        cores, free_cores = ask.cores_on(card) if card.core_units else ask.cores, card.cores - use.cores
         # An instance's cores come with its slices.
-        if not card.profiles and (ask.cores > free_cores or (card.cores and free_cores <= 0)):
-            return Miss(Cause.DEVICE_CORES, wanted=max(1, ask.cores), free=max(0, free_cores))
+        if not card.profiles and (cores > free_cores or (card.cores and free_cores <= 0)):
+            free_percent = max(0, free_cores) * WHOLE // (card.core_units or WHOLE)
+            return Miss(Cause.DEVICE_CORES, wanted=max(1, ask.cores), free=free_percent)
         choosy = use.exclusive or ask.cores == WHOLE or request.idle_only or request.apart
         if choosy and not use.is_idle and (miss := self._check_sharing(ask, card, use)):
             return miss
         if request.one_size_per_device and any(
-            (grant.memory_mib, grant.cores) != (memory_mib, ask.cores) for grant in self.own_on(card)
+            (grant.memory_mib, grant.cores) != (memory_mib, cores) for grant in self.own_on(card)
         ):
             return _OTHER_SIZE
         return self._check_instances(ask, card, use) if card.profiles else None
@@ -188,7 +189,7 @@ def share_of(request: DeviceRequest, ask: Ask, card: Device, pool: int = 0) -> G
     return Grant(
         card.id,
         ask.memory_on(card),
-        ask.cores,
+        ask.cores_on(card),
         ask.container,
         ask.stage,
         exclusive=ask.cores == WHOLE,
@@ -196,6 +197,7 @@ def share_of(request: DeviceRequest, ask: Ask, card: Device, pool: int = 0) -> G
         apart=request.apart,
         unsized=ask.container in request.unsized,
         pool=pool,
+        in_core_units=bool(card.core_units),
     )
 
 

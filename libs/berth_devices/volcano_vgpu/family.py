@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from berth_devices.hami import amounts, record, selection
 from berth_devices.hami.device_string import encode_device_string, is_drained
-from berth_devices.hami.lock import VolcanoLock
+from berth_devices.hami.lock import TimeLock
 from berth_devices.hami.register import (
     RegisteredCard,
     as_device,
@@ -69,7 +69,7 @@ def decode_register(value: str) -> list[RegisteredCard]:
 
 class VolcanoVgpu(SharedGpuFamily):
     name = requests.FAMILY
-    lock: NodeLock = VolcanoLock()
+    lock: NodeLock = TimeLock("hamivgpu")
 
     def names(self, settings: DeviceConfig) -> Names:
         own = (requests.USE_UUID, requests.NO_USE_UUID, requests.MODE, requests.GROUP_POLICY)

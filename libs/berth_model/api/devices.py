@@ -1,4 +1,4 @@
-"""Accelerators in terms that all vendors share. Memory is in MiB, cores in percent of one device."""
+"""Accelerators in terms that all vendors share. Memory is in MiB, cores in percent unless noted."""
 
 from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
@@ -19,6 +19,14 @@ class Profile(Value, frozen=True):
     memory_mib: int
     cores: int
     placements: tuple[tuple[int, int], ...]  # First slice and number of slices, in the order to try.
+
+
+class SetRating(Value, frozen=True):
+    """What a node says of its best free set of devices of one size."""
+
+    size: int
+    loss: int | None = None  # What taking it costs the sets that are left.
+    score: int | None = None  # How well it is linked.
 
 
 class Device(Value, frozen=True):
@@ -42,6 +50,8 @@ class Device(Value, frozen=True):
     unit_mib: int = 1  # The plugin counts memory in multiples of this.
     links: tuple[int, ...] = ()  # How well it reaches each of the family's devices on the node.
     profiles: tuple[Profile, ...] = ()  # Smallest first. With any, it serves only whole instances.
+    core_units: int = 0  # Where its cores and its grants' are not in percent: how many the whole device has.
+    set_ratings: tuple[SetRating, ...] = ()  # On the first device of its family.
 
     @property
     def largest_share_mib(self) -> int:
@@ -85,6 +95,12 @@ class Ask(Value, frozen=True):
         share = (device.registered_mib or device.memory_mib) * self.memory_percent // 100
         # A plugin reads a limit of 0 as no limit.
         return max(1, min(share, device.largest_share_mib) // device.unit_mib) * device.unit_mib
+
+    def cores_on(self, device: Device) -> int:
+        """In the device's own units."""
+        if not (device.core_units and self.cores):
+            return self.cores
+        return max(1, device.core_units * self.cores // WHOLE)
 
 
 class DeviceFilter(Value, frozen=True):
@@ -131,6 +147,13 @@ class DeviceRequest(Value, frozen=True):
     unsized: tuple[int, ...] = ()  # Containers that get all memory because they name none.
     init_containers: int = 0  # Where the plugin has no entries for them.
     follows_ids: bool = False  # The plugin may run a container on the cards of its ids, in their order.
+    # A bare count with no sign that the cluster shares such devices. The webhook treats it as any other resource.
+    ordinary: bool = False
+    beside: tuple[
+        str, ...
+    ] = ()  # The families of the pod's other, ordinary counts. Its node must register none.
+    nominal: bool = False  # The kubelet picks the devices, so a pod with no record is charged only its count.
+    best_links: bool = False  # Of a `SetRating`, the score counts and not the loss.
 
 
 class Grant(Value, frozen=True):
@@ -149,6 +172,11 @@ class Grant(Value, frozen=True):
     # The plugin is not told of this share. It is charged since a reused id can take the container here.
     spare: bool = False
     pool: int = 0  # Of a pod's grants with the same pool, other than 0, at most one is in use on a device.
+    in_core_units: bool = False  # See `Device.core_units`.
+
+    @property
+    def cores_unit(self) -> str:
+        return " units" if self.in_core_units else "%"
 
     @property
     def is_slot_only(self) -> bool:

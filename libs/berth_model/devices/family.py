@@ -16,6 +16,8 @@ class NodeView(NamedTuple):
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     allocatable: Resources
+    name: str = ""
+    capacity: Mapping[str, str] = {}  # As written.
 
 
 class ContainerView(NamedTuple):
@@ -46,6 +48,7 @@ class UnservedEntry(NamedTuple):
     withdrawal: dict[str, str | None]  # The patch of the annotations after which it would not.
 
 
+NODE_POLICY = "hami.io/node-scheduler-policy"
 # Lists the limits that the webhook added, which the pod's author therefore did not ask for.
 ADDED_LIMITS = "berth.dev/added-limits"
 
@@ -56,6 +59,8 @@ class Amendment(NamedTuple):
     limits: Mapping[str, str]
     env: Mapping[str, str]
     runtime_class: str = ""
+    default_env: Mapping[str, str] = {}  # Only where the container has no such variable.
+    annotations: Mapping[str, str] = {}  # Of its pod.
 
 
 class LockHolder(NamedTuple):
@@ -84,6 +89,10 @@ class Names(NamedTuple):
     sizes: tuple[str, ...] = ()  # Resources that ask for memory or cores on each device.
     annotations: tuple[str, ...] = ()  # Of a pod.
     device_classes: tuple[str, ...] = ()  # Of its DRA drivers. Queues count their devices as the first count.
+    unadvertised: tuple[
+        str, ...
+    ] = ()  # Counts that a plugin need not advertise. The node then offers its slots.
+    unrelated: tuple[str, ...] = ()  # Resources of the vendor's other plugins, which are no typos.
 
 
 class Family(Hashable, Protocol):
@@ -153,11 +162,19 @@ class Family(Hashable, Protocol):
 
 
 @runtime_checkable
+class HasKeys(Protocol):
+    """A family that is asked only about the pods and nodes that name it. Any other is asked about all."""
+
+    def keys(self, settings: DeviceConfig) -> frozenset[str]:
+        """Its resources, the annotations of its nodes, and those of its handover that no other family writes."""
+
+
+@runtime_checkable
 class DescribesPods(Protocol):
     """A family whose tools read more on a bound pod than its grants."""
 
     def describe(self, pod: Pod, allocation: Allocation, node: Node) -> dict[str, str]:
-        """Further annotations for the Binding."""
+        """Further annotations for the Binding. They replace the handover's own."""
 
 
 def handover_of(family: Family, pod: Pod, allocation: Allocation, node: Node, now_ms: int) -> Handover:

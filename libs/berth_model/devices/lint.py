@@ -6,34 +6,33 @@ from functools import lru_cache
 
 from berth_model.api.config import Config
 from berth_model.api.config.devices import DeviceConfig
-from berth_model.devices.family import Families, Family, PodView
-from berth_model.devices.names import all_names
+from berth_model.devices.family import NODE_POLICY, Families, Family, PodView
+from berth_model.devices.index import FamilyIndex, all_names, index_of
 from berth_model.text import nearest_spelling, printable
-
-_NODE_POLICY = "hami.io/node-scheduler-policy"
 
 
 def lint_devices(families: Families, pod: PodView, config: Config) -> list[str]:
     """Likely mistakes that do not keep the pod from running, as sentences."""
-    own = (warning for family in families.values() for warning in family.lint(pod, config))
-    return [*_misplaced_keys(tuple(families.values()), pod, config), *own]
+    index = index_of(families, config)
+    own = (warning for family in index.of_pod(pod) for warning in family.lint(pod, config))
+    return [*_misplaced_keys(index, pod, config), *own]
 
 
-def _misplaced_keys(families: tuple[Family, ...], pod: PodView, config: Config) -> Iterator[str]:
-    names, is_suspect = all_names(families, config.device_config), _suspect(families).search
+def _misplaced_keys(index: FamilyIndex, pod: PodView, config: Config) -> Iterator[str]:
+    names, is_suspect = index.names, _suspect(index.families).search
     for key in pod.annotations:
         if key in names.sizes:
             yield f"{key} is an annotation here, where it does nothing; put it under the container's limits."
     for key in filter(is_suspect, pod.annotations):
-        for warning in _near_misses("annotation", (key,), (_NODE_POLICY, *names.annotations)):
-            # What is written at bind can be one letter from what users write: vgpu-node, vgpu-mode.
-            if key not in names.sizes and not any(it.is_handover_key(key, config) for it in families):
-                yield warning
+        # What is written at bind can be one letter from what users write: vgpu-node, vgpu-mode.
+        if not (key in names.annotations or key in names.sizes or index.is_handover_key(key, config)):
+            concerned = _annotations(tuple(index.of_pod(pod)), config.device_config)
+            yield from _near_misses("annotation", (key,), concerned)
     resources = dict.fromkeys(
         name
         for each in pod.containers
         for name in filter(is_suspect, each.resources)
-        if name not in names.counts and name not in names.model_counts
+        if name not in names.counts and name not in names.model_counts and name not in names.unrelated
     )
     yield from _near_misses("resource", resources, names.sizes)
     for name in resources:
@@ -44,11 +43,16 @@ def _misplaced_keys(families: tuple[Family, ...], pod: PodView, config: Config) 
             )
 
 
+@lru_cache(maxsize=64)
+def _annotations(families: tuple[Family, ...], settings: DeviceConfig) -> tuple[str, ...]:
+    return NODE_POLICY, *all_names(families, settings).annotations
+
+
 @lru_cache(maxsize=8)
 def _suspect(families: tuple[Family, ...]) -> re.Pattern[str]:
     """Keys that could be meant for a family: those with "gpu", or with the vendor of a name that lacks it."""
     names = (name for field in all_names(families, DeviceConfig()) for name in field if "gpu" not in name)
-    vendors = {re.escape(re.split("[./]", name)[0]) for name in (_NODE_POLICY, *names)}
+    vendors = {re.escape(re.split("[./]", name)[0]) for name in (NODE_POLICY, *names)}
     return re.compile("|".join(("gpu", "scheduler.policy", *sorted(vendors))), re.IGNORECASE)
 
 

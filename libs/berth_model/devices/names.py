@@ -1,13 +1,12 @@
 """The names that all families declare, and the refusal of shared devices that no family serves."""
 
 import re
-from functools import lru_cache
-from itertools import chain
 
 from berth_model.api.config import Config
 from berth_model.api.config.devices import DeviceConfig
 from berth_model.api.quantity import declare_accelerators
-from berth_model.devices.family import Families, Family, Names, PodView
+from berth_model.devices.family import Families, PodView
+from berth_model.devices.index import all_names, index_of
 
 # Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
 # A family that declares one of them lifts its refusal.
@@ -18,15 +17,9 @@ _NEEDS_A_FAMILY = re.compile(
 )
 
 
-@lru_cache(maxsize=8)
-def all_names(families: tuple[Family, ...], settings: DeviceConfig) -> Names:
-    declared = [Names(), *(family.names(settings) for family in families)]
-    return Names(*(tuple(chain(*field)) for field in zip(*declared, strict=True)))
-
-
 def declare_resources(families: Families) -> None:
     """Only the default names, since stored amounts must not change their unit with the configuration."""
-    names = all_names(tuple(families.values()), DeviceConfig())
+    names = all_names(families.values(), DeviceConfig())
     declare_accelerators((*names.counts, *names.model_counts), names.sizes)
 
 
@@ -38,10 +31,10 @@ def known_device_classes(families: Families) -> dict[str, str]:
 
 def unsupported_devices(families: Families, pod: PodView, config: Config) -> list[str]:
     """What the pod needs of any vendor that Berth cannot honour. It then waits."""
-    needs = []
+    index, needs = index_of(families, config), []
     for resource in (name for each in pod.containers for name in each.resources):
         if _NEEDS_A_FAMILY.match(resource):
-            names = all_names(tuple(families.values()), config.device_config)
+            names = index.names
             if resource not in (*names.counts, *names.model_counts, *names.sizes):
                 needs.append(f"the resource {resource}")
-    return needs + [need for family in families.values() for need in family.unsupported(pod, config)]
+    return needs + [need for family in index.of_pod(pod) for need in family.unsupported(pod, config)]

@@ -1,11 +1,7 @@
 """Shared devices are Berth's choice and not the kubelet's, so Berth puts them beside the pod's CPUs."""
 
-import dataclasses
-
-from msgspec.structs import replace
-
 from berth_model.api.config import Config
-from berth_model.api.devices import Grant, devices_among
+from berth_model.api.devices import Grant
 from berth_model.api.objects import Shape
 from berth_model.api.pod_rules import NumaShare
 from berth_model.api.reasons import Cause, Miss
@@ -24,8 +20,8 @@ def choose_near(
     zones, devices = {share.zone for share in shares}, account.node.devices
     if all(device.numa == 0 for device in devices):
         return anywhere  # That is also how a plugin says that it does not know.
-    near = replace(account.node, devices=devices_among(devices, lambda device: device.numa in zones))
-    choice = family.choose(shape.devices, dataclasses.replace(account, node=near), config)
+    near = account.among({device.id for device in devices if device.numa in zones})
+    choice = family.choose(shape.devices, near, config)
     if not isinstance(choice, Miss):
         return choice
     if shape.numa and shape.numa.policy in ("restricted", "single-numa-node"):

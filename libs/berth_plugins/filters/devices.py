@@ -42,6 +42,10 @@ class DevicePluginFilter(_ForDevices):
         request = _request(pod)
         if problem := account.node.problems.get(request.family):
             return Miss(Cause.BAD_REGISTRATION, detail=problem)
+        for family in request.beside:
+            if account.node.has_family(family) or family in account.node.problems:
+                detail = f"it shares its {family} devices, and a pod may have only one kind of shared device"
+                return Miss(Cause.DEVICE_EXCLUDED, detail=detail)
         if not account.node.has_family(request.family):
             if not request.count_only:
                 return Miss(Cause.NO_DEVICES)

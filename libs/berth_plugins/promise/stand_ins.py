@@ -11,6 +11,7 @@ from berth_model.api.quantity import CPU, PODS, Resources, counts_devices, is_ac
 from berth_model.api.queues import PLUGINS_DIALECT, PROMISE, Membership
 from berth_model.api.selectors import NodeRules, Toleration
 from berth_model.devices.family import ContainerView, PodView
+from berth_model.devices.index import index_of
 from berth_model.errors import BadInput
 from berth_model.queues.selection import pod_order, select
 from berth_model.state import State
@@ -126,7 +127,7 @@ class StandIns:
             devices = replace(devices, asks=(replace(ask, memory_percent=ask.cores),), unsized=())
         if devices and model and (own := model.shape.devices):
             devices = replace(devices, filters=own.filters, count_only=devices.count_only and not own.filters)
-        virtual = {name for each in state.families.values() for name in each.virtual_resources(state.config)}
+        virtual = index_of(state.families, state.config).virtual_resources
         resources = {name: amount for name, amount in sorted(requests.items()) if name not in virtual}
         # A driver's rules say nothing of where executors with devices will go.
         shape = Shape(resources | {PODS: 1}, devices, model.shape.rules if model else tolerant, "binpack")
@@ -194,11 +195,18 @@ def _count_for(state: State, size: str) -> str:
     """The resource by which a pod asks for the devices that have this size."""
     declared = (family.names(state.config.device_config) for family in state.families.values())
     names = next((each for each in declared if size in each.sizes), None)
-    counts = [*names.counts, *(it for it in names.model_counts if size.startswith(f"{it}-"))] if names else []
-    return next(iter(counts), PODS)
+    if names is None:
+        return PODS
+
+    def likeness(count: str) -> tuple[int, int]:
+        """A model's count and its sizes start alike."""
+        return max(at for at in range(len(count) + 1) if size.startswith(count[:at])), -len(count)
+
+    return names.counts[0] if names.counts else max(names.model_counts, key=likeness, default=PODS)
 
 
 def _read_devices(state: State, namespace: str, requests: Resources) -> DeviceRequest | None:
     limits = {name: str(amount) for name, amount in requests.items() if is_accelerator(name)}
     view = PodView({}, [ContainerView("", Stage.APP, limits)], namespace)
-    return next(filter(None, (it.read_request(view, state.config) for it in state.families.values())), None)
+    families = index_of(state.families, state.config).of_pod(view)
+    return next(filter(None, (it.read_request(view, state.config) for it in families)), None)

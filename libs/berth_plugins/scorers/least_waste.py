@@ -189,7 +189,7 @@ def _percent(request: DeviceRequest, card: Device) -> int:
         if ask.cores == WHOLE:
             return WHOLE
         memory = -(-WHOLE * ask.memory_on(card) // max(1, card.memory_mib))
-        cores = -(-WHOLE * ask.cores // card.cores) if card.cores else 0
+        cores = -(-WHOLE * ask.cores_on(card) // card.cores) if card.cores else 0
         return min(WHOLE, max(1, memory, cores))
 
     return sum(ask.count * percent(ask) for ask in _running(request)) // _cards(request)

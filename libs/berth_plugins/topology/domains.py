@@ -93,7 +93,9 @@ def _shares(device: Device, use: Use, ask: Ask) -> int:
     if device.memory_mib:
         bounds.append((device.memory_mib - use.memory_mib) // max(1, ask.memory_on(device)))
     if ask.cores:
-        bounds.append(int(use.is_idle) if ask.cores == WHOLE else (device.cores - use.cores) // ask.cores)
+        bounds.append(
+            int(use.is_idle) if ask.cores == WHOLE else (device.cores - use.cores) // ask.cores_on(device)
+        )
     return max(0, min(bounds))
 
 

@@ -30,6 +30,7 @@ from berth_model.api.config import devices as device_settings
 from berth_model.api.config import scaling as scaling_settings
 from berth_model.api.config.queues import QueueSettings
 from berth_model.api.config.topology import TopologySettings
+from berth_model.api.config.vendors import VendorSection
 
 _RESOURCE_NAME = re.compile(r"\..*/")
 
@@ -86,6 +87,7 @@ READABLE: dict[str, dict[Kept, dict[type[Struct], str]]] = {
             wants.NumaShare: "resources",
         },
         Kept.ALL: {
+            **{it: " ".join(it.__struct_fields__) for it in VendorSection.__subclasses__()},
             device_settings.Chip: "resource_name resource_memory_name resource_core_name",
             device_settings.NvidiaSettings: "resource_count_name resource_memory_name resource_core_name "
             "resource_memory_percentage_name resource_priority_name",
@@ -108,7 +110,7 @@ READABLE: dict[str, dict[Kept, dict[type[Struct], str]]] = {
             devices.Ask: "profile",
             devices.Device: "family model mode",
             devices.DeviceFilter: "key",
-            devices.DeviceRequest: "family model",
+            devices.DeviceRequest: "family model beside",
             devices.Grant: "profile",
             devices.Profile: "name",
         },

@@ -79,6 +79,7 @@ class ShareRow(Struct, omit_defaults=True):
     memory_mib: int | None  # These two are None for all of a DRA device or partition.
     cores: int | None
     spare: bool = False  # Charged only because the kubelet may run the container here.
+    in_core_units: bool = False  # `cores` is in the device's own units, and not in percent.
     driver: str = ""
     pool: str = ""
     claim: str = ""  # Empty for an extended resource, whose name is then the request.
@@ -189,7 +190,8 @@ def _core_shares(device: Device, holders: list[Allocation]) -> list[CoreShare]:
     """Busy pods get equal parts, none more than it asked for. What one leaves goes to the others."""
     if any(grant.profile for each in holders for grant in each.grants if grant.device == device.id):
         return []  # Instances have cores of their own.
-    asked = {each.key: charge_of(each.grants)[device.id].cores for each in holders}
+    whole = device.core_units or WHOLE
+    asked = {each.key: charge_of(each.grants)[device.id].cores * WHOLE // whole for each in holders}
     left, given = float(WHOLE), dict[str, float]()
     for pod in sorted(asked, key=lambda pod: asked[pod] or WHOLE):
         given[pod] = min(asked[pod] or WHOLE, left / (len(asked) - len(given)))
@@ -211,14 +213,14 @@ def _device_notes(device: Device, row: DeviceRow) -> Iterator[str]:
     for who, what, logical, base in (
         ("the plugin", "memory", registered_mib, row.physical_memory_mib),
         ("Berth", "memory", device.memory_mib, registered_mib),
-        ("the plugin", "cores", registered_cores, WHOLE),
+        ("the plugin", "cores", registered_cores, device.core_units or WHOLE),
         ("Berth", "cores", device.cores, registered_cores),
     ):
         if base and (ratio := round(logical / base, 2)) > 1:
             yield f"{who} overcommits {what} x{ratio:g}"
     if row.memory_at_risk_mib:
         yield f"WARNING: {row.memory_at_risk_mib} MiB at risk, so pods may run out of memory"
-    if row.cores_used > WHOLE and row.core_shares:
+    if row.cores_used > (device.core_units or WHOLE) and row.core_shares:
         shares = (f"{each.pod} {each.under_contention:g}%" for each in row.core_shares)
         yield f"under full contention: {', '.join(shares)}"
 
@@ -237,7 +239,9 @@ def allocation_row(allocation: Allocation) -> AllocationRow:
         resources=allocation.resources,
         devices=[
             *(
-                ShareRow(it.device, it.container, it.memory_mib, it.cores, it.spare)
+                ShareRow(
+                    it.device, it.container, it.memory_mib, it.cores, it.spare, in_core_units=it.in_core_units
+                )
                 for it in allocation.grants
             ),
             *_claimed(allocation),

@@ -56,6 +56,8 @@ def convert_config(written: object) -> Config:
 def _tidy(value: Any, expected: types.Type, key: str) -> Any:
     """Drops keys with no value. Refuses wrong enum values, and unknown keys, which the log's decoder would ignore."""
     match expected, value:
+        case types.UnionType(types=(types.StructType() as section, types.NoneType())), dict():
+            return _tidy(value, section, key)
         case types.StructType(fields=fields), dict():
             known = {field.encode_name: field.type for field in fields}
             prefix = f"{key}." if key else ""

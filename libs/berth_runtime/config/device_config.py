@@ -1,4 +1,4 @@
-"""Reads HAMi's device-config.yaml as it is. Most of it is for the plugins and for other vendors."""
+"""Reads HAMi's device-config.yaml as it is. Much of it is for the plugins."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import msgspec.inspect as types
 
 from berth_model.api.config.devices import DeviceConfig
+from berth_model.api.config.section import Section
 from berth_model.errors import BadInput
 from berth_model.text import nearest_spelling, quoted
 from berth_runtime.config.yaml_files import parse_documents, read_documents
@@ -29,7 +30,7 @@ def read_device_config(written: Any, folder: Path) -> Any:
         written = written | {"vnpus": {"configs": written["vnpus"]}}  # Its form in older versions.
     known = _known(written, types.type_info(DeviceConfig), source)
     if written and not known:
-        raise BadInput(f"{source}: it has neither nvidia nor vnpus, so it is not HAMi's {_FILE}")
+        raise BadInput(f"{source}: it has no section such as nvidia or vnpus, so it is not HAMi's {_FILE}")
     return known
 
 
@@ -41,9 +42,11 @@ def _only(documents: list[Any], source: str) -> Any:
 
 def _known(value: Any, expected: types.Type, source: str) -> Any:
     match expected, value:
-        case types.StructType(fields=fields), dict():
+        case types.UnionType(types=(section, types.NoneType())), dict():
+            return _known(value, section, source)
+        case types.StructType(cls=section_type, fields=fields), dict() if issubclass(section_type, Section):
             known = {field.encode_name: field.type for field in fields}
-            for name in value:
+            for name in (it for it in value if it not in section_type.unread_keys):
                 if name not in known and (meant := nearest_spelling(str(name), known, cutoff=0.9)):
                     raise BadInput(f"{source}: unknown key {quoted(str(name))}; did you mean {meant}?")
             # The chart writes an empty string for a value that is not set.

@@ -32,7 +32,7 @@ def device_uses(state: State) -> list[tuple[str, Device, Use]]:
 
 def device_metrics(state: State) -> Iterator[Metric]:
     counts: Counter[tuple[str, ...]] = Counter()
-    sums: dict[tuple[str, ...], list[int]] = {}
+    sums: dict[tuple[str, ...], list[float]] = {}
     for shown in show_all(state):  # In one pass: no decision is made meanwhile.
         account = shown.account
         node, in_use = account.node.name, account.in_use()
@@ -42,8 +42,8 @@ def device_metrics(state: State) -> Iterator[Metric]:
             total = sums.setdefault(key, [0, 0, 0, 0])
             total[0] += device.memory_mib
             total[1] += use.memory_mib
-            total[2] += device.cores
-            total[3] += use.cores
+            total[2] += device.cores * WHOLE / (device.core_units or WHOLE)
+            total[3] += use.cores * WHOLE / (device.core_units or WHOLE)
     yield gauge(
         "berth_devices",
         "Devices that a plugin or DRA driver has published.",

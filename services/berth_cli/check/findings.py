@@ -98,7 +98,8 @@ def _examine_pod(pod: Json, config: Config, result: Result) -> None:
         result.warnings.append(f"It runs only through the webhook. Without it: {problem}")
     result.warnings += (each for each in verdict.warnings if not (problem and each.endswith(problem)))
     named = pod["spec"].get("schedulerName", DEFAULT_SCHEDULER)
-    if (amended.shape.devices or amended.resource_claims) and named not in config.scheduler_names:
+    has_devices = amended.shape.devices and not amended.shape.devices.ordinary
+    if (has_devices or amended.resource_claims) and named not in config.scheduler_names:
         result.warnings.append(
             f"It needs the webhook, or schedulerName: {config.scheduler_names[0]}, to reach Berth."
             if named == DEFAULT_SCHEDULER

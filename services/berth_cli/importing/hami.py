@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from berth_cli.importing.translation import Translation, built_in, unsupported
+from berth_cli.importing.translation import Translation, Verdict, built_in, unsupported
+from berth_model.api.config.devices import DeviceConfig
 from berth_model.text import plural, some_of
 from berth_runtime.config.device_config import read_device_config
 from berth_runtime.config.yaml_files import parse_documents
@@ -37,6 +38,14 @@ _DEVICE_VALUES = {
     "devicePlugin.runtimeClassName": f"{_NVIDIA}.runtimeClassName",
     "devices.nvidia.gpuCorePolicy": f"{_NVIDIA}.gpuCorePolicy",
     "devices.ascend.hamiVnpuCore": "deviceConfig.vnpus.hamiVnpuCore",
+    "dcuResourceName": "deviceConfig.hygon.resourceCountName",
+    "dcuResourceMem": "deviceConfig.hygon.resourceMemoryName",
+    "dcuResourceCores": "deviceConfig.hygon.resourceCoreName",
+    "mluResourceName": "deviceConfig.cambricon.resourceCountName",
+    "mluResourceMem": "deviceConfig.cambricon.resourceMemoryName",
+    "mluResourceCores": "deviceConfig.cambricon.resourceCoreName",
+    "birenResourceName": "deviceConfig.biren.resourceCountName",
+    "vastaiResourceName": "deviceConfig.vastai.resourceCountName",
 }
 _NO_COUNTERPART = {
     "scheduler.nodeLockExpire": built_in("a node's lock ends with the pod that it names"),
@@ -49,6 +58,7 @@ _NO_COUNTERPART = {
     ),
     "devicePlugin.nodeConfiguration.externalConfigName": unsupported("import that ConfigMap too"),
 }
+SECTIONS = {field.encode_name for field in msgspec.structs.fields(DeviceConfig)}
 TOP_KEYS = {path.partition(".")[0] for path in (*_VALUES, *_DEVICE_VALUES)} | {
     "schedulerName",
     "device-config",
@@ -83,6 +93,8 @@ def import_values(translation: Translation, values: dict[str, Any], has_device_c
         is_replaced = path in _DEVICE_VALUES and bool(content or has_device_config)
         if (value := take(path)) not in (None, "", []) and not is_replaced:
             translation.carry(path, key, {"true": True, "false": False}.get(str(value), value))
+    if not (content or has_device_config):
+        _add_sections_of_chart(translation)
     if labels := take("scheduler.nodeLabelSelector"):
         translation.carry("scheduler.nodeLabelSelector", "nodeSelector", _labels(translation, labels))
     if labels := take("devicePlugin.nvidiaNodeSelector"):
@@ -99,6 +111,15 @@ def import_values(translation: Translation, values: dict[str, Any], has_device_c
     if unread:
         why = f"they say how HAMi is deployed, or concern the device plugins, which stay: {some_of(list(unread))}"
         translation.note(plural(len(unread), "further value"), built_in(why))
+
+
+def _add_sections_of_chart(translation: Translation) -> None:
+    """The chart's device-config.yaml has every vendor's section, and some mean something by being there."""
+    names = [it.encode_name for it in msgspec.structs.fields(DeviceConfig) if it.default is None]
+    for name in names:
+        translation.settings.setdefault("deviceConfig", {}).setdefault(name, {})
+    why = f"deviceConfig has the sections {', '.join(names)}, so these vendors' pods are taken as by HAMi"
+    translation.note("the chart's device-config.yaml", (Verdict.CARRIED_OVER, why))
 
 
 def import_flags(translation: Translation, flags: Mapping[str, Sequence[str]]) -> None:
@@ -120,7 +141,7 @@ def import_device_config(translation: Translation, written: object) -> None:
     for name, section in known.items():
         for key, value in section.items() if isinstance(section, dict) else ():
             translation.carry(f"{name}.{key}", f"deviceConfig.{name}.{key}", value)
-        if not isinstance(section, dict):
+        if not (section and isinstance(section, dict)):
             translation.carry(name, f"deviceConfig.{name}", section)
     if others := [name for name in sections if name not in known]:
         translation.note(", ".join(others), unsupported("Berth does not share these vendors' devices"))

@@ -76,7 +76,7 @@ def parts_of(document: object, source: str) -> Iterator[Part]:
             yield Part(Kind.VOLCANO_CONF, source, document)
         case {"basic": _} | {"custom": _}:
             yield Part(Kind.VOLCANO_VALUES, source, document)
-        case {"nvidia": _} | {"vnpus": _}:
+        case dict() if not hami.SECTIONS.isdisjoint(document):
             yield Part(Kind.HAMI_DEVICES, source, document)
         case dict() if not hami.TOP_KEYS.isdisjoint(document):
             yield Part(Kind.HAMI_VALUES, source, document)

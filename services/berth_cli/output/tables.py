@@ -69,7 +69,8 @@ def _allocation_cells(allocation: nodes.AllocationRow) -> Sequence[object]:
 
 def _share(share: nodes.ShareRow) -> str:
     if not share.driver:
-        return f"{share.device} {share.memory_mib} MiB {share.cores}%" + " (spare)" * share.spare
+        cores = f"{share.cores} units" if share.in_core_units else f"{share.cores}%"
+        return f"{share.device} {share.memory_mib} MiB {cores}" + " (spare)" * share.spare
     terms = (
         ["admin access"] if share.admin else [f"{name} {amount}" for name, amount in share.capacity.items()]
     )

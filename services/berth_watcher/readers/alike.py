@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from berth_model.api.config import Config
 from berth_model.api.objects import Pod
 from berth_model.api.value import fingerprint
+from berth_model.devices.index import index_of
 from berth_model.framework.registry import Registry
 from berth_watcher.readers.dra_claims import read_claim_refs
 from berth_watcher.readers.manifests import Metadata, PodManifest
@@ -70,7 +71,5 @@ class PodReader:
         return {key: "" if self._is_personal(key) else value for key, value in entries.items()}
 
     def _is_personal_key(self, key: str) -> bool:
-        registry = self._registry.families.values()
-        return key.startswith(_NETWORK_PREFIXES) or any(
-            it.is_handover_key(key, self._config) for it in registry
-        )
+        index = index_of(self._registry.families, self._config)
+        return key.startswith(_NETWORK_PREFIXES) or index.is_handover_key(key, self._config)

@@ -3,8 +3,9 @@
 from berth_model.api.config import Config
 from berth_model.api.devices import Device
 from berth_model.api.objects import Node
-from berth_model.api.quantity import Resources, parse_amount
+from berth_model.api.quantity import Resources, add_to, parse_amount
 from berth_model.devices.family import NodeView
+from berth_model.devices.index import index_of
 from berth_model.errors import BadInput
 from berth_model.framework.registry import Registry
 from berth_model.state.node_pool import OUTSIDE_POOL, is_in_pool
@@ -28,14 +29,20 @@ def read_node(manifest: NodeManifest, config: Config, registry: Registry) -> Nod
                 allocatable[resource] = amount
         except BadInput as error:
             problems[resource] = f"status.allocatable: {error}"
-    view = NodeView(metadata.labels, metadata.annotations, allocatable)
+    view = NodeView(
+        metadata.labels, metadata.annotations, allocatable, metadata.name, manifest.status.capacity
+    )
     devices: list[Device] = []
-    for family in registry.families.values():
+    index = index_of(registry.families, config)
+    for family in index.of_node(view):
         try:
             devices += family.read_devices(view, config)
         except BadInput as error:
             problems[family.name] = str(error)
         problems |= family.lint_node(view, config)
+    for device in devices:
+        if device.resource not in manifest.status.allocatable and device.resource in index.names.unadvertised:
+            add_to(allocatable, {device.resource: device.slots})
     problems |= find_missing_devices(devices, allocatable, manifest.status.capacity)
     maintenance_ms = read_maintenance_ms(metadata, problems)
     return Node(

@@ -13,7 +13,8 @@ from berth_model.api.devices import DeviceRequest, Stage
 from berth_model.api.objects import VOID_MARK, Phase, Pod, PodStatus, Shape, lacks_verdict, read_void_mark
 from berth_model.api.queues import Membership
 from berth_model.api.reasons import Reason, Refusal
-from berth_model.devices.family import ContainerView, PodView
+from berth_model.devices.family import NODE_POLICY, ContainerView, PodView
+from berth_model.devices.index import index_of
 from berth_model.devices.limits import beyond_limits
 from berth_model.devices.lint import lint_devices
 from berth_model.devices.names import unsupported_devices
@@ -37,8 +38,6 @@ from berth_watcher.readers.scaling import read_controller
 from berth_watcher.readers.support import unknown_requirements, unsupported_requirements
 from berth_watcher.readers.topology import lint_marks, read_post
 
-NODE_POLICY = "hami.io/node-scheduler-policy"
-
 _PHASES = {phase.value: phase for phase in Phase}
 
 
@@ -46,7 +45,7 @@ def read_pod(manifest: PodManifest, config: Config, registry: Registry) -> Pod:
     metadata, spec = manifest.metadata, manifest.spec
     ours = spec.scheduler_name in config.scheduler_names
     view = pod_view(manifest)
-    virtual = frozenset().union(*(family.virtual_resources(config) for family in registry.families.values()))
+    virtual = index_of(registry.families, config).virtual_resources
     resources, problems = pod_request(manifest, virtual)
     requests = _read_devices(view, config, registry, problems, bound=bool(spec.node_name))
     devices = requests[0] if requests else None
@@ -133,7 +132,7 @@ def _read_devices(
     view: PodView, config: Config, registry: Registry, problems: list[str], bound: bool
 ) -> list[DeviceRequest]:
     requests = []
-    for family in registry.families.values():
+    for family in index_of(registry.families, config).of_pod(view):
         try:
             request = family.read_request(view, config)
         except BadInput as error:
@@ -146,11 +145,12 @@ def _read_devices(
         if request:
             requests.append(request)
             problems += beyond_limits(request)
-    if len(requests) > 1:
-        problems.append(
-            f"it asks for both {requests[0].family} and {requests[1].family} devices; use one kind"
-        )
-    return requests
+    if len(requests) < 2:
+        return requests
+    first, *others = sorted(requests, key=lambda request: request.ordinary)
+    if not others[0].ordinary:
+        problems.append(f"it asks for both {first.family} and {others[0].family} devices; use one kind")
+    return [replace(first, beside=tuple(it.family for it in others if it.ordinary)), *others]
 
 
 def _read_node_policy(view: PodView, registry: Registry, problems: list[str]) -> str | None:
@@ -190,7 +190,7 @@ def read_status(
                 status, deadline_ms=(started + min(manifest.spec.active_deadline_seconds, 2**32)) * 1000
             )
     awaits = bool(node and requests) and lacks_verdict(phase, manifest.status.start_time)
-    if stray_entry_on := _find_stray_entry(manifest, registry, node if awaits else ""):
+    if stray_entry_on := _find_stray_entry(manifest, config, registry, node if awaits else ""):
         status = replace(status, stray_entry_on=stray_entry_on)
     if requests and not node:
         is_handover_key = registry.families[requests[0].family].is_handover_key
@@ -216,9 +216,9 @@ def read_status(
     )
 
 
-def _find_stray_entry(manifest: PodManifest, registry: Registry, awaited_on: str) -> str:
+def _find_stray_entry(manifest: PodManifest, config: Config, registry: Registry, awaited_on: str) -> str:
     annotations = manifest.metadata.annotations
-    for family in registry.families.values() if annotations else ():
+    for family in index_of(registry.families, config).having(annotations) if annotations else ():
         entry = family.find_entry(annotations, manifest.spec.node_name, manifest.status.phase)
         if entry and entry.node != awaited_on:
             return printable(entry.node, 253)

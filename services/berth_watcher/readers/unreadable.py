@@ -8,6 +8,7 @@ from berth_model.api.config import Config
 from berth_model.api.devices import DeviceRequest
 from berth_model.api.objects import VOID_MARK, Phase, Pod, Shape, lacks_verdict, read_void_mark
 from berth_model.api.quantity import PODS
+from berth_model.devices.index import index_of
 from berth_model.framework.registry import Registry
 from berth_model.state.queues.set_aside import refusal_for
 from berth_model.text import printable
@@ -48,12 +49,10 @@ def _guess(manifest: PodManifest, config: Config, registry: Registry) -> Pod:
     metadata, spec = manifest.metadata, manifest.spec
     resources = {PODS: 1}
     with suppress(Exception):
-        virtual = frozenset().union(
-            *(family.virtual_resources(config) for family in registry.families.values())
-        )
-        resources = pod_request(manifest, virtual)[0]
+        resources = pod_request(manifest, index_of(registry.families, config).virtual_resources)[0]
     requests: list[DeviceRequest] = []
-    for family in registry.families.values():
+    named = (it.resources.requests | it.resources.limits for it in (*spec.init_containers, *spec.containers))
+    for family in index_of(registry.families, config).having(*named):
         for read in (family.read_request, family.guess_request):
             with suppress(Exception):
                 requests += filter(None, [read(pod_view(manifest)._replace(annotations={}), config)])

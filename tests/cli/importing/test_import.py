@@ -30,7 +30,7 @@ configurations:
 metrics: {type: prometheus}
 """
 DEVICES = (
-    "nvidia: {resourceMemoryName: example.com/vram, defaultCores: 10, deviceSplitCount: 4}\nmetax: {x: y}\n"
+    "nvidia: {resourceMemoryName: example.com/vram, defaultCores: 10, deviceSplitCount: 4}\nkunlun: {x: y}\n"
 )
 
 
@@ -221,6 +221,7 @@ def test_hamis_values_with_volcanos_beside_them(imported):
         ("infra",),
         2,
     )
+    assert None not in (config.device_config.amd, config.device_config.enflame)
     assert verdicts["scheduler.admissionWebhook.objectSelector"] == "not supported"
 
     config, verdicts = imported(values, DEVICES, {"custom": {"scheduler_name": "batch"}})
@@ -228,7 +229,7 @@ def test_hamis_values_with_volcanos_beside_them(imported):
     assert config.device_config.nvidia.resource_memory_name == "example.com/vram"
     assert (
         verdicts["scheduler.defaultSchedulerPolicy.nodeSchedulerPolicy"]
-        == verdicts["metax"]
+        == verdicts["kunlun"]
         == "not supported"
     )
 

@@ -21,6 +21,7 @@ from tests.world import World
 
 SELECTOR = {"matchExpressions": [{"key": "a", "operator": "Exists"}]}
 SETTINGS = {
+    "deviceConfig": {name: {} for name in ("amd", "biren", "vastai", "metax", "enflame")},
     "overcommit": {"nodes": [{"selector": {"a": "b"}}]},
     "scaling": {
         "groups": [{"priority": 1, "nodeSelector": SELECTOR}],

@@ -1,18 +1,16 @@
 """The sections of the configuration that concern devices. `DeviceConfig` has the keys of HAMi's own file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import msgspec
 
-from berth_model.api.config.section import Name, Section
+from berth_model.api.config import vendors
+from berth_model.api.config.section import Factor, Name, Section, Word
 
 Amount = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Size = Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]
-Factor = Annotated[int, msgspec.Meta(ge=0, le=2**20)]
 Ratio = Annotated[float, msgspec.Meta(ge=1, le=100)]
 PluginRatio = Annotated[float, msgspec.Meta(ge=0, le=100)]
-# It becomes part of annotation keys and of device strings.
-Word = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][-A-Za-z0-9_.]*\Z", max_length=40)]
 CorePolicy = Literal["default", "force", "disable"]
 
 
@@ -111,10 +109,30 @@ class VnpuSettings(Section, frozen=True):
 
 
 class DeviceConfig(Section, frozen=True, cache_hash=True):
+    unread_keys: ClassVar[tuple[str, ...]] = ("iluvatar",)  # Of older versions, for another plugin.
+
     nvidia: NvidiaSettings = NvidiaSettings()
     """For [HAMi's NVIDIA plugin](hami.md#nvidia-resources)."""
     vnpus: VnpuSettings = VnpuSettings()
     """For [HAMi's Ascend plugin](hami.md#hamis-ascend-backend)."""
+    hygon: vendors.HygonSettings = vendors.HygonSettings()
+    """For Hygon's DCUs."""
+    iluvatars: tuple[vendors.IluvatarChip, ...] = vendors.ILUVATAR_CHIPS
+    """Iluvatar's kinds of chip. A list replaces HAMi's four, which are built in."""
+    cambricon: vendors.CambriconSettings = vendors.CambriconSettings()
+    """For Cambricon's MLUs."""
+    mthreads: vendors.MthreadsSettings = vendors.MthreadsSettings()
+    """For Moore Threads' GPUs."""
+    amd: vendors.AmdSettings | None = None
+    """For AMD's GPUs. With this section, even an empty one, the webhook also takes pods that name only a count."""
+    biren: vendors.BirenSettings | None = None
+    """For Biren's GPUs. The webhook takes their pods only with this section, which may be empty."""
+    vastai: vendors.VastaiSettings | None = None
+    """For Vastai's cards. The webhook takes their pods only with this section, which may be empty."""
+    metax: vendors.MetaxSettings | None = None
+    """For Metax's whole GPUs. Without this section, which may be empty, they are an ordinary resource."""
+    enflame: vendors.EnflameSettings | None = None
+    """For Enflame's whole GCUs. Without this section, which may be empty, they are an ordinary resource."""
 
 
 class NodeOvercommit(Section, frozen=True):

@@ -36,6 +36,7 @@ class DeviceColumns:
         self._room_mib = zeros() - 1  # The most that one more container can have.
         self._largest_share_mib, self._unit_mib = zeros(), zeros() + 1
         self._total_mib, self._total_cores = zeros() + 1, zeros()
+        self._core_units: Column | None = None  # Until a device has some. The others have 100 here.
         self._carved = np.zeros(rows, np.bool_)  # One device may give a container several instances.
         # Text is held as numbers: a group by its rank on the node, the rest by first appearance.
         self._group, self._id, self.kind = zeros(), zeros(), zeros()
@@ -93,8 +94,10 @@ class DeviceColumns:
             if request.unit_mib > 1:
                 wanted -= wanted % self._unit_mib
             fitting = self.free_memory_mib >= wanted
-        if ask.cores:
+        if ask.cores and self._core_units is None:
             fitting &= self.free_cores >= ask.cores
+        elif ask.cores and self._core_units is not None:
+            fitting &= self.free_cores >= np.maximum(1, self._core_units * ask.cores // WHOLE)
         if ask.cores == WHOLE or request.idle_only:
             fitting &= self._idle
         for rule in request.filters:
@@ -123,6 +126,10 @@ class DeviceColumns:
         self.memory_mib[:count, row] = [device.registered_mib or device.memory_mib for device in devices]
         self._largest_share_mib[:count, row] = [device.largest_share_mib for device in devices]
         self._unit_mib[:count, row] = [device.unit_mib for device in devices]
+        if self._core_units is None and any(device.core_units for device in devices):
+            self._core_units = np.full_like(self.free_cores, WHOLE)
+        if self._core_units is not None:
+            self._core_units[:count, row] = [device.core_units or WHOLE for device in devices]
         self._group[:count, row] = [groups.index(device.numa) for device in devices]
         self._id[:count, row] = [self._ids.setdefault(device.id, len(self._ids)) for device in devices]
         self.kind[:count, row] = [self.kinds.setdefault(_kind_of(it), len(self.kinds)) for it in devices]
@@ -142,6 +149,7 @@ def _kind_of(device: Device) -> Device:
         physical_mib=device.physical_mib,
         registered_mib=device.registered_mib,
         unit_mib=device.unit_mib,
+        core_units=device.core_units,
     )
 
 

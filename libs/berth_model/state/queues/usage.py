@@ -144,14 +144,18 @@ def _size_of(device: Device) -> Device:
         registered_mib=device.registered_mib,
         unit_mib=device.unit_mib,
         profiles=device.profiles,
+        core_units=device.core_units,
     )
 
 
 def _least_grant(ask: Ask, size: Device, device: str) -> Grant:
     """An instance has the cores of its profile, which can be fewer than were asked for."""
     memory_mib = ask.memory_on(size)
-    cores = min((ask.cores, *(it.cores for it in size.profiles if it.memory_mib >= memory_mib)))
-    return Grant(device, memory_mib, cores, ask.container, ask.stage, exclusive=cores < ask.cores == WHOLE)
+    asked = ask.cores_on(size)
+    cores = min((asked, *(it.cores for it in size.profiles if it.memory_mib >= memory_mib)))
+    return Grant(
+        device, memory_mib, cores, ask.container, ask.stage, exclusive=cores < asked == ask.cores == WHOLE
+    )
 
 
 class DeviceSizes:

@@ -1,0 +1,1 @@
+"""HAMi's backends for vendors other than NVIDIA and Huawei."""
