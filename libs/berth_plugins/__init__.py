@@ -73,6 +73,7 @@ def default_registry() -> Registry:
         # Each breaks the ties of those before it, and the pod's node policy comes last.
         scorers=(
             AvoidRefusedBinds(),
+            preferences.AvoidDrainingNodes(),
             KeepAcceleratorNodes(),
             preferences.SoftTaints(),
             preferences.PreferredNodeGroups(),

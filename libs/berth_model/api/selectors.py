@@ -71,6 +71,7 @@ class Taint(Value, frozen=True):
 
 
 CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+DRAIN_TAINTS = frozenset((CORDON.key, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"))
 NOT_READY_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 

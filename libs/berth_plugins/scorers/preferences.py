@@ -27,6 +27,21 @@ class _Preference(Scorer):
         return f"it suited the pod's preferences less ({self.subject})"
 
 
+class AvoidDrainingNodes(Scorer):
+    """Many pods tolerate every taint, and packing would send them back to the node that they had to leave."""
+
+    def keys(self, scoring: Scoring) -> Iterable[Column]:
+        rows = list(scoring.index.labels.draining)
+        if not (rows and scoring.candidates[rows].any()):
+            return ()
+        key = np.zeros(len(scoring.candidates), np.int64)
+        key[rows] = -1
+        return (key,)
+
+    def explain(self, scoring: Scoring, winner: int, loser: int) -> str:
+        return "it was cordoned, or an autoscaler was removing it"
+
+
 class SoftTaints(_Preference):
     subject = "a PreferNoSchedule taint"
 

@@ -4,7 +4,8 @@ import pytest
 from berth_model.errors import BadInput
 from berth_model.state.rules.scaling import DELETION_COST, WRITTEN_COST, deletion_cost, read_deletion_cost
 from berth_runtime.config import read_config
-from berth_sandbox.workload import pod_manifest
+from berth_sandbox.fleet import NodeSpec, node_manifest
+from berth_sandbox.workload import group_manifest, pod_manifest
 from tests.plugins.filters import manifests as m
 from tests.world import World, pod_fact, source_of
 
@@ -46,6 +47,37 @@ def test_each_preference_outweighs_all_that_follow(step):
     )
     world.settle()
     assert world.node_of("p") == "z"
+
+
+DRAINS = {
+    "a cordon": {"unschedulable": True},
+    "cluster-autoscaler": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}]},
+    "Karpenter": {"taints": [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]},
+}
+
+
+@pytest.mark.parametrize("drain", DRAINS.values(), ids=DRAINS)
+@pytest.mark.parametrize("is_gang", [False, True])
+def test_a_pod_that_tolerates_everything_takes_a_draining_node_last(drain, is_gang):
+    """Node `a` is the fuller, has no accelerators to keep free, and comes first by name."""
+    world, node = World(), node_manifest(NodeSpec("a"))
+    world.put_node(node | {"spec": drain})
+    world.pod("old", nodeName="a", cpu="10")
+    world.node("z", gpus=1)
+    fields = {"tolerations": [{"operator": "Exists"}], "cpu": "25"}
+    if is_gang:
+        world.put(group_manifest("g", "default", minMember=2))
+        fields["annotations"] = {"scheduling.k8s.io/group-name": "g"}
+    names = world.pods("p", 2, **fields)
+    world.settle()
+    world.pod("last", **fields)
+    world.settle()
+    assert [world.node_of(name) for name in (*names, "last")] == ["z", "z", "a"]
+    world.delete("p-0")
+    world.put_node(node)
+    world.pod("after", tolerations=fields["tolerations"])
+    world.settle()
+    assert world.node_of("after") == "a"
 
 
 def test_a_placed_pods_preference_steers_newcomers_but_bars_none(world):

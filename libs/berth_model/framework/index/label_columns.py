@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from berth_model.api.objects import Node
+from berth_model.api.selectors import DRAIN_TAINTS
 from berth_model.framework.index.arrays import Column, Mask
 from berth_model.ledger import Account
 
@@ -30,6 +31,7 @@ class LabelColumns:
         self._keys: set[str] = set()  # Every label key that a node has or had.
         self._conditions: dict[object, int] = {}
         self.softly_tainted: set[int] = set()  # The rows of nodes with a PreferNoSchedule taint.
+        self.draining: set[int] = set()  # Of those that are cordoned, or that an autoscaler is removing.
 
     def touch(self, row: int, node_changed: bool) -> None:
         for column in self._of_accounts.values():
@@ -38,8 +40,13 @@ class LabelColumns:
             return
         for column in self._of_nodes.values():
             column.stale[row] = True
-        self._keys.update(self._accounts[row].node.labels)
-        if any(taint.effect == "PreferNoSchedule" for taint in self._accounts[row].node.taints):
+        node = self._accounts[row].node
+        self._keys.update(node.labels)
+        if node.cordoned or any(taint.key in DRAIN_TAINTS for taint in node.taints):
+            self.draining.add(row)
+        else:
+            self.draining.discard(row)
+        if any(taint.effect == "PreferNoSchedule" for taint in node.taints):
             self.softly_tainted.add(row)
         else:
             self.softly_tainted.discard(row)

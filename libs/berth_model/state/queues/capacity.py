@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from berth_model.api.devices import charge_of
 from berth_model.api.objects import Allocation, AllocationState, Node, Pod
 from berth_model.api.quantity import Resources, add_to, counts_devices, less
-from berth_model.api.selectors import CORDON, NOT_READY_TAINTS, Taint
+from berth_model.api.selectors import DRAIN_TAINTS, NOT_READY_TAINTS, Taint
 from berth_model.api.snapshot import AwayNode, CapacitySnapshot
 from berth_model.ledger import Account, Ledger
 from berth_model.state.node_pool import OUTSIDE_POOL
@@ -29,7 +29,6 @@ _FAULT_TAINTS = frozenset(
     f"node.kubernetes.io/{condition}"
     for condition in ("disk-pressure", "memory-pressure", "pid-pressure", "network-unavailable")
 ).union(NOT_READY_TAINTS)
-_DRAIN_TAINTS = frozenset((CORDON.key, "ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"))
 
 
 class Capacity:
@@ -208,7 +207,7 @@ def _has_fault(node: Node) -> bool:
 
 
 def _is_closed(node: Node) -> bool:
-    return node.cordoned or _has_fault(node) or any(taint.key in _DRAIN_TAINTS for taint in node.taints)
+    return node.cordoned or _has_fault(node) or any(taint.key in DRAIN_TAINTS for taint in node.taints)
 
 
 def _closed_devices(node: Node) -> set[str]:
