@@ -10,6 +10,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from berth_servers.certificates import ensure_certificate
 from berth_servers.files import write_private
 from berth_servers.process import Command
 from berth_servers.server import ENVIRONMENT, LOOPBACK, LocalServer, TcpServer
@@ -18,6 +19,7 @@ from berth_servers.server import ENVIRONMENT, LOOPBACK, LocalServer, TcpServer
 # socket's path is limited to 107 bytes, and end in a port because etcd insists on one.
 _ETCD_CLIENTS = "unix://etcd:0"
 _ETCD_PEERS = "unix://etcd-peers:0"
+FRONT_PROXY = "front-proxy-client"
 # No node lifecycle controller: simulated nodes send no heartbeats, and it would evict all their pods.
 _CONTROLLERS = [
     "clusterrole-aggregation-controller",
@@ -108,6 +110,14 @@ class ApiServer(TcpServer):
             "--anonymous-auth=false",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
+            # For aggregated APIs, as kubeadm sets them.
+            f"--requestheader-client-ca-file={FRONT_PROXY}-ca.crt",
+            f"--requestheader-allowed-names={FRONT_PROXY}",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+            f"--proxy-client-cert-file={FRONT_PROXY}.crt",
+            f"--proxy-client-key-file={FRONT_PROXY}.key",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=service-account.key",
             "--service-account-signing-key-file=service-account.key",
@@ -127,6 +137,7 @@ class ApiServer(TcpServer):
         )
         if not (key := self.folder / "service-account.key").exists():
             write_private(key, _new_signing_key())
+        ensure_certificate(self.folder, FRONT_PROXY)
         await super().start()
         self._write_kubeconfig()
 

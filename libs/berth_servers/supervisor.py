@@ -60,9 +60,10 @@ class Supervisor:
         self, name: str, *arguments: str, settings: Mapping[str, str], echo: bool = False
     ) -> None:
         """Adds `python -m ARGUMENTS`. Its only BERTH_ variables are `settings`."""
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith("BERTH_")}
         # -P: a file in the current folder must not shadow a module.
-        command = Command([sys.executable, "-P", "-u", "-m", *arguments], {**inherited, **settings})
+        command = Command(
+            [sys.executable, "-P", "-u", "-m", *arguments], {**inherited_environment(), **settings}
+        )
         child = Program(name, self.state.logs / f"{name}.log", command)
         if echo:
             child.log.touch()
@@ -141,6 +142,10 @@ class Supervisor:
         self._run = msgspec.structs.replace(self._run, processes=processes, **changes)
         self.state.write_run(self._run)
         self._pids = pids
+
+
+def inherited_environment() -> dict[str, str]:
+    return {key: value for key, value in os.environ.items() if not key.startswith("BERTH_")}
 
 
 async def _echo(child: Process, old_bytes: int) -> None:

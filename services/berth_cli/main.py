@@ -86,11 +86,15 @@ def collect_seldom() -> None:
 
 
 def main() -> None:
+    run_app(app, "berth")
+
+
+def run_app(commands: typer.Typer, name: str) -> None:
     collect_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Whatever the locale: names and JSON are UTF-8.
     try:
-        app(prog_name="berth")
+        commands(prog_name=name)
     except (BerthError, ExceptionGroup) as raised:
         error = first_error(raised)
         if not isinstance(error, BerthError):

@@ -1,5 +1,6 @@
 """What the page asks for. Every answer is JSON, and all but the status take `at`, a past moment."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Annotated
@@ -14,15 +15,20 @@ from berth_console.state_cache import StateCache, for_viewers
 from berth_model.api.pauses import describe_pause
 from berth_model.api.quantity import CPU, DEVICE_CLASS, counts_devices
 from berth_model.errors import BadInput, BerthError
-from berth_model.text import printable
+from berth_model.text import plural, printable
 from berth_query.explain.event_messages import describe_events
 from berth_query.explain.expected_start import ExpectedStart
 from berth_query.explain.why import explain
 from berth_query.job_names import job_title
 from berth_query.log.evictions import read_evictions
-from berth_query.log.history import read_history
 from berth_query.log.named_objects import find_in_log
 from berth_query.log.node_removals import NodeRemoval, read_node_removals
+from berth_query.scope import Forbidden, Scope
+from berth_query.scope.history import read_scoped_history
+from berth_query.scope.lookups import own_part, with_own_part
+from berth_query.scope.names import Names
+from berth_query.scope.queues import own_queue_rows
+from berth_query.scope.redaction import Redactor, read_names
 from berth_query.views import details
 from berth_query.views.queues import queue_rows, waiting_by_queue
 from berth_query.views.waiting import waiting_key, waiting_work
@@ -31,6 +37,7 @@ MAX_ROWS = 5000
 SUGGESTIONS = 12
 MAX_CANDIDATES = 100
 REMOVALS = 100
+SCOPE = web.RequestKey("scope", Scope)  # The guard sets it.
 
 _COMPRESS_FROM_BYTES = 10_000
 
@@ -45,6 +52,9 @@ class QueryParameters(msgspec.Struct, forbid_unknown_fields=True):
     limit: Annotated[int, msgspec.Meta(ge=1, le=MAX_ROWS)] = 100
 
 
+_Answer = Callable[[QueryParameters, Scope], Awaitable[object]]
+
+
 class ConsoleApi:
     def __init__(self, cache: StateCache) -> None:
         self._cache, self._database = cache, cache.database
@@ -52,7 +62,6 @@ class ConsoleApi:
 
     def routes(self) -> list[web.RouteDef]:
         answers = (
-            self.status,
             self.cluster,
             self.waiting,
             self.evictions,
@@ -62,23 +71,39 @@ class ConsoleApi:
             self.subject,
             self.why,
         )
-        return [web.get(f"/api/{each.__name__}", _as_handler(each)) for each in answers]
+        scoped = [web.get(f"/api/{each.__name__}", _as_handler(self._scoped(each))) for each in answers]
+        return [web.get("/api/status", _as_handler(self.status)), *scoped]
 
-    async def status(self, _: QueryParameters) -> object:
+    def _scoped(self, answer: Callable[[QueryParameters, Names], Awaitable[object]]) -> _Answer:
+        """A route finds things within `names.scope`. Whatever it answers is then redacted here."""
+
+        async def scoped(question: QueryParameters, scope: Scope) -> object:
+            state = (await self._cache.at(question.at if scope.is_limited else None)).state
+            names = await read_names(self._database, scope, state)
+            names.add_own(question)  # Else an echo of it would tell whether another tenant has such a name.
+            return Redactor(names).redact(await answer(question, names))
+
+        return scoped
+
+    async def status(self, _: QueryParameters, scope: Scope) -> object:
         """Answered from memory, so open pages cost the database nothing while the cluster is idle."""
         cache = self._cache
         if cache.problem:
             raise BerthError(cache.problem)
         live, health = await cache.at(None), cache.health
         assert health
+        report = health.report
+        # They quote other programs, about any object.
+        counts = [f"{plural(count, 'problem')} of the kind {kind}" for kind, count in report.counts.items()]
         return {
             "position": live.state.position,
             "span": cache.span,
             "leaderless": health.leaderless,
-            "problems": health.report.sentences(),
+            "problems": counts if scope.is_limited else report.sentences(),
+            "viewer": {"name": scope.user, "namespaces": scope.listed},
         }
 
-    async def cluster(self, question: QueryParameters) -> object:
+    async def cluster(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
         state, total = cached.state, cached.state.queues.capacity.total
         # The most plentiful first. A DRA device may count under its class and as a resource.
@@ -86,7 +111,11 @@ class ConsoleApi:
             filter(counts_devices, total), key=lambda it: (-total[it], it.startswith(DEVICE_CLASS), it)
         )
         present = self._colours.of(self._cache.live.state) if self._cache.live else {}
-        colours = present | self._colours.of(state)
+        colours = {names.queue(it): colour for it, colour in (present | self._colours.of(state)).items()}
+        waiting: Counter[str] = Counter()
+        for queue, pods in waiting_by_queue(state).items():
+            waiting[names.queue(queue)] += pods
+        queues = queue_rows(state, int((question.at or datetime.now(UTC)).timestamp() * 1000))
         return {
             "position": state.position,
             "synced": state.ledger_synced,
@@ -94,15 +123,15 @@ class ConsoleApi:
             "pause": describe_pause(state.pauses.current) if state.pauses.current else "",
             "nodes": cached.floor.tiles(),
             "domains": cached.floor.domains(),
-            "queues": queue_rows(state, int((question.at or datetime.now(UTC)).timestamp() * 1000)),
+            "queues": own_queue_rows(names, state, queues),
             "resources": [*devices, CPU],
-            "waiting": [{"queue": it, "pods": pods} for it, pods in waiting_by_queue(state).items()],
+            "waiting": [{"queue": it, "pods": pods} for it, pods in waiting.items()],
             "colours": [{"queue": it, "colour": colour} for it, colour in colours.items()],
         }
 
-    async def waiting(self, question: QueryParameters) -> object:
+    async def waiting(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        waiting = waiting_work(cached.explainer, question.queue, question.limit)
+        waiting = waiting_work(with_own_part(names.scope, cached.explainer), question.queue, question.limit)
         if waiting.rows:
             starts = await self._cache.starts.at(question.at, cached.state.position)
             waiting.is_forecasting = not starts.is_current
@@ -110,39 +139,45 @@ class ConsoleApi:
                 row.expect(starts.by_key.get(row.key, ExpectedStart()))
         return waiting
 
-    async def evictions(self, question: QueryParameters) -> object:
+    async def evictions(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        return await read_evictions(self._database, cached.state.position, question.limit)
+        return await read_evictions(self._database, cached.state.position, question.limit, scope=names.scope)
 
-    async def search(self, question: QueryParameters) -> object:
+    async def search(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        return list(map(_named, details.search(cached.state, question.name, SUGGESTIONS)))
+        return list(
+            map(_named, details.search(own_part(names.scope, cached.state), question.name, SUGGESTIONS))
+        )
 
-    async def removals(self, question: QueryParameters) -> object:
+    async def removals(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
         return await read_node_removals(self._database, cached.state.position, REMOVALS)
 
-    async def activity(self, question: QueryParameters) -> object:
+    async def activity(self, question: QueryParameters, names: Names) -> object:
         """Of the whole log, whatever the moment. Null while it is being read."""
         cache = self._cache
         state = (await cache.at(None)).state
         assert cache.span
         cache.activity = cache.activity or ActivityCache(self._database, state, cache.span)
         below = state.queues.tree.below.get(question.queue, [question.queue])
-        return await cache.activity.read(below if question.queue else None)
+        if question.queue and not names.sees_queue(question.queue):
+            below = [it for it in state.queues.tree.queues if names.queue(it) == question.queue]
+        return await cache.activity.read(below if question.queue else None, names.queue)
 
-    async def subject(self, question: QueryParameters) -> object:
+    async def subject(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        state = cached.state
+        scope, state = names.scope, own_part(names.scope, cached.state)
         found = details.find(state, question.kind, question.name) or await find_in_log(
-            self._database, question.kind, question.name, state.position
+            self._database, question.kind, question.name, state.position, scope
         )
-        kind, name = found[0] if len(found) == 1 else (question.kind, question.name)
+        # What was typed goes no further: rows that matched it would tell that another tenant has it.
+        kind, name = found[0] if len(found) == 1 else (None, "")
         standing, position = details.details_of(state, kind, name), state.position
+        standing.more_pods += sum(not scope.sees_key(it.name) for it in standing.pods)
         conditions = cached.floor.conditions(standing.node) if standing.node else {}
-        names = [name, *([standing.group.name] if standing.group else [])]
+        subjects = [name, *([standing.group.name] if standing.group else [])]
         entries = (
-            await read_history(self._database, kind, name, question.limit + 1, position)
+            await read_scoped_history(self._database, names, kind, name, "", question.limit + 1, position)
             if len(found) == 1
             else []
         )
@@ -161,16 +196,21 @@ class ConsoleApi:
             "removals": [it for it in removals if kind == "node" or _struck(it, name)],
             "timeline": timeline[-question.limit :],
             "has_earlier": len(timeline) > question.limit,
-            "evictions": await read_evictions(self._database, position, question.limit, names),
+            "evictions": await read_evictions(self._database, position, question.limit, subjects, scope),
         }
 
-    async def why(self, question: QueryParameters) -> object:
+    async def why(self, question: QueryParameters, names: Names) -> object:
         """Why something waits follows from the state. Where a pod went needs its past, and so a fold of its own."""
-        explainer = (await self._cache.at(question.at)).explainer
+        explainer = with_own_part(names.scope, (await self._cache.at(question.at)).explainer)
         question.name = details.full_name(explainer.state, question.kind, question.name)
+        if "/" in question.name:
+            names.scope.require(question.name.partition("/")[0])
         standing = details.details_of(explainer.state, question.kind, question.name)
         if standing.kind != "group" and not any(pod.state in ("waiting", "held") for pod in standing.pods):
-            explainer = await self._cache.explainer_for(question.name, question.at)
+            explainer = with_own_part(
+                names.scope, await self._cache.explainer_for(question.name, question.at)
+            )
+            names.add_own_past(explainer.history)
         answer = explain(explainer, question.name, int((question.at or datetime.now(UTC)).timestamp() * 1000))
         if key := waiting_key(explainer.state, question.name):
             starts = await self._cache.starts.at(question.at, explainer.state.position)
@@ -191,10 +231,12 @@ def refusal(status: int, why: str) -> web.Response:
     return web.json_response({"error": why}, status=status)
 
 
-def _as_handler(answer: Callable[[QueryParameters], Awaitable[object]]) -> Handler:
+def _as_handler(answer: _Answer) -> Handler:
     async def handle(request: web.Request) -> web.Response:
         try:
-            body = msgspec.json.encode(await answer(_read_question(request)))
+            body = msgspec.json.encode(await answer(_read_question(request), request[SCOPE]))
+        except Forbidden as error:
+            return refusal(403, str(error))
         except BerthError as error:
             return refusal(400 if isinstance(error, BadInput) else 503, for_viewers(error))
         response = web.Response(

@@ -12,9 +12,9 @@ from aiohttp import web
 
 from berth_model.errors import BadInput
 from berth_model.text import printable
+from berth_runtime.certificate import Certificate
 from berth_runtime.config import read_config
 from berth_webhook.admission import AdmissionResult, Json, PodMutator
-from berth_webhook.certificate import Certificate
 from berth_webhook.patch import differences
 
 RELOAD_SECONDS = 1

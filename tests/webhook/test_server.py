@@ -6,7 +6,7 @@ import pytest
 
 from berth_cli.serve.admission import ADMISSION
 from berth_model.errors import BadInput
-from berth_webhook.certificate import Certificate
+from berth_runtime.certificate import Certificate
 from berth_webhook.server import Webhook
 from tests.e2e.webhook import write_certificate
 

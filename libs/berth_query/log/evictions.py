@@ -27,11 +27,13 @@ from berth_log.postgres.tables import (
     PODS,
 )
 from berth_query.job_names import job_title
+from berth_query.scope import EVERYTHING, Scope
 
 
 def _latest() -> Statement:
     eviction = AUDIT_EVICTIONS.c
     until, names = bindparam("until", type_=BigInteger), bindparam("names", type_=ARRAY(Text))
+    among = bindparam("among", type_=ARRAY(Text))
     last_batch = select(BATCHES.c.recorded_at).where(BATCHES.c.last_position == until).subquery("last_batch")
     name = func.unnest(names).column_valued("wanted")
     named_pods = select(PODS.c.uid).where(
@@ -50,6 +52,11 @@ def _latest() -> Statement:
         )
         .where(
             eviction.position <= until,
+            or_(
+                among.is_(None),
+                eviction.namespace == any_(among),
+                func.split_part(eviction.claimant, "/", 1) == any_(among),
+            ),
             or_(
                 func.cardinality(names) == 0,
                 eviction.claimant == any_(names),
@@ -76,10 +83,10 @@ class EvictionRow(Struct):
 
 
 async def read_evictions(
-    database: Database, until: int, limit: int, names: Sequence[str] = ()
+    database: Database, until: int, limit: int, names: Sequence[str] = (), scope: Scope = EVERYTHING
 ) -> list[EvictionRow]:
     """The latest first. With names, only those by or of these pods and groups, or from these nodes."""
-    rows = await database.run(_LATEST, until=until, limit=limit, names=names)
+    rows = await database.run(_LATEST, until=until, limit=limit, names=names, among=scope.listed)
     return [
         EvictionRow(time, victim, claimant, rule, why, carried_out, job_title(claimant))
         for time, victim, claimant, rule, why, carried_out in rows

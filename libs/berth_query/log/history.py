@@ -110,7 +110,7 @@ def _events_in_scope() -> Statement:
 
 _EVENTS = _events_in_scope()
 
-_END_OF_LOG = 2**62
+END_OF_LOG = 2**62
 
 
 class _Window(NamedTuple):
@@ -126,7 +126,7 @@ class _Scope(NamedTuple):
 
 
 async def read_history(
-    database: Database, kind: str | None, name: str, limit: int, until: int = _END_OF_LOG
+    database: Database, kind: str | None, name: str, limit: int, until: int = END_OF_LOG
 ) -> list[StoredEvent]:
     """The latest events, oldest first. Without a kind, those of the first kind that has the name."""
     window = _Window(limit, until)
@@ -139,7 +139,7 @@ async def read_history(
 
 
 async def read_named_history(
-    database: Database, kind: str | None, typed: str, namespace: str, limit: int, until: int = _END_OF_LOG
+    database: Database, kind: str | None, typed: str, namespace: str, limit: int, until: int = END_OF_LOG
 ) -> list[StoredEvent]:
     """As `read_history`, and else of all the groups of the job that its user calls so. `namespace` may be empty."""
     for each in [kind] if kind else _SCOPES:

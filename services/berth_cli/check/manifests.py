@@ -53,8 +53,12 @@ def read_objects(paths: Iterable[Path]) -> Iterator[Object]:
         if not any(sources.values()):
             raise BadInput(f"{path}: no manifests found")
         for source, documents in sources.items():
-            for number, document in enumerate(documents, start=1):
-                yield from _objects(_without_nulls(document), source, f"document {number}")
+            yield from objects_in(documents, source)
+
+
+def objects_in(documents: Iterable[Any], source: str) -> Iterator[Object]:
+    for number, document in enumerate(documents, start=1):
+        yield from _objects(_without_nulls(document), source, f"document {number}")
 
 
 def letters_of(kind: str) -> str:

@@ -11,7 +11,6 @@ from berth_model.text import plural, printable, some_of
 
 if TYPE_CHECKING:
     from berth_cli.check.findings import Result
-    from berth_cli.check.manifests import Object
     from berth_simulator.explain.forecast import Forecast
 
 Files = Annotated[
@@ -43,18 +42,23 @@ def check(
     $ berth check -f job.yaml
     $ berth check -f manifests/ --config berth.yaml
     """
+    from berth_cli.answers import answer_check
     from berth_cli.check.joint_findings import examine_all
     from berth_cli.check.manifests import read_objects
-    from berth_cli.connect.installation import running_here
-    from berth_cli.output.printing import print_json, print_wrapped
+    from berth_cli.connect.installation import ask, running_here
     from berth_runtime.config import read_config
 
     settings, objects = read_config(config), list(read_objects(files))
-    results: Sequence[Result]
     if offline or config or not (state_dir or database_url or running_here()):
-        results = examine_all(objects, settings)
+        show(examine_all(objects, settings), output)
     else:
-        results = _ask_installation(objects, state_dir, database_url)
+        show(ask(state_dir, database_url, lambda it: answer_check(it, objects)), output)
+
+
+def show(results: "Sequence[Result]", output: options.Format) -> None:
+    from berth_cli.output.printing import print_json, print_wrapped
+    from berth_query.scope import counted
+
     errors, warnings = sum(len(each.errors) for each in results), sum(len(each.warnings) for each in results)
     not_judged = sum(bool(each.not_judged) for each in results)
     forecasts: list[Forecast | None] = [getattr(each, "forecast", None) for each in results]
@@ -64,26 +68,12 @@ def check(
         for result, forecast in zip(results, forecasts, strict=True):
             where = f"{result.file}: {result.object} {result.template}".rstrip()
             for line in list(_lines(result, forecast)) or ["ok"]:
-                print_wrapped(printable(f"{where}: {line}", 4000))
+                print_wrapped(printable(f"{where}: {counted(line)}", 4000))
         counts = f"{plural(errors, 'error')}, {plural(warnings, 'warning')}"
         counts += f", {not_judged} not judged" * bool(not_judged)
         print(f"{plural(len(results), 'pod template')}: {counts}")
     if errors or not_judged or any(each and len(each.seats) < each.pods for each in forecasts):
         raise typer.Exit(1)
-
-
-def _ask_installation(
-    objects: "list[Object]", state_dir: Path | None, database_url: str | None
-) -> "Sequence[Result]":
-    from berth_cli.check.forecasts import check_with_forecast
-    from berth_cli.connect.installation import ask
-    from berth_plugins import default_registry
-    from berth_query.point_in_time import read_into
-    from berth_runtime.leadership import wall_clock_ms
-    from berth_simulator.explain.dry_run import DryRun
-
-    dry_run = ask(state_dir, database_url, lambda database: read_into(database, DryRun(default_registry())))
-    return check_with_forecast(objects, dry_run, wall_clock_ms())
 
 
 def _lines(result: "Result", forecast: "Forecast | None") -> Iterator[str]:

@@ -1,11 +1,14 @@
 """`berth history`."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth_cli import completion, options
+
+if TYPE_CHECKING:
+    from berth_query.log.stored_events import StoredEvent
 
 
 class HistoryKind(StrEnum):
@@ -44,13 +47,8 @@ def history(
     $ berth history vcjob/tuning -n lab
     $ berth history gpu-a100 --limit 20
     """
-    import sys
-
     from berth_cli.connect.installation import ask
-    from berth_cli.inputs.times import format_time
-    from berth_cli.output.printing import print_json, print_table
-    from berth_model.text import printable, quoted
-    from berth_query.explain.event_messages import describe_events
+    from berth_model.text import printable
     from berth_query.log.history import read_named_history
 
     entries = ask(
@@ -58,6 +56,21 @@ def history(
         database_url,
         lambda it: read_named_history(it, kind, printable(name), printable(namespace), limit + 1),
     )
+    show(entries, name, kind, limit, output)
+
+
+def show(
+    entries: "list[StoredEvent]", name: str, kind: HistoryKind | None, limit: int, output: options.Format
+) -> None:
+    """One entry more than the limit says that there are earlier ones."""
+    import sys
+
+    from berth_cli.inputs.times import format_time
+    from berth_cli.output.printing import print_json, print_table
+    from berth_model.text import quoted
+    from berth_query.explain.event_messages import describe_events
+    from berth_query.scope import counted
+
     if len(entries) > limit:
         entries = entries[-limit:]
         print(f"berth: these are the latest {limit} events; raise --limit for more", file=sys.stderr)
@@ -67,7 +80,7 @@ def history(
         print_table(
             ("POSITION", "TIME", "EVENT", "POD", "DETAIL"),
             (
-                (entry.position, format_time(entry.time, "milliseconds"), entry.type, pod, sentence)
+                (entry.position, format_time(entry.time, "milliseconds"), entry.type, pod, counted(sentence))
                 for entry, pod, sentence in describe_events(entries)
             ),
         )

@@ -16,6 +16,7 @@ class ServiceName(StrEnum):
     INVENTORY = "inventory"
     BINDER = "binder"
     WEBHOOK = "webhook"
+    VISIBILITY = "visibility"
 
 
 class CompatibleMetrics(StrEnum):
@@ -29,21 +30,23 @@ Kubeconfig = Annotated[
     typer.Option(
         envvar="BERTH_KUBECONFIG",
         metavar="FILE",
-        help="For the watcher and the binder. Default: the pod's own account.",
+        help="For the watcher, the binder and `visibility`. Default: the pod's own account.",
     ),
 ]
 Listen = Annotated[
     str,
     typer.Option(
-        envvar="BERTH_LISTEN", metavar="HOST:PORT", help="Where the webhook listens. Port 0 takes a free one."
+        envvar="BERTH_LISTEN",
+        metavar="HOST:PORT",
+        help="Where `webhook` or `visibility` listens. Port 0 takes a free one.",
     ),
 ]
 TlsCert = Annotated[
     Path | None,
-    typer.Option(envvar="BERTH_TLS_CERT", metavar="FILE", help="The webhook's certificate (PEM)."),
+    typer.Option(envvar="BERTH_TLS_CERT", metavar="FILE", help="The certificate of either (PEM)."),
 ]
 TlsKey = Annotated[
-    Path | None, typer.Option(envvar="BERTH_TLS_KEY", metavar="FILE", help="The webhook's private key (PEM).")
+    Path | None, typer.Option(envvar="BERTH_TLS_KEY", metavar="FILE", help="Its private key (PEM).")
 ]
 LogFormat = Annotated[
     options.Format, typer.Option(envvar="BERTH_LOG_FORMAT", help="JSON also logs each bind and eviction.")
@@ -85,7 +88,7 @@ def run(
     A second copy stands by, and takes over when the first one stops.
     """
     from berth_cli.connect.installation import find_endpoints
-    from berth_cli.serve.services import run_service, run_webhook
+    from berth_cli.serve.services import run_service, run_visibility, run_webhook
     from berth_cli.serve.telemetry import TelemetryOptions
     from berth_model.errors import BadInput
 
@@ -99,6 +102,11 @@ def run(
         found = find_endpoints(state_dir)
         database_url, nats_url = database_url or found.database_url, nats_url or found.nats_url
         kubeconfig = kubeconfig or found.kubeconfig
+    if service is ServiceName.VISIBILITY:
+        if not (tls_cert and tls_key and database_url):
+            raise BadInput("the visibility server needs --tls-cert, --tls-key and --database-url")
+        run_visibility(listen, tls_cert, tls_key, database_url, kubeconfig, json_logs)
+        return
     if not (database_url and nats_url):
         raise BadInput("a service needs --database-url and --nats-url, or --state-dir")
     telemetry_options = TelemetryOptions(json_logs, metrics_listen, compatible_metrics or ())

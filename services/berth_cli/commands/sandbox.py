@@ -103,11 +103,15 @@ def run(
     """The supervisor, which `up` runs in the background."""
     from berth_sandbox.cluster import start_cluster
     from berth_sandbox.lifecycle import OWNER
+    from berth_sandbox.visibility import start_visibility
     from berth_servers.supervisor import supervise
+    from berth_visibility.resources import GROUP, VERSION
 
     async def start(supervisor: "Supervisor") -> None:
         kubeconfig = await start_cluster(supervisor, nodes, super_pods, dra_nodes, vendor_nodes)
-        await start_berth(supervisor, kubeconfig, config)
+        database_url = await start_berth(supervisor, kubeconfig, config)
+        await start_visibility(supervisor, kubeconfig, database_url, GROUP, VERSION)
+        supervisor.report_ready()
 
     supervise(_state(state_dir), OWNER, start)
 

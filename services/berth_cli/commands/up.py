@@ -51,6 +51,7 @@ def up(
             shadow=shadow,
             echo=True,
         )
+        supervisor.report_ready()
         doing, command = ("in shadow mode", "shadow") if is_shadow else ("scheduling", "status")
         print(f"ready: Berth is {doing}; try `berth {command} --state-dir {state.path}`", flush=True)
 
@@ -83,8 +84,8 @@ async def start_berth(
     nats_url: str | None = None,
     shadow: bool = False,
     echo: bool = False,
-) -> None:
-    """Returns when all five services lead and the ledger matches the cluster."""
+) -> str:
+    """Returns the database's URL, when all five services lead and the ledger matches the cluster."""
     from berth_binder.api.cluster import Cluster
     from berth_binder.status.defaults import install_defaults
     from berth_kube.client import ApiError, connect
@@ -130,4 +131,4 @@ async def start_berth(
             settings["BERTH_CONFIG"] = str(config)
         await supervisor.add_module(service, "berth_cli", "run", service, settings=settings, echo=echo)
     await wait_until_ready(database_url)
-    supervisor.report_ready()
+    return database_url

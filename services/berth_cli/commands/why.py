@@ -1,10 +1,13 @@
 """`berth why`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from berth_cli import completion, options
+
+if TYPE_CHECKING:
+    from berth_query.explain.why import Explanation
 
 
 def why(
@@ -29,25 +32,16 @@ def why(
     $ berth why demo/big-model
     $ berth why vcjob/tuning -n lab
     """
+    from berth_cli.answers import answer_why
     from berth_cli.connect.installation import ask
+
+    show(ask(state_dir, database_url, lambda it: answer_why(it, name, namespace)), output)
+
+
+def show(answer: "Explanation", output: options.Format) -> None:
     from berth_cli.output.printing import print_json, print_wrapped
     from berth_model.text import printable
-    from berth_plugins import default_registry
-    from berth_query.explain.why import explain, explain_job
-    from berth_query.point_in_time import read_into
-    from berth_runtime.log_time import log_time_ms
-    from berth_simulator.explain.dry_run import DryRun
-    from berth_simulator.explain.pod_explainer import PodExplainer
-    from berth_simulator.starts.forecast import of_name
 
-    key = printable(name if "/" in name else f"{namespace}/{name}")
-    dry_run = DryRun(default_registry())
-    explainer = PodExplainer(dry_run.state.registry, key, dry_run)
-    ask(state_dir, database_url, lambda database: read_into(database, explainer))
-    answer = explain(explainer, key, log_time_ms())
-    if answer.state == "unknown":
-        answer = explain_job(explainer, printable(name), namespace, log_time_ms()) or answer
-    answer.expect(of_name(dry_run, answer.name, log_time_ms()))
     if output is options.Format.JSON:
         print_json(answer)
     else:

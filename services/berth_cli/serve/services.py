@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def run_service(
 
 def run_webhook(listen: str, chain: Path, key: Path, config: Path | None, json_logs: bool) -> None:
     from berth_cli.serve.admission import ADMISSION
-    from berth_webhook.certificate import Certificate
+    from berth_runtime.certificate import Certificate
     from berth_webhook.server import Webhook
 
     host, port = parse_address("--listen", listen)
@@ -55,6 +56,31 @@ def run_webhook(listen: str, chain: Path, key: Path, config: Path | None, json_l
     webhook = Webhook(ADMISSION, Certificate(chain, key), config)
     start_logging("webhook", json_logs)
     uvloop.run(until_signal(webhook.serve(host.strip("[]"), port, announce)))
+
+
+def run_visibility(
+    listen: str, chain: Path, key: Path, database_url: str, kubeconfig: Path | None, json_logs: bool
+) -> None:
+    from berth_kube.client import connect
+    from berth_runtime.certificate import Certificate
+    from berth_visibility.server import VisibilityServer
+    from berth_visibility.workers import Workers
+
+    host, port = parse_address("--listen", listen)
+    certificate = Certificate(chain, key, verifies_clients=True)
+
+    def announce(bound: int) -> None:
+        print(f"ready: https://{host}:{bound}", flush=True)
+
+    async def run() -> None:
+        async with connect(kubeconfig) as api, open_database(database_url, read_only=True) as database:
+            workers = Workers([sys.executable, "-P", "-m", "berth_cli.serve.visibility_worker"], database_url)
+            await VisibilityServer(api, database, certificate, workers).serve(
+                host.strip("[]"), port, announce
+            )
+
+    start_logging("visibility", json_logs)
+    asyncio.run(until_signal(run()))
 
 
 async def _check_urls(database_url: str, nats_url: str) -> None:
