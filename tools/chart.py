@@ -93,6 +93,7 @@ def values_schema() -> Schema:
     external_nats = dict.fromkeys(("credsKey", "certKey", "keyKey"), TEXT) | {
         "streamReplicas": {"type": "integer", "minimum": 0, "maximum": 5}
     }
+    cert_manager = section(issuerRef=section(name=WORD, kind=WORD, group=WORD))
     bundled = section(
         image=section(**image), storage=section(size=QUANTITY, className=TEXT), resources=resources
     )
@@ -117,7 +118,15 @@ def values_schema() -> Schema:
             enabled=FLAG,
             replicas=REPLICAS,
             failurePolicy=one_of("Ignore", "Fail"),
-            certManager=section(issuerRef=section(name=WORD, kind=WORD, group=WORD)),
+            certManager=cert_manager,
+            resources=resources,
+        ),
+        visibility=section(
+            enabled=FLAG,
+            replicas=REPLICAS,
+            groups={"type": "array", "items": WORD},
+            databaseSecretName=TEXT,
+            certManager=cert_manager,
             resources=resources,
         ),
         console=section(
@@ -125,6 +134,7 @@ def values_schema() -> Schema:
             hosts={"type": "array", "items": TEXT | {"pattern": "^[A-Za-z0-9._-]+$"}},
             address=WORD,
             tokenSecretName=TEXT,
+            kubernetesTokens=FLAG,
             databaseSecretName=TEXT,
             resources=resources,
         ),

@@ -84,12 +84,25 @@ webhook:
     requests: {cpu: 50m, memory: 128Mi}
     limits: {memory: 512Mi}
 
+# The API behind `kubectl berth`, as in docs/researchers.md. Only one release in a cluster can have it.
+visibility:
+  enabled: false
+  replicas: 2
+  groups: ["system:authenticated"] # Who may ask. Each still sees only the namespaces whose pods they may list.
+  databaseSecretName: "" # As for the console.
+  certManager: # As for the webhook.
+    issuerRef: {}
+  resources:
+    requests: {cpu: 100m, memory: 512Mi}
+    limits: {memory: 3Gi}
+
 # The read-only web page, as in docs/console.md.
 console:
   enabled: false
   hosts: [] # The names that browsers call it by, such as that of your Ingress.
   address: 0.0.0.0 # "[::]" where pods have only IPv6.
   tokenSecretName: "" # A Secret with the key `token`. Without one, Helm makes it.
+  kubernetesTokens: false # Also take Kubernetes tokens, and show each its own namespaces.
   databaseSecretName: "" # A Secret with the key `url`, for an account that has only the role berth_reader.
   resources:
     requests: {cpu: 50m, memory: 256Mi}

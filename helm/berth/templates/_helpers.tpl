@@ -73,3 +73,65 @@ matchLabels:
 {{- define "berth.password" -}}
 {{- include "berth.kept" . | default (printf "p%s" (randAlphaNum 31)) -}}
 {{- end -}}
+
+{{/* Takes (list $ COMPONENT ISSUER TLS). Without an issuer, it also puts the Secret's contents into the dict TLS. */}}
+{{- define "berth.certificate" -}}
+{{- $ := first . }}
+{{- $self := list $ (index . 1) }}
+{{- $name := printf "%s-%s" (include "berth.name" $) (index . 1) }}
+{{- $host := printf "%s.%s.svc" $name $.Release.Namespace }}
+{{- $issuer := index . 2 }}
+{{- $tls := last . }}
+{{- if $issuer }}
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {{- include "berth.metadata" $self | nindent 2 }}
+spec:
+  secretName: {{ $name }}-issued
+  dnsNames: [{{ $host }}]
+  issuerRef: {{ toJson $issuer }}
+{{- else }}
+{{- range $key := list "ca.crt" "tls.crt" "tls.key" }}
+{{- $_ := set $tls $key (include "berth.kept" (append $self $key)) }}
+{{- end }}
+{{- if not (get $tls "ca.crt") }}
+{{- $authority := genCA (printf "%s-ca" $name) 3650 }}
+{{- $pair := genSignedCert $name nil (list $host) 3650 $authority }}
+{{- $_ := mergeOverwrite $tls (dict "ca.crt" $authority.Cert "tls.crt" $pair.Cert "tls.key" $pair.Key) }}
+{{- end }}
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/tls
+metadata: {{- include "berth.metadata" $self | nindent 2 }}
+data:
+  {{- range $key, $pem := $tls }}
+  {{ $key }}: {{ b64enc $pem }}
+  {{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes (list $ COMPONENT TAKES_TOKENS): its right to ask Kubernetes who may do what. */}}
+{{- define "berth.reviewer" -}}
+{{- $ := first . -}}
+{{- $self := slice . 0 2 -}}
+{{- $name := printf "%s-%s" (include "berth.clusterName" $) (index . 1) -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" $self | nindent 4 }}
+rules:
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- if last . }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "berth.labels" $self | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "berth.name" $ }}-{{ index . 1 }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end -}}

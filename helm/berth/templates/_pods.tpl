@@ -16,7 +16,8 @@ annotations: {{- toYaml . | nindent 2 }}
 {{- $component := index . 1 -}}
 schedulerName: default-scheduler
 serviceAccountName: {{ include "berth.name" $ }}-{{ $component }}
-automountServiceAccountToken: {{ has $component (list "watcher" "binder") }}
+{{- $reviewsTokens := and (eq $component "console") $.Values.console.kubernetesTokens }}
+automountServiceAccountToken: {{ or (has $component (list "watcher" "binder" "visibility")) $reviewsTokens }}
 enableServiceLinks: false
 securityContext:
   runAsNonRoot: true
@@ -99,4 +100,13 @@ spec:
 - {name: PGSSLMODE, value: verify-full}
 - {name: PGSSLROOTCERT, value: /etc/berth/postgres/ca.crt}
 {{- end }}
+{{- end -}}
+
+{{/* Takes (list $ SECRET), the name of a Secret with a reader's URL, or nothing for the services' own. */}}
+{{- define "berth.readerEnv" -}}
+{{- $env := include "berth.databaseEnv" (first .) | fromYamlArray -}}
+{{- with last . }}
+{{- $_ := set (first $env) "valueFrom" (dict "secretKeyRef" (dict "name" . "key" "url")) -}}
+{{- end }}
+{{- toYaml $env -}}
 {{- end -}}

@@ -12,6 +12,10 @@ data:
 {{- end }}
 ---
 {{ include "berth.account" $self }}
+{{- if $console.kubernetesTokens }}
+---
+{{ include "berth.reviewer" (append $self true) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -40,19 +44,14 @@ spec:
             # Not the pod's address alone, since `kubectl port-forward` comes in on loopback.
             - {{ printf "--listen=%s:8480" $console.address | quote }}
             - --token-file=/etc/berth/console/token
+            {{- if $console.kubernetesTokens }}
+            - --kubernetes-tokens
+            {{- end }}
             {{- range prepend $console.hosts (printf "%s.%s.svc" $name .Release.Namespace) }}
             - {{ printf "--allow-host=%s" . | quote }}
             {{- end }}
           env:
-            {{- if $console.databaseSecretName }}
-            - name: BERTH_DATABASE_URL
-              valueFrom: {secretKeyRef: {name: {{ quote $console.databaseSecretName }}, key: url}}
-            {{- range include "berth.databaseEnv" . | fromYamlArray | rest }}
-            - {{ toJson . }}
-            {{- end }}
-            {{- else }}
-            {{- include "berth.databaseEnv" . | nindent 12 }}
-            {{- end }}
+            {{- include "berth.readerEnv" (list . $console.databaseSecretName) | nindent 12 }}
           ports:
             - {name: http, containerPort: 8480}
           # It answers nothing while it restores a snapshot, which takes seconds in a large cluster.

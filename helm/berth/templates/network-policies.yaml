@@ -24,11 +24,13 @@ spec:
   ingress:
     - ports: [{port: {{ $server }}}]
       from: {{ prepend (get $.Values.networkPolicy (printf "%sFrom" $server)) (dict "podSelector" $services) | toJson }}
-    {{- if and $.Values.console.enabled (eq $server "postgres") }}
+    {{- range $reader := list "console" "visibility" }}
+    {{- if and (get $.Values $reader).enabled (eq $server "postgres") }}
     - ports: [{port: postgres}]
       from:
         - podSelector:
-            matchLabels: {{- include "berth.selector" (list $ "console") | nindent 14 }}
+            matchLabels: {{- include "berth.selector" (list $ $reader) | nindent 14 }}
+    {{- end }}
     {{- end }}
 {{- end }}
 {{- end }}
@@ -45,6 +47,18 @@ spec:
   ingress:
     - {ports: [{port: http}], from: {{ toJson . }}}
   {{- end }}
+{{- end }}
+{{- if .Values.visibility.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "berth.metadata" (list . "visibility") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {{- include "berth.selector" (list . "visibility") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: https}] # No selector can name the API server, so its certificate does.
 {{- end }}
 {{- if .Values.webhook.enabled }}
 ---

@@ -4,35 +4,9 @@
 {{- end }}
 {{- $self := list . "webhook" }}
 {{- $name := printf "%s-webhook" (include "berth.name" .) }}
-{{- $host := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $issuer := .Values.webhook.certManager.issuerRef }}
 {{- $tls := dict }}
-{{- if $issuer }}
-apiVersion: cert-manager.io/v1
-kind: Certificate
-metadata: {{- include "berth.metadata" $self | nindent 2 }}
-spec:
-  secretName: {{ $name }}-issued
-  dnsNames: [{{ $host }}]
-  issuerRef: {{ toJson $issuer }}
-{{- else }}
-{{- range $key := list "ca.crt" "tls.crt" "tls.key" }}
-{{- $_ := set $tls $key (include "berth.kept" (append $self $key)) }}
-{{- end }}
-{{- if not (get $tls "ca.crt") }}
-{{- $authority := genCA (printf "%s-ca" $name) 3650 }}
-{{- $pair := genSignedCert $name nil (list $host) 3650 $authority }}
-{{- $tls = dict "ca.crt" $authority.Cert "tls.crt" $pair.Cert "tls.key" $pair.Key }}
-{{- end }}
-apiVersion: v1
-kind: Secret
-type: kubernetes.io/tls
-metadata: {{- include "berth.metadata" $self | nindent 2 }}
-data:
-  {{- range $key, $pem := $tls }}
-  {{ $key }}: {{ b64enc $pem }}
-  {{- end }}
-{{- end }}
+{{ include "berth.certificate" (list . "webhook" $issuer $tls) }}
 ---
 {{ include "berth.account" $self }}
 {{- if gt (int .Values.webhook.replicas) 1 }}
