@@ -87,3 +87,14 @@ async def test_pods_are_unschedulable_only_as_far_as_their_queue_could_run_them(
     await cluster.running("busy", "p-0", "p-1")
     assert (await cluster.waiting("p-2"))["reason"] == "Unschedulable"
     assert (await cluster.waiting("p-3"))["reason"] == "QueueLimit"
+
+
+async def test_a_traces_replicas_are_loaded_as_gangs(cluster, tmp_path):
+    await cluster.node("n", gpus=4)
+    header = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,replicas"
+    (tmp_path / "pods.csv").write_text(f"{header}\npair,100,100,1,1000,2\nfive,100,100,1,1000,5\n")
+    try:
+        report = await cluster.json("sandbox", "load", "--pods", tmp_path / "pods.csv")
+    finally:
+        await cluster.api.delete(f"/apis/{VOLCANO}/namespaces/default/podgroups")
+    assert (report["running"], report["waiting"]) == (2, 5)

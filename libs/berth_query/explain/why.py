@@ -151,8 +151,10 @@ def _explain(scheduler: SchedulerView, key: str, now_ms: int) -> Explanation:
 
 def _explain_group(scheduler: SchedulerView, group: Group, now_ms: int) -> Explanation:
     row = group_row(scheduler.state, group)
-    has = f"{row.bound} of its {plural(row.pods, 'pod')} are bound" if row.pods else "It has no pods"
-    summary = f"{has}, and it needs {row.min_member}."
+    bound = (
+        f"{row.bound} of its {plural(row.pods, 'pod')} {'is' if 1 in (row.bound, row.pods) else 'are'} bound"
+    )
+    summary = f"{bound if row.pods else 'It has no pods'}, and it needs {row.min_member}."
     if nodes := sorted({each.node for each in promised(scheduler.state, group)}):
         names = [*filter(counts_devices, row.promised)] or [it for it in row.promised if it != PODS]
         amounts = ", ".join(f"{row.promised[name]} {name}" for name in names)

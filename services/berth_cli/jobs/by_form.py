@@ -18,6 +18,8 @@ _WORKLOAD_KEYS = ("image", "containers", "resources", "replicas")
 def read_by_form(found: Object) -> Job:
     kind, places = found.manifest["kind"], list(_find_templates(Fields(found.manifest), Fields({})))
     is_built_in = "." not in found.api_group or found.api_group.endswith(".k8s.io")
+    if kind == "Job" and is_built_in and "tasks" in Fields(found.manifest).part("spec").value:
+        raise BadInput("only Volcano's Job has tasks; write apiVersion: batch.volcano.sh/v1alpha1")
     if not places:
         if kind in WITH_PODS and is_built_in:
             raise BadInput(f"it {NO_CONTAINERS}")

@@ -76,6 +76,8 @@ def _labelled(found: Object, template: PodTemplate) -> PodTemplate:
 
 
 def _gang(spec: Fields, templates: Sequence[PodTemplate], metadata: Json, setting: str) -> Gang:
+    if "schedulingPolicy" in spec.value:
+        raise BadInput("spec.schedulingPolicy is unknown; it goes under spec.runPolicy")
     policy = spec.part("runPolicy", "schedulingPolicy")
     terms = {
         "minMember": policy.pods("minAvailable", sum(it.replicas for it in templates)),

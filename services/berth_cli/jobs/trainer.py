@@ -99,7 +99,8 @@ def _sized(replicated: Fields, policy: Fields, trainer: Fields) -> Json:
     if (is_trainer or (is_node and launcher_is_node)) and any(it.text("name") == _NODE for it in containers):
         container = {"name": _NODE, "resources": trainer.part("resourcesPerNode").value}
         changes["template"] = {"spec": {"containers": [container]}}
-    return dict(_merged(replicated.value, {"template": {"spec": changes}}))
+    one_job = {"replicas": 1} if is_trainer else {}
+    return dict(_merged(replicated.value, {"template": {"spec": changes}} | one_job))
 
 
 def _gang(policy: Fields, job: Job, annotations: dict[str, str]) -> Gang | None:

@@ -99,6 +99,7 @@ STARTS = {
         "4/5 0/1",
     ),
     "a TrainJob without a gang": ([runtime(), train_job(100)], "0/0 4/100"),
+    "its trainer is one Job": ([runtime(replicated("node", 3, 1, 0, TRAINER)), train_job(2)], "0/0 2/2"),
     "a TrainJob with a gang": ([runtime(**VOLCANO_GANG), train_job(5)], "0/0 0/5"),
     "a TrainJob with coscheduling": ([train_job(5), runtime(podGroupPolicy={"coscheduling": {}})], "0/5 0/0"),
     "a patch applies": (
@@ -272,6 +273,16 @@ FINDINGS = {
         *("errors", "can never start as a gang"),
     ),
     "a kind that was pasted": (pytorch(1, "PyTorchJob."), "errors", "write PyTorchJob"),
+    "tasks in Kubernetes' Job": (
+        vcjob(task("a", 1)) | {"apiVersion": "batch/v1"},
+        "errors",
+        "write apiVersion",
+    ),
+    "a policy in the wrong place": (
+        mpi(1, schedulingPolicy={"queue": "lab"}),
+        "errors",
+        "under spec.runPolicy",
+    ),
     "a cycle": (CYCLE, "errors", "form a cycle"),
     "an unknown task": (vcjob(task("master", 1, **ON_WORKERS)), "errors", 'depends on "worker"'),
     "a task's minimum is too high": (vcjob(task("a", 1, minAvailable=2)), "errors", "only 1 replicas"),

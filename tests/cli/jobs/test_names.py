@@ -56,6 +56,7 @@ def test_why_and_history(installation):
         events = installation.run("history", typed, "-n", "lab", "-o", "json").stdout
         assert group in events, typed
         assert not any(other in events for other in ("tuning-2", "web-api")), typed
+    assert installation.json("why", "lab/huge")["message"].startswith("It has no pods, and it needs 1.")
     assert "also covers lab/llm-1-abc" in installation.json("why", "lab/llm")["message"]
     assert "llm-1" in installation.run("history", "lab/lws/llm").stdout
     assert "old-66b4-x" in installation.run("history", "deploy/old", "-n", "lab").stdout
