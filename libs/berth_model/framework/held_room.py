@@ -12,12 +12,15 @@ from berth_model.state.queues.holds import Hold
 def starts_in_turn(state: State, hold: Hold) -> bool:
     """Whether an offer starts its pods, and not the inventory.
 
-    The room that a reservation waited for may also be what a preemptor lacked, which would evict it once it ran. In a
-    first-in, first-out queue the offer may never come.
+    A group that outranks it may have come to fit there, and would evict it once it ran. But the offer may never come
+    in a first-in, first-out queue, or for a gang whose minimum has been lowered meanwhile.
     """
-    group, queues = state.queues.groups.get(hold.group), state.queues.tree.queues
-    queue = queues.get(group.settings.queue) if group else None
-    return hold.terms.is_reservation and not hold.is_promise and queue is not None and not queue.fifo
+    group = state.queues.groups.get(hold.group)
+    if group is None or hold.is_promise or hold.is_repair:
+        return False
+    queue = state.queues.tree.queues.get(group.settings.queue)
+    is_queued = hold.offer != group.key or group.settings.minimum.subgroups or group.placed_count.shortfall()
+    return bool(is_queued) and queue is not None and not queue.fifo
 
 
 def miss_on(state: State, seat: Seat) -> Miss | None:

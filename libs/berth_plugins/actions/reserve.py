@@ -88,7 +88,7 @@ class Reserve(Action):
     def intercept(
         self, round_: SchedulingRound, offered: e.GroupOffered, group: Group, run_cycle: RunCycle
     ) -> Outcome | None:
-        """A group whose reserved seats are free takes those, which a new search might not find."""
+        """A group whose held seats are free takes those, which a new search might not find. So does a preemptor."""
         state, hold = round_.state, round_.state.queues.holds.by_offer.get(offered.offer)
         if hold and hold.terms.is_reservation and (hold.refusal or hold.offer in round_.displaced):
             return Unschedulable(held(hold))

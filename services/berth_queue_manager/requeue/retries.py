@@ -69,15 +69,11 @@ class Retries:
             (self._to_reserve, self._reservation_ms, freed_at),
         ):
             for eq_class in list(index.to_check.get(tenant, ())):
-                if eq_class.unschedulable is None or (
-                    eq_class.awaits_victims and not eq_class.unschedulable.is_backoff
-                ):
+                if (attempt := eq_class.unschedulable) is None:
                     index.discard(eq_class)
                     continue
                 with deciding(eq_class):
-                    time_ms = time_of(
-                        context, eq_class, eq_class.unschedulable, helped_at > eq_class.unschedulable.seen
-                    )
+                    time_ms = time_of(context, eq_class, attempt, helped_at > attempt.seen)
                 if time_ms is not None:
                     yield eq_class, time_ms
 
@@ -87,6 +83,9 @@ class Retries:
         if attempt.is_backoff:
             return _due_or_wait(self._to_preempt, context, eq_class, attempt.retry_at_ms, attempt.retry_at_ms)
         request = self._classes.any_request(eq_class)
+        if request.awaits_victims:
+            hold = self._state.queues.holds.by_offer[request.offer]
+            return context.now_ms if was_helped and self._can_start(hold, context.now_ms) else None
         need = request.need
         demand = demand_of(self._state, request.offer, request.group, request.samples, request.may_backfill)
         demand = demand._replace(priority=eq_class.tenant.priority)  # The samples include spare pods.
@@ -107,7 +106,7 @@ class Retries:
     ) -> int | None:
         state, head = self._state, self._classes.head(eq_class)
         hold = state.queues.holds.by_offer.get(head.offer)
-        if attempt.is_backoff or (head.reserve_at_ms == NEVER and not hold):
+        if attempt.is_backoff or head.awaits_victims or (head.reserve_at_ms == NEVER and not hold):
             self._to_reserve.discard(eq_class)
             return None
         if hold:
