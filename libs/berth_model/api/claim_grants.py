@@ -28,6 +28,9 @@ class ClaimGrant(Value, frozen=True):
     # In place of the three above. Each request is named after an extended resource, and covers the whole pod.
     extended: tuple[ExactRequest, ...] = ()
     usage: Resources = {}  # What it costs a queue, once for all of the queue's pods that share it.
+    unreserved: bool = (
+        False  # The pod has its node, and the controller manager has yet to add it to `reservedFor`.
+    )
 
 
 def devices_of(claims: Iterable[ClaimGrant]) -> tuple[tuple[str, str, str], ...]:

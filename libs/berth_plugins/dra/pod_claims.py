@@ -27,6 +27,7 @@ from berth_model.dra.recheck import recheck
 from berth_model.queues.limits import check_limits, has_limits
 from berth_model.state import State
 from berth_model.state.queues.usage import in_queue_units
+from berth_plugins.dra.alternatives import is_narrowed_from
 
 # In reasons, where a claim's entry would be. No entry has a dot.
 EXTENDED = "resources.limits"
@@ -57,7 +58,8 @@ class PodClaims:
         self._miss: Miss | None = None  # On every node.
         for need in pod.shape.resource_claims:
             fact = state.dra.claim_of(pod, need.entry)
-            if fact and fact.spec == need.spec and not (fact.deleting or fact.extended):
+            is_same = fact and (fact.spec == need.spec or is_narrowed_from(fact.spec, need.spec))
+            if fact and is_same and not (fact.deleting or fact.extended):
                 shown = self._ledger.shown(fact)
                 allocation = shown or self._ledger.granted(fact.uid)
                 self._claims.append(_Claim(need.entry, need.spec, fact.uid, fact, allocation, bool(shown)))
@@ -80,6 +82,11 @@ class PodClaims:
         specs = tuple((it.entry, it.spec) for it in self._claims if not it.allocation)
         backed = tuple((name, it.key, self._pod.shape.resources[name]) for name, it in self._backed)
         return specs, backed, self.policy()
+
+    def affordable(self) -> Hashable:
+        """Its alternatives that are tried first. They change with its queue's use, and so are not part of `key`."""
+        requests = (it for claim in self._claims for it in claim.spec.requests)
+        return tuple(map(self._within_limits, requests)) if has_limits(self._state.queues) else ()
 
     def selections(self) -> list[NodeSelection]:
         return [it.allocation.nodes for it in self._claims if it.allocation]

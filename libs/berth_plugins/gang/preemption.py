@@ -1,6 +1,7 @@
 """Searches for victims. Nothing is proposed until the preemptor's whole placement is proven, on the exact cards."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 from berth_model.api.objects import Allocation, AllocationState, Pod, Seat
@@ -13,6 +14,7 @@ from berth_model.preemption.policy import PreemptionPolicy, leaving_pods
 from berth_model.preemption.victims import VictimSet, VictimUnit
 from berth_model.queues.limits import check_limits, counts_against
 from berth_model.state import Plan
+from berth_plugins.dra.alternatives import with_later_alternatives
 from berth_plugins.gang.eviction_selector import EvictionSelector
 from berth_plugins.gang.search import by_kind, seat_all, seat_group
 from berth_plugins.gang.ties import are_interdependent, domains_to_clear, mates_first
@@ -57,12 +59,25 @@ class PreemptionSearch:
         # If the pods that are leaving anyway make enough room, nobody else need go.
         seats, units = seat_group(self._picker, self._group, self._pods), list[VictimUnit]()
         if isinstance(seats, Failure):
-            candidate = self._search()
+            candidate = self._for_any_alternatives()
             if not isinstance(candidate, _Candidate):
                 return candidate
             seats, units = candidate
         victims = [each.pod for unit in units for each in unit.allocations]
         return Plan(seats, self._transaction.hold_for(victims), victims)
+
+    def _for_any_alternatives(self) -> _Candidate | Failure | None:
+        """Later `firstAvailable` requests may need fewer victims, or be the only ones within a limit."""
+        best = self._search()
+        for pods in with_later_alternatives(self._pods):
+            narrowed = copy(self)
+            narrowed._pods = pods
+            found = narrowed._search()
+            if isinstance(found, _Candidate) and not (
+                isinstance(best, _Candidate) and self._cost(best) <= self._cost(found)
+            ):
+                best = found
+        return best
 
     def _search(self) -> _Candidate | Failure | None:
         """The cheapest victims can use up what a queue or a budget may lose, and still not make enough room."""

@@ -13,6 +13,7 @@ from berth_model.framework.node_picker import OPPOSITE_POLICIES, NodePicker
 from berth_model.queues.shares import dominant_share
 from berth_model.state import State
 from berth_model.state.queues.groups import Group
+from berth_plugins.dra.alternatives import with_later_alternatives
 from berth_plugins.gang.room import Room
 from berth_plugins.gang.ties import Tie, are_interdependent, mates_first, ties_among, ties_to_one_node
 
@@ -45,6 +46,14 @@ def seat_all(picker: NodePicker, pods: Sequence[Pod]) -> list[Seat] | Failure:
     """On success the seats are charged in the enclosing trial, and pass the filters in their order."""
     if len(pods) == 1:
         return _seat_in_order(picker, pods)
+    answer = _seat_several(picker, pods)
+    for narrowed in with_later_alternatives(pods) if isinstance(answer, Failure) else ():
+        if not isinstance(seats := _seat_several(picker, narrowed), Failure):
+            return seats
+    return answer
+
+
+def _seat_several(picker: NodePicker, pods: Sequence[Pod]) -> list[Seat] | Failure:
     if (ties := ties_to_one_node(picker.state, pods)) and (
         seats := _DomainSearch(len(pods)).seat(picker, pods, ties)
     ):

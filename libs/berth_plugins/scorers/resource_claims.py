@@ -30,7 +30,8 @@ class FirstAvailable(Scorer):
 
         # A cached score holds until its own node changes.
         if claims.are_all_open and not state.dra.shared_pools:
-            return (index.labels.of_accounts(("preference", claims.key), score, scoring.candidates),)
+            name = "preference", claims.key, claims.affordable()
+            return (index.labels.of_accounts(name, score, scoring.candidates),)
         scores = index.all_rows.astype(np.int64)
         rows = scoring.candidates.nonzero()[0].tolist()
         scores[rows] = [score(index.accounts[row]) for row in rows]

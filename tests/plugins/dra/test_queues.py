@@ -263,6 +263,89 @@ def test_at_a_limit_a_cheaper_alternative_is_taken_and_nobody_is_evicted(world, 
     assert (world.evicted(), len(world.devices_of("p-0"))) == ([], devices)
 
 
+FEWER = first_available("gpu", *(request(name=f"of-{it}", count=it) for it in (4, 2, 1)))
+# The node's GPUs, the queue's limit, the pods of low priority, how many of them go, and what each of the gang gets.
+ALTERNATIVES = {
+    "the limit of an empty queue": (8, 4, 0, 0, 2),
+    "a limit beside others": (8, 6, 2, 0, 2),
+    "a node beside others": (6, 8, 2, 0, 2),
+    "only the last fits": (5, 8, 3, 0, 1),
+    "a full queue": (8, 4, 4, 2, 1),
+    "a node with one free GPU": (4, 8, 3, 1, 1),
+}
+
+
+@pytest.mark.parametrize(
+    ("cards", "limit", "running", "evicted", "each"), ALTERNATIVES.values(), ids=ALTERNATIVES
+)
+def test_a_gangs_first_pod_leaves_enough_for_the_rest(world, cards, limit, running, evicted, each):
+    world.node("n", gpus=cards, driver="nvidia")
+    world.queue("q", capability={GPU: limit})
+    world.template("any", FEWER)
+    world.lone("low", running, "q", templates=["gpu"])
+    world.settle()
+    gang = world.gang("gang", 2, queue="q", templates=["any"], priority=9)
+    world.play_out()
+    assert (len(world.evicted()), world.placed(gang)) == (evicted, gang)
+    assert [len(world.devices_of(it)) for it in gang] == [each, each]
+
+
+def test_one_queues_limit_does_not_rank_the_nodes_for_anothers_alternatives(world):
+    for name, cards in (("a", 3), ("b", 4)):
+        world.node(name, gpus=cards, driver="nvidia")
+    world.queue("q", capability={GPU: 1})
+    world.template("any", FEWER)
+    [limited] = world.lone("limited", 1, "q", templates=["any"])
+    world.settle()
+    [free] = world.lone("free", 1, templates=["any"])
+    world.settle()
+    assert [len(world.devices_of(it)) for it in (limited, free)] == [1, 4]
+
+
+def test_a_pod_preempts_for_a_later_alternative_if_the_first_is_beyond_its_limit(world):
+    world.node("n", gpus=8, driver="nvidia")
+    world.queue("q", capability={GPU: 2})
+    world.template("any", FEWER)
+    world.lone("low", 2, "q", templates=["gpu"])
+    world.settle()
+    [pod] = world.lone("p", 1, "q", templates=["any"], priority=9)
+    world.play_out()
+    assert (len(world.evicted()), world.placed([pod])) == (1, [pod])
+
+
+@pytest.mark.parametrize(("cards", "limit"), [(1, 8), (2, 1)], ids=["for the device", "for the limit"])
+def test_nobody_is_evicted_from_a_claim_that_a_pod_with_a_node_name_is_about_to_join(world, cards, limit):
+    world.node("n", gpus=cards, driver="nvidia")
+    world.queue("q", capability={GPU: limit})
+    world.claim("named")
+    low = world.lone("low", 1, "q", claims=["named"])
+    world.settle()
+    pinned = world.lone("pinned", 1, "q", claims=["named"], nodeName="n", priority=9)
+    world.settle()
+    high = world.lone("high", 1, "q", templates=["gpu"], priority=9)
+    world.settle()
+    assert (world.claim_named("named").reserved_for, world.evicted()) == (tuple(low), [])
+    world.delete(*pinned)
+    world.advance(1000)
+    world.play_out()
+    assert (world.evicted(), world.placed(high)) == (low, high)
+
+
+@pytest.mark.parametrize("was_reserved", [False, True])
+def test_a_pod_with_a_node_name_keeps_a_cleared_claims_device_only_if_it_had_joined(world, was_reserved):
+    world.node("n", gpus=1, driver="nvidia")
+    world.claim("named")
+    world.allocate("named", "n", "gpu-0", reserved_for=["other"])
+    world.pod("pinned", claims=["named"], nodeName="n")
+    world.settle()
+    if was_reserved:
+        world.edit_claim("named", reserved_for=("other", "pinned"))
+        world.settle()
+    world.edit_claim("named", allocation=None, reserved_for=())
+    world.settle()
+    assert world.devices_of("pinned") == (["gpu-0"] if was_reserved else [])
+
+
 def test_a_victims_replacement_cannot_keep_its_claim_at_the_preemptors_expense(world):
     world.node("n", gpus=2, driver="nvidia")
     world.queue("q", capability={GPU: 1})
