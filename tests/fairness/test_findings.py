@@ -97,6 +97,47 @@ def test_a_reservation_does_not_start_only_to_be_evicted(world, rival):
     assert (world.placed(ahead), world.placed(reserving), world.evicted()) == (ahead, [], [])
 
 
+@pytest.mark.parametrize(
+    "rival", [{"queue": "low", "priority": 10}, {"queue": "owed"}], ids=["priority", "reclaim"]
+)
+def test_a_preemptor_does_not_start_only_to_be_evicted(world, rival):
+    world.node("n", gpus=2)
+    world.queue("low")
+    world.queue("owed", deserved=gpus(2))
+    blocker = world.lone("blocker", 1, queue="low", gpus=1, annotations={"volcano.sh/preemptable": "false"})
+    old = world.lone("old", 1, queue="low", gpus=1)
+    world.settle()
+    preemptor = world.gang("preemptor", 1, queue="low", gpus=1, priority=5)
+    world.settle()
+    ahead = world.gang("ahead", 2, gpus=1, **rival)
+    world.settle()
+    world.delete(*old, *blocker)
+    world.advance(15 * SECOND)
+    assert (world.placed(ahead), world.placed(preemptor), world.evicted()) == (ahead, [], old)
+
+
+def test_a_preemptor_starts_once_a_victim_on_another_node_has_left_its_limit(world):
+    world.node("small", gpus=1)
+    world.queue("q", capability=gpus(2))
+    old = world.lone("old", 1, queue="q", gpus=1)
+    world.settle()
+    world.node("large", gpus=2)
+    new = world.lone("new", 1, queue="q", gpus=2, priority=10)
+    world.play_out()
+    assert (world.placed(new), world.evicted()) == (new, old)
+
+
+def test_a_preemptor_starts_though_its_minimum_was_lowered_meanwhile(world):
+    world.node("n", gpus=2)
+    world.lone("old", 2, gpus=1)
+    world.settle()
+    gang = world.gang("gang", 2, gpus=1, priority=10)
+    world.settle()
+    world.group("gang", 0, queue="default")
+    world.play_out()
+    assert world.placed(gang) == gang
+
+
 def test_a_reservation_starts_at_once_beside_a_preemptor_that_cannot_use_its_room(world):
     world.node("n", gpus=2)
     [blocker] = world.lone("blocker", 1, gpus=1, priority=10)
