@@ -7,7 +7,7 @@ from berth_inventory.plans import apply, end_hold
 from berth_model.api import events as e
 from berth_model.api.claim_grants import devices_of
 from berth_model.api.objects import Seat
-from berth_model.api.queues import Queue
+from berth_model.api.queues import PROMISE, Queue
 from berth_model.api.reasons import RESOLVABLE_BY_PREEMPTION, Cause, Miss
 from berth_model.failures import Deciding, describe_failure
 from berth_model.framework.filtering import BIND, COMMIT, cluster_filters, run_filters
@@ -31,6 +31,8 @@ class HoldReconciler:
 
     def after_fold(self, event: e.Event, pod: str | None) -> None:
         state, holds = self._state, self._state.queues.holds
+        if not (holds.by_offer or self.invalid):
+            return
         match event:
             case e.HoldEnded(offer):
                 self.invalid.pop(offer, None)
@@ -47,6 +49,10 @@ class HoldReconciler:
                         )
             case e.OfferRefused() if hold := promises.disproved_by(state, event):
                 self.invalid.setdefault(hold.offer, "its pods do not fit the room")
+            case e.GangUndone(key) | e.ClaimRefused(key):
+                self._review_unbindable(key)
+            case e.EvictionOrdered(uid, rule=e.Rule.UNDO) if uid in state.queues.group_of:
+                self._review_unbindable(state.queues.group_of[uid].key)
             case e.FactObserved(Queue()):
                 for hold in holds.by_offer.values():
                     for uid in hold.seat_of if hold.is_promise else ():
@@ -142,6 +148,13 @@ class HoldReconciler:
     def _has_started(self, hold: Hold) -> bool:
         group = self._state.queues.groups.get(hold.group)
         return bool(group and group.placed)
+
+    def _review_unbindable(self, key: str) -> None:
+        """It backs off, and gets a new promise afterwards. One that has started would get none."""
+        queues = self._state.queues
+        hold, group = queues.holds.by_offer.get(key + PROMISE), queues.groups.get(key)
+        if hold and group and not (group.placed or group.departed):
+            self.invalid.setdefault(hold.offer, "its pods could not be bound")
 
     def _review_node(self, name: str) -> None:
         account, of_pod = self._state.ledger.account(name), self._state.queues.holds.of_pod

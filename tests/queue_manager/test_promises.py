@@ -3,7 +3,7 @@
 import pytest
 
 from berth_model.api import events as e
-from berth_model.api.batch import QUEUE_MANAGER
+from berth_model.api.batch import BINDER, INVENTORY, PLACEMENT, QUEUE_MANAGER
 from berth_model.api.objects import AllocationState, Phase
 from berth_model.api.quantity import add_to
 from berth_model.api.queues import Quota
@@ -654,3 +654,73 @@ def test_pods_that_are_refused_where_their_stand_ins_fit_back_off():
     site.advance(MINUTE_MS)
     assert 1 < len(site.events(e.HoldStarted)) < 10
     assert promised(site, "job", "huawei.com/Ascend910") == {}
+
+
+def refuse_next_binding(world):
+    while not world.to_bind:
+        assert any([world.step(it) for it in (QUEUE_MANAGER, PLACEMENT, INVENTORY)])
+    charge = world.to_bind.popleft()
+    world.bind()
+    world.append(BINDER, [e.BindVoided(charge.pod, charge.attempt, "denied by policy", refused=True)])
+    world.settle()
+
+
+def test_a_group_whose_binding_was_refused_is_promised_nothing_during_its_backoff(world):
+    world.node("n", gpus=4)
+    world.group("job", 1, minResources=gpus(4))
+    first = leader(world, "job", gpus=1)
+    refuse_next_binding(world)
+    assert promised(world, "job") == {}
+    assert "denied by policy" in world.reason(first[0])
+    other = world.lone("other", 1, gpus=4)
+    world.advance(999)
+    assert world.placed(other) == other
+    world.delete(*other)
+    world.advance(1)
+    assert (world.placed(first), promised(world, "job")) == (first, {"n": 3})
+
+
+def test_a_gang_that_was_bound_in_part_loses_its_promise_with_its_binding_refused(world):
+    world.node("n", gpus=4)
+    world.group("job", 2, minResources=gpus(4))
+    leader(world, "job", gpus=1)
+    mate = workers(world, "job", gpus=1)
+    refuse_next_binding(world)
+    assert (world.evicted(), promised(world, "job")) == (mate, {})
+
+
+def test_a_group_that_has_started_keeps_its_promise_when_a_binding_is_refused(world):
+    world.node("n", gpus=4)
+    world.group("job", 1, minResources=gpus(4))
+    leader(world, "job", gpus=1)
+    world.settle()
+    workers(world, "job", gpus=1)
+    refuse_next_binding(world)
+    assert promised(world, "job") == {"n": 2}
+
+
+# A job's minMember, its minResources, each of its pods, and after how many minutes it reserves.
+RESERVING = {
+    "one pod of one device": (1, gpus(1), {"gpus": 1}, 15),
+    "one pod of no device": (1, {"cpu": 2, "pods": 1}, {"cpu": "2"}, 15),
+    "one pod of two devices": (1, gpus(2), {"gpus": 2}, 5),
+    "a gang that adds up to one device": (2, gpus(1), {"gpus": 1, "gpumem": 500}, 5),
+    "a gang of no device": (2, {"cpu": 2}, {"cpu": "1"}, 5),
+}
+
+
+@pytest.mark.parametrize("has_pods", [True, False], ids=["pods", "promise"])
+@pytest.mark.parametrize(("size", "least", "pod", "minutes"), RESERVING.values(), ids=RESERVING)
+def test_a_job_reserves_at_the_same_time_with_or_without_its_pods(size, least, pod, minutes, has_pods):
+    world = Team(queues={"overtakeSeconds": 600})
+    world.node("n", gpus=2, gpu_memory_mib=1000, cpu_milli=4000)
+    world.pod("blocker", gpus=2, cpu="4")
+    world.settle()
+    if has_pods:
+        world.gang("job", size, **pod)
+    else:
+        world.group("job", size, minResources=least)
+    world.advance(minutes * MINUTE_MS - 1)
+    assert world.reserved() == set()
+    world.advance(1)
+    assert world.reserved() == {"n"}

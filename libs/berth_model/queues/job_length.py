@@ -48,8 +48,3 @@ def reservation_delay_ms(state: State, basis: LengthBasis | None) -> int:
     """A reservation keeps shorter jobs out, so a job first lets them pass for as long as it would run itself."""
     expected_ms = basis.expected_ms(state) if basis else None
     return min(expected_ms or 0, state.config.queues.overtake_seconds * 1000)
-
-
-def small_job_delay_ms(state: State) -> int:
-    """Only shares of a card or smaller CPU requests can pass a job of one device, so it reserves late."""
-    return state.config.queues.overtake_seconds * 1000

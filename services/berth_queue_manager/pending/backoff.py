@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from berth_model.api import events as e
 from berth_model.api.batch import Record
+from berth_model.api.queues import PROMISE
 from berth_model.api.reasons import Reason, Refusal
 
 FIRST_DELAY_MS = 1000
@@ -44,6 +45,13 @@ class Backoff:
             case e.HoldEnded(offer, failed=True):
                 self.hold_failed_ms[offer] = record.header.now_ms
         return None
+
+    def of(self, offer: str) -> BackoffEntry | None:
+        """A promise also waits out its gang's backoff, since it would keep the same room idle."""
+        own = self.latest.get(offer)
+        if not (offer.endswith(PROMISE) and (of_gang := self.latest.get(offer.removesuffix(PROMISE)))):
+            return own
+        return own if own and own.until_ms > of_gang.until_ms else of_gang
 
     def forget(self, offer: str) -> None:
         for table in (self.latest, self.hold_failed_ms, self.rejections):

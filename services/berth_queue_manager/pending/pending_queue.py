@@ -322,7 +322,7 @@ class PendingQueue:
         offer = request.offer
         former = self._classes.of(offer)
         eq_class = self._classes.join(request, record.position)
-        if eq_class is not former and (entry := self.backoff.latest.get(offer)):
+        if self.backoff.latest and eq_class is not former and (entry := self.backoff.of(offer)):
             eq_class.unschedulable = FailedAttempt(
                 entry.refusal, 0, record.header.now_ms, entry.until_ms, is_backoff=True
             )

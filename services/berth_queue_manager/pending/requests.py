@@ -9,13 +9,13 @@ from berth_model.framework.layouts import layout_of
 from berth_model.preemption.backfill import run_limit_ms
 from berth_model.preemption.policy import consents
 from berth_model.queues.elastic import are_elastic
-from berth_model.queues.job_length import length_basis, reservation_delay_ms, small_job_delay_ms
+from berth_model.queues.job_length import length_basis, reservation_delay_ms
 from berth_model.queues.promises import completes_minimum, promise_of
 from berth_model.state import State
 from berth_model.state.queues.groups import Group
-from berth_model.state.queues.usage import MILLI, device_thousandths
 from berth_queue_manager.pending.backoff import Backoff
 from berth_queue_manager.pending.equivalence import NEVER, Request, SortKey
+from berth_queue_manager.pending.reserve_time import is_small_job, reserve_at_ms
 
 
 def make_request(
@@ -45,10 +45,11 @@ def make_request(
     counts = [_count_kinds(state, pods, kinds) for pods in (spare, chosen)]
     is_elastic = are_elastic(state, group, chosen)
     basis = length_basis(state, group, chosen, need)
-    waits_from_ms = complete_ms + (0 if is_recovering else reservation_delay_ms(state, basis))
-    if is_small := not settings.minimum.is_gang and device_thousandths(need) <= MILLI:
-        waits_from_ms = complete_ms + small_job_delay_ms(state)
-    reserve_at_ms = NEVER if is_elastic else _reserve_at_ms(state, backoff, offer, due_ms, waits_from_ms)
+    is_small = is_small_job(group, need, is_one_pod=len(chosen) == 1)
+    delay_ms = 0 if is_recovering else reservation_delay_ms(state, basis)
+    reserves_ms = reserve_at_ms(
+        state, backoff, offer, since_ms=complete_ms, due_ms=due_ms, delay_ms=delay_ms, is_small=is_small
+    )
     backfill_terms = sorted({(consents(state, pod.uid), run_limit_ms(state, pod)) for pod in chosen})
     entry, awaits_victims = backoff.latest.get(offer), state.queues.holds.awaits_victims(offer)
     # All that placement's answer and its length depend on. A request with a hold or a backoff is in a class of its own.
@@ -81,7 +82,7 @@ def make_request(
         samples=list(kinds.values()),
         pods=[pod.uid for pod in (*chosen, *spare) if offer not in state.queues.holds.by_offer],
         need=need,
-        reserve_at_ms=reserve_at_ms,
+        reserve_at_ms=NEVER if is_elastic else reserves_ms,
         may_backfill=is_completing or all(map(any, backfill_terms)),
         length_basis=basis,
         awaits_victims=awaits_victims,
@@ -94,10 +95,3 @@ def _count_kinds(state: State, pods: Sequence[Pod], samples: dict[bytes, Pod]) -
         kind = pod_signature(state, pod)
         counts[kind], samples[kind] = counts.get(kind, 0) + 1, pod
     return sorted(counts.items())
-
-
-def _reserve_at_ms(state: State, backoff: Backoff, offer: str, due_ms: int, from_ms: int) -> int:
-    wait_ms = state.config.gangs.reserve_after_seconds * 1000
-    at_ms = from_ms + wait_ms if due_ms == NEVER else due_ms
-    failed_ms = backoff.hold_failed_ms.get(offer)
-    return at_ms if failed_ms is None else max(at_ms, failed_ms + wait_ms)
