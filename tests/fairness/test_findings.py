@@ -225,3 +225,14 @@ def test_placement_and_inventory_agree_on_a_reservation_beside_another_that_uses
     world.advance(6 * MINUTE)
     assert len(world.events(e.HoldStarted)) >= 2
     assert world.events(e.PlanRejected) == []
+
+
+def test_an_elastic_pod_that_is_refused_beside_its_mates_does_not_end_their_promise(world):
+    world.node("n", gpus=2)
+    world.group("spark", 1, minResources=gpus(2))
+    world.members("spark", 1, prefix="driver")
+    world.settle()
+    executors = world.members("spark", 3, gpus=1)
+    world.settle()
+    assert world.placed(executors) == executors[:2]
+    assert [it.why for it in world.events(e.HoldEnded)] == ["its pods have come"]

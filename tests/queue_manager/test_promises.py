@@ -658,7 +658,7 @@ def test_pods_that_are_refused_where_their_stand_ins_fit_back_off():
 
 def refuse_next_binding(world):
     while not world.to_bind:
-        assert any([world.step(it) for it in (QUEUE_MANAGER, PLACEMENT, INVENTORY)])
+        assert any(map(world.step, (INVENTORY, PLACEMENT, QUEUE_MANAGER)))
     charge = world.to_bind.popleft()
     world.bind()
     world.append(BINDER, [e.BindVoided(charge.pod, charge.attempt, "denied by policy", refused=True)])
