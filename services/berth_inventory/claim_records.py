@@ -10,7 +10,7 @@ from berth_model.state import State
 def claims_in_use(state: State, pod: Pod, charged: tuple[ClaimGrant, ...]) -> tuple[ClaimGrant, ...]:
     """A running pod keeps its devices even if its claim is cleared or deleted by force.
 
-    A pod that was created with `nodeName` is added to `reservedFor` only later. It counts from the start, or the claim's
+    A pod created with `nodeName` is added to `reservedFor` only later. It counts from the start, or the claim's
     other users could be evicted for devices that it then keeps. But until then it cannot run, and follows the claim.
     """
     if not (pod.resource_claims or charged or state.dra.claims):

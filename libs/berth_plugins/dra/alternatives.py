@@ -1,4 +1,4 @@
-"""A pod takes the first of its `firstAvailable` requests that fits, which may leave too little for the rest of its gang."""
+"""A pod takes the first `firstAvailable` request that fits, which may leave too little for the rest of its gang."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from berth_model.api.objects import Pod
 
 
 def with_later_alternatives(pods: Sequence[Pod]) -> Iterator[list[Pod]]:
-    """The same pods without each request's first alternative, then without its first two, until only the last is left."""
+    """The same pods without each request's first alternative, then without its first two, down to the last."""
     requests = (it for pod in pods for need in pod.shape.resource_claims for it in need.spec.requests)
     for count in range(1, max(map(len, requests), default=0)):
         yield [_without_first(count, pod) for pod in pods]
