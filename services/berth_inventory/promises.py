@@ -107,7 +107,7 @@ def disproved_by(state: State, refused: e.OfferRefused) -> Hold | None:
     if refused.offer in queues.holds.by_offer and refused.offer != hold.offer:
         return None  # These pods keep the room that they have reserved.
     if any(it.plan and it.event.group == group.key for it in state.offers.values()):
-        return None  # Its mates have just taken room, so it may be elastic. It is tried again once they have it.
+        return None  # Beside its mates it may be elastic. It is tried again once they have their room.
     if (pod := group.members.get(refused.offer)) and are_elastic(state, group, [pod]):
         return None  # The room is not held for this one.
     return None if (group.placed and _may_pass(refusal)) or _awaits_exits(state, group, refusal) else hold

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from berth_model.api import events as e
 from berth_model.api.batch import PLACEMENT, QUEUE_MANAGER
 from tests.fairness.oracle.cluster import MINUTE, SECOND
+from tests.model.queues.test_capacity import GRACE_MS, on
 from tests.team import QUEUE, gpus
 
 
@@ -236,3 +237,18 @@ def test_an_elastic_pod_that_is_refused_beside_its_mates_does_not_end_their_prom
     world.settle()
     assert world.placed(executors) == executors[:2]
     assert [it.why for it in world.events(e.HoldEnded)] == ["its pods have come"]
+
+
+def test_a_mate_that_hangs_on_a_lost_node_does_not_let_an_elastic_pod_evict(world):
+    world.nodes(3, gpus=1)
+    world.lone("low", 1, gpus=1, **on("n-2"))
+    world.group("spark", 1, minResources=gpus(1))
+    [lost] = world.members("spark", 1, prefix="lost", gpus=1, priority=10, **on("n-0"))
+    world.members("spark", 1, prefix="live", gpus=1, priority=10, **on("n-1"))
+    world.settle()
+    world.observe(e.NodeRemoved("n-0"))
+    world.advance(GRACE_MS)
+    terminate(world, lost)
+    world.members("spark", 1, prefix="more", gpus=1, priority=10)
+    world.advance(MINUTE)
+    assert world.evicted() == []

@@ -32,7 +32,8 @@ def lacking_resources(state: State, group: Group, without: Iterable[Pod] = ()) -
     others = dict.fromkeys((*(pod.uid for pod in without), *(promise.seat_of if promise else ())))
     uncounted = (queues.holds.evictions, queues.deleting_since_ms, others)
     for uid in {uid for pods in uncounted for uid in charged.keys() & pods.keys()}:
-        add_to(used, usage_of(charged[uid]), -1)
+        if uid not in queues.charges.lost:  # What is on a lost node was never counted.
+            add_to(used, usage_of(charged[uid]), -1)
     return [name for name, amount in minimum.items() if used.get(name, 0) < amount]
 
 
