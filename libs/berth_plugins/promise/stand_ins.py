@@ -1,6 +1,7 @@
 """Stand-ins for a group's `minResources`. A sum does not say how it will be split into pods, so there are guesses."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +11,7 @@ from berth_model.api.objects import Pod, PodStatus, Shape
 from berth_model.api.quantity import CPU, PODS, Resources, counts_devices, is_accelerator
 from berth_model.api.queues import PLUGINS_DIALECT, PROMISE, Membership
 from berth_model.api.selectors import NodeRules, Toleration
-from berth_model.devices.family import ContainerView, PodView
+from berth_model.devices.family import ADDED_LIMITS, ContainerView, PodView
 from berth_model.devices.index import index_of
 from berth_model.errors import BadInput
 from berth_model.queues.selection import pod_order, select
@@ -207,6 +208,28 @@ def _count_for(state: State, size: str) -> str:
 
 def _read_devices(state: State, namespace: str, requests: Resources) -> DeviceRequest | None:
     limits = {name: str(amount) for name, amount in requests.items() if is_accelerator(name)}
-    view = PodView({}, [ContainerView("", Stage.APP, limits)], namespace)
+    with suppress(BadInput):
+        return _read(state, namespace, limits, {})
+    # A group's sum is of its templates, which the webhook has yet to complete.
+    with suppress(BadInput):
+        return _read_amended(state, namespace, limits)
+    # The mean of valid sizes need not be one.
+    return _read_amended(state, namespace, {name: it for name, it in limits.items() if counts_devices(name)})
+
+
+def _read_amended(state: State, namespace: str, limits: dict[str, str]) -> DeviceRequest | None:
+    container, added = ContainerView("", Stage.APP, limits), dict[str, str]()
+    view = PodView({}, [container], namespace)
+    for family in index_of(state.families, state.config).of_pod(view):
+        added |= family.amend(container, view, state.config).limits
+    if not added:
+        raise BadInput("the webhook would not mend it")
+    return _read(state, namespace, limits | added, {ADDED_LIMITS: ",".join(sorted(added.keys() - limits))})
+
+
+def _read(
+    state: State, namespace: str, limits: dict[str, str], annotations: dict[str, str]
+) -> DeviceRequest | None:
+    view = PodView(annotations, [ContainerView("", Stage.APP, limits)], namespace)
     families = index_of(state.families, state.config).of_pod(view)
     return next(filter(None, (it.read_request(view, state.config) for it in families)), None)

@@ -17,6 +17,7 @@ from berth_sandbox.dra.manifests import request
 from berth_simulator.replay import Replay
 from berth_simulator.simulation import Simulation
 from tests.binder.bind import test_pre_bind as voiding
+from tests.devices import test_vendors as vendors
 from tests.dra_world import DraWorld
 from tests.model.faults import test_detection as detection
 from tests.model.faults import test_properties as faults
@@ -184,6 +185,7 @@ REPLAYS_PER_LOG = 3
 WORKLOADS = [
     (1, tainted_nodes),
     (1, past_use),
+    (0.3, vendors.mixed_fleet),
     *(
         (
             0.02,
