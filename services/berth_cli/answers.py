@@ -31,7 +31,7 @@ from berth_simulator.starts.forecast import of_name
 async def answer_why(
     database: Database, typed: str, namespace: str, scope: Scope = EVERYTHING
 ) -> Explanation:
-    name = permitted_name(scope, printable(typed), namespace)
+    name = permitted_name(scope, printable(_without_pod_kind(typed, namespace)), namespace)
     key = name if "/" in name else printable(f"{namespace}/{name}")
     dry_run = DryRun(default_registry())
     explainer = await read_into(database, PodExplainer(dry_run.state.registry, key, dry_run))
@@ -64,6 +64,7 @@ async def answer_check(
 async def answer_history(
     database: Database, kind: str | None, typed: str, namespace: str, limit: int, scope: Scope
 ) -> list[StoredEvent]:
+    typed = _without_pod_kind(typed, namespace)
     if not scope.is_limited:
         return await read_named_history(database, kind, typed, namespace, limit)
     names = await read_names(database, scope, await read_into(database, State(default_registry())))
@@ -74,3 +75,9 @@ async def answer_queues(database: Database, scope: Scope) -> list[QueueRow]:
     state = await read_into(database, State(default_registry()))
     names = await read_names(database, scope, state)
     return Redactor(names).redact(own_queue_rows(names, state, queue_rows(state, log_time_ms())))
+
+
+def _without_pod_kind(typed: str, namespace: str) -> str:
+    """`kubectl get pods -o name` prints `pod/NAME`."""
+    first, _, name = typed.partition("/")
+    return f"{namespace}/{name}" if first == "pod" and name else typed

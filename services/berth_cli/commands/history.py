@@ -47,14 +47,15 @@ def history(
     $ berth history vcjob/tuning -n lab
     $ berth history gpu-a100 --limit 20
     """
+    from berth_cli.answers import answer_history
     from berth_cli.connect.installation import ask
     from berth_model.text import printable
-    from berth_query.log.history import read_named_history
+    from berth_query.scope import EVERYTHING
 
     entries = ask(
         state_dir,
         database_url,
-        lambda it: read_named_history(it, kind, printable(name), printable(namespace), limit + 1),
+        lambda it: answer_history(it, kind, printable(name), printable(namespace), limit + 1, EVERYTHING),
     )
     show(entries, name, kind, limit, output)
 

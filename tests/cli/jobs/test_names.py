@@ -57,6 +57,8 @@ def test_why_and_history(installation):
         assert group in events, typed
         assert not any(other in events for other in ("tuning-2", "web-api")), typed
     assert installation.json("why", "lab/huge")["message"].startswith("It has no pods, and it needs 1.")
+    assert installation.json("why", "pod/llm-1", "-n", "lab")["name"] == "lab/llm-1"
+    assert installation.json("history", "pod/llm-1", "-n", "lab") == installation.json("history", "lab/llm-1")
     assert "also covers lab/llm-1-abc" in installation.json("why", "lab/llm")["message"]
     assert "llm-1" in installation.run("history", "lab/lws/llm").stdout
     assert "old-66b4-x" in installation.run("history", "deploy/old", "-n", "lab").stdout
