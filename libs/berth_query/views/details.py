@@ -14,7 +14,7 @@ from berth_model.state.dra.shown import Shown, cards_on, show, show_all
 from berth_model.state.queues.groups import Group
 from berth_model.state.queues.usage import usage_of
 from berth_query.device_names import require_one_node, split_device_name
-from berth_query.job_names import find_groups
+from berth_query.job_names import find_groups, job_title
 from berth_query.views.nodes import DeviceRow, allocation_row, device_rows_of, node_row
 from berth_query.views.pod_faults import hardware_faults, readiness_faults
 from berth_query.views.queues import GroupRow, Quantities, group_row, quantities
@@ -66,10 +66,14 @@ def search(state: State, words: str, limit: int) -> list[SearchResult]:
     parts = words.lower().split()
     found = (each for each in _all_objects(state) if all(map(each.name.lower().__contains__, parts)))
     named = [SearchResult("group", it.title) for it in find_groups(state, words.strip())]
-    nearest = heapq.nsmallest(limit, set(found), key=lambda each: (len(each.name), each.name, each.kind))
+    nearest = heapq.nsmallest(limit, set(found), key=_brevity)
     exact = [each for each in nearest if words.strip() in (each.name, each.name.partition("/")[2])]
     titles = {each.name for each in exact}
     return list(dict.fromkeys((*exact, *(it for it in named if it.name not in titles), *nearest)))[:limit]
+
+
+def _brevity(found: SearchResult) -> tuple[int, str, str]:
+    return len(job_title(found.name) if found.kind == "group" else found.name), found.name, found.kind
 
 
 def find(state: State, kind: Kind | None, name: str) -> list[SearchResult]:

@@ -3,16 +3,13 @@
 import { byId, h } from "./dom.js";
 
 const THEME_KEY = "berth-theme";
-const QUEUE_COLOURS = 10;
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 const resolved = new Map();
 let variableOf = new Map();
 
-/** Only leaves run pods, so they alone get colours. Neighbours in the tree never share one. */
-export function colourQueues(queues) {
-  const parents = new Set(queues.map((queue) => queue.parent));
-  const leaves = queues.filter((queue) => !parents.has(queue.name));
-  variableOf = new Map(leaves.map((queue, index) => [queue.name, `--queue-${index % QUEUE_COLOURS}`]));
+/** The server gives them out, so that they stay when queues come and go. */
+export function colourQueues(colours) {
+  variableOf = new Map(colours.map(({ queue, colour }) => [queue, `--queue-${colour}`]));
 }
 
 export const queueVariable = (queue) => variableOf.get(queue) ?? "--foreign";

@@ -23,13 +23,18 @@ export function fill(parent, ...children) {
   const next = parent.cloneNode(false);
   next.append(...present(children));
   if (next.isEqualNode(parent)) return;
-  const controls = () => [...parent.querySelectorAll("a, button, select")];
-  const focused = controls().indexOf(document.activeElement);
-  const label = document.activeElement?.textContent;
-  const scrolled = parent.querySelector(".scroll")?.scrollTop;
+  const refocus = parent.contains(document.activeElement) && parent !== document.activeElement && bookmark(parent);
   parent.replaceChildren(...next.childNodes);
-  if (scrolled) parent.querySelector(".scroll")?.scrollTo(0, scrolled);
-  if (focused < 0) return;
-  const alike = [controls()[focused], ...controls()].find((each) => each?.textContent === label);
-  (alike ?? controls()[focused] ?? parent).focus({ preventScroll: true });
+  if (refocus) refocus({ preventScroll: true });
+}
+
+/** Returns a function that focuses the control which now has the focus, or its like once `parent` is filled anew. */
+export function bookmark(parent) {
+  const controls = () => [...parent.querySelectorAll("a, button, select")];
+  const [index, label] = [controls().indexOf(document.activeElement), document.activeElement.textContent];
+  return (options) => {
+    const now = controls();
+    const alike = [now[index], ...now].find((each) => each?.textContent === label);
+    (alike ?? now[index] ?? now.at(-1) ?? parent).focus(options);
+  };
 }

@@ -1,10 +1,12 @@
 // Keeps the page in step with its address and, while it shows the present, with the log.
 
 import { ask, superseding } from "./api.js";
+import { Chart } from "./chart.js";
 import { colourQueues, startTheme } from "./colours.js";
 import { byId, fill, h } from "./dom.js";
 import { capitalised } from "./format.js";
 import { showControls } from "./map/controls.js";
+import { showDeleted } from "./map/deleted.js";
 import { FloorMap } from "./map/floor.js";
 import { showEvictions } from "./panels/evictions.js";
 import { showQueues } from "./panels/queues.js";
@@ -24,6 +26,7 @@ const MAX_ROWS = 5000;
 const main = document.querySelector("main");
 const map = new FloorMap();
 const slider = new Slider();
+const chart = new Chart();
 const subject = new SubjectPanel((nodes) => map.outline(nodes));
 const nextSignal = superseding();
 const limits = { waiting: WAITING_ROWS, evictions: EVICTION_ROWS };
@@ -40,12 +43,13 @@ async function load({ keepCluster = false } = {}) {
   main.setAttribute("aria-busy", !isSameMoment);
   loading = true;
   try {
-    const [cluster, waiting, evictions] = await Promise.all([
+    const [cluster, removals, waiting, evictions] = await Promise.all([
       keepCluster && isSameMoment ? shown.cluster : ask("cluster", { at }, signal),
+      keepCluster && isSameMoment ? shown.removals : ask("removals", { at }, signal),
       ask("waiting", { at, queue, limit: limits.waiting }, signal),
       ask("evictions", { at, limit: limits.evictions }, signal),
     ]);
-    shown = { at, cluster, waiting, evictions };
+    shown = { at, cluster, removals, waiting, evictions };
     problems.view = "";
     render();
     main.setAttribute("aria-busy", false);
@@ -59,29 +63,32 @@ async function load({ keepCluster = false } = {}) {
 }
 
 function render() {
-  const { cluster, waiting, evictions } = shown;
+  const { cluster, removals, waiting, evictions } = shown;
   const more = (list) => () => {
     limits[list] = Math.min(MAX_ROWS, 5 * limits[list]);
     load({ keepCluster: true });
   };
-  colourQueues(cluster.queues);
+  colourQueues(cluster.colours);
+  chart.draw();
   showSummary(cluster);
   showQueues(cluster);
   showWaiting(waiting, cluster.resources, slider.time, limits.waiting < MAX_ROWS && more("waiting"));
-  const mayHaveMore = evictions.length === limits.evictions && limits.evictions < MAX_ROWS;
-  showEvictions(evictions, slider.time, mayHaveMore && more("evictions"));
+  showEvictions(evictions, removals, limits.evictions, slider.time, limits.evictions < MAX_ROWS && more("evictions"));
   showControls(cluster);
+  showDeleted(removals, cluster, slider.time);
   map.show(cluster);
 }
 
 function showNotices() {
   const problem = problems.status || problems.view;
   const isLive = !problem && !route().at && status;
+  const retry = problems.status && "The page keeps trying.";
   const notice = (level, text) => text && h(`p.notice.${level}`, {}, capitalised(text));
   document.body.classList.toggle("stale", Boolean(problem));
   fill(
     byId("notices"),
-    problem && notice("bad", `${problem}.${shown ? " This is the last view that arrived." : ""}`),
+    problem && notice("bad", [`${problem}.`, shown && "This is the last view that arrived.", retry].filter(Boolean).join(" ")),
+    notice("warning", slider.notice),
     isLive && status.leaderless.length > 0 && notice("bad", `not running: ${status.leaderless.join(", ")}.`),
     ...(isLive ? status.problems.slice(0, PROBLEM_ROWS) : []).map((each) => notice("bad", `${each}.`)),
     isLive && status.problems.length > PROBLEM_ROWS && notice("bad", "`berth status` lists more."),
@@ -99,6 +106,7 @@ async function poll() {
       status = await ask("status");
       problems.status = "";
       slider.setSpan(status.span);
+      chart.load(slider.now);
       const isBehind = !route().at && status.position !== shown?.cluster.position;
       if (!loading && (isBehind || shown?.waiting.is_forecasting || hadProblem || problems.view || !shown)) await load();
     } catch (error) {
@@ -113,7 +121,10 @@ async function poll() {
 new Search();
 startTheme(() => map.repaint());
 onRoute(() => {
+  slider.notice = "";
+  if (slider.confine()) return;
   slider.show();
+  chart.load(slider.now);
   if (shown) render();
   load({ keepCluster: true });
 });

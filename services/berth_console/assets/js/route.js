@@ -35,4 +35,7 @@ export function link(selector, changes, attributes, ...children) {
   return h(selector, { href: queryOf({ ...route(), ...changes }), onclick, ...attributes }, ...children);
 }
 
-export const subjectLink = (kind, name, label = name) => link("a.name", { kind, name }, {}, label);
+/** A name in angle brackets stands for one that the viewer may not see. */
+export function subjectLink(kind, name, label = name) {
+  return name.startsWith("<") ? h("span.quiet", {}, name) : link("a.name", { kind, name }, {}, label);
+}

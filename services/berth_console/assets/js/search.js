@@ -28,11 +28,11 @@ export class Search {
     const name = this.#input.value.trim();
     if (!name) return this.#close();
     const signal = this.#nextSignal();
-    const asTyped = { kind: "", name };
+    const asTyped = { kind: "", name, label: name };
     this.#show([asTyped]);
     await new Promise((resolve) => setTimeout(resolve, SETTLE_MS));
     const found = await ask("search", { name, at: route().at }, signal).catch(() => []);
-    if (!signal.aborted) this.#show(found.some((each) => each.name === name) ? found : [...found, asTyped]);
+    if (!signal.aborted) this.#show(found.some((each) => each.label === name) ? found : [...found, asTyped]);
   }
 
   #press(event) {
@@ -46,10 +46,10 @@ export class Search {
     event.preventDefault();
   }
 
-  #open(subject) {
+  #open({ kind, name }) {
     this.#input.value = "";
     this.#close();
-    go(subject);
+    go({ kind, name });
   }
 
   #close() {
@@ -67,7 +67,7 @@ export class Search {
       return h(
         "li",
         { id: `suggestion-${index}`, role: "option", "aria-selected": String(index === chosen), onmousedown },
-        h("span.name", {}, option.name),
+        h("span.name", {}, option.label),
         h("span.quiet.end", {}, option.kind || "look in the log"),
       );
     };

@@ -6,6 +6,9 @@ import { go, route } from "./route.js";
 
 const STEPS = 1000;
 const SETTLE_MS = 150;
+const LAST_MOMENT = "9999-01-01T00:00:00Z";
+// The log may have grown since its span was last asked for.
+const AHEAD_MS = 5000;
 
 export class Slider {
   #slider = byId("slider");
@@ -13,14 +16,19 @@ export class Slider {
   #start = Date.now();
   #now = Date.now();
   #timer = null;
+  #spanAt = null; // When the span arrived.
+  /** Why the page shows another moment than was asked for, until it goes elsewhere. */
+  notice = "";
 
   constructor() {
     Object.assign(this.#slider, { max: STEPS, value: STEPS });
     this.#slider.addEventListener("input", () => this.#slide());
     this.#field.addEventListener("change", () => {
       const moment = new Date(this.#field.value);
-      if (moment >= this.#start - 1000) this.#goSoon(new Date(Math.max(moment, this.#start)).toISOString());
+      if (moment.getFullYear() < 10000) this.#goSoon(moment.toISOString());
+      else if (this.#field.value) this.#goSoon(LAST_MOMENT);
     });
+    this.#field.addEventListener("blur", () => this.show());
     byId("live").addEventListener("click", () => go({ at: "" }));
   }
 
@@ -32,8 +40,25 @@ export class Slider {
   setSpan({ start, now }) {
     // The log has microseconds, so the millisecond in which it starts is still before it.
     [this.#start, this.#now] = [Date.parse(start) + 1, Date.parse(now)];
+    this.#spanAt = performance.now();
     byId("log-start").textContent = clock(this.#start);
-    this.show();
+    if (!this.confine()) this.show();
+  }
+
+  /** Leaves a moment that is outside the log, whether it was typed or is in the address. Returns whether it did. */
+  confine() {
+    const time = Date.parse(route().at);
+    if (this.#spanAt === null) return false;
+    const isAhead = time > this.#now + (performance.now() - this.#spanAt) + AHEAD_MS;
+    if (!(isAhead || time < this.#start - 1)) return false;
+    go({ at: isAhead ? "" : new Date(this.#start).toISOString() }, { replace: true });
+    if (isAhead) this.notice = "that time is in the future, so this is the present.";
+    else if (time < this.#start - 1000) this.notice = `that time is before the log, so this is its start, ${clock(this.#start)}.`;
+    return true;
+  }
+
+  get now() {
+    return this.#now;
   }
 
   show() {

@@ -3,10 +3,11 @@
 import { byId, h } from "../dom.js";
 import { percent, plural } from "../format.js";
 import { go, route } from "../route.js";
+import { hideTooltip, showTooltip } from "../tooltip.js";
 import { group, groupingName, pathOf, sheetsOf, sizeName } from "./layout.js";
 import { MARGIN, paint } from "./paint.js";
 import { CONDITIONS, tally } from "./tally.js";
-import { hideTooltip, showTooltip } from "./tooltip.js";
+import { describeNode } from "./tooltip.js";
 
 const PADDING = 30;
 
@@ -17,7 +18,7 @@ export class FloorMap {
   #sheets = new Map(); // By canvas, in reading order.
   #inSight = new Set();
   #outlined = [];
-  #cursor = null; // The name of the node that the keyboard is on.
+  #cursor = null; // The name of the node that the keyboard is on, or was when it left the map.
   #sight = new IntersectionObserver((entries) => this.#onSight(entries), { root: this.#element, rootMargin: "300px" });
 
   constructor() {
@@ -26,7 +27,8 @@ export class FloorMap {
     on("pointerleave", hideTooltip);
     on("click", (event) => this.#open(this.#under(event)));
     on("keydown", (event) => this.#press(event));
-    on("blur", () => this.#moveCursor(null));
+    on("focus", () => this.#showCursor());
+    on("blur", () => this.#showCursor());
     let width = this.#element.clientWidth;
     new ResizeObserver(() => {
       if (this.#cluster && width !== this.#element.clientWidth) this.show(this.#cluster);
@@ -101,7 +103,8 @@ export class FloorMap {
   }
 
   #paint(canvas) {
-    paint(canvas, this.#sheets.get(canvas), { ...this.#view, outlined: [this.#cursor, ...this.#outlined] });
+    const cursor = this.#element.matches(":focus-visible") ? this.#cursor : null;
+    paint(canvas, this.#sheets.get(canvas), { ...this.#view, outlined: [cursor, ...this.#outlined] });
   }
 
   #spots() {
@@ -118,12 +121,15 @@ export class FloorMap {
   }
 
   #describe(at) {
-    if (at) showTooltip(at.node, pathOf(this.#cluster, at.node), at.tile);
+    if (at) showTooltip(describeNode(at.node, pathOf(this.#cluster, at.node)), at.tile);
     else hideTooltip();
   }
 
   #open(at) {
-    if (at) go({ kind: "node", name: at.node.name });
+    if (at) {
+      this.#cursor = at.node.name;
+      go({ kind: "node", name: at.node.name });
+    }
     hideTooltip();
   }
 
@@ -143,6 +149,12 @@ export class FloorMap {
     else if (move) this.#moveCursor(move() ?? spots[index] ?? spots[0]);
     else return;
     event.preventDefault();
+  }
+
+  #showCursor() {
+    const isByKeyboard = this.#element.matches(":focus-visible");
+    this.#describe(isByKeyboard && this.#spots().find((each) => each.node.name === this.#cursor));
+    this.repaint();
   }
 
   #moveCursor(to) {

@@ -1,19 +1,11 @@
 // What the node under the pointer, or under the keyboard's cursor, holds.
 
 import { swatch } from "../colours.js";
-import { byId, fill, h } from "../dom.js";
+import { h } from "../dom.js";
 import { capitalised, number, percent } from "../format.js";
 import { WHOLE, tally } from "./tally.js";
 
-const OFFSET = 10;
-const tooltip = byId("tooltip");
-
-export function hideTooltip() {
-  tooltip.hidden = true;
-}
-
-/** `tile` is the node's place in the window. */
-export function showTooltip(node, path, tile) {
+export function describeNode(node, path) {
   const { devices, idle, stranded, faults } = tally([node]);
   const byQueue = new Map();
   const heldFor = new Set();
@@ -23,8 +15,7 @@ export function showTooltip(node, path, tile) {
   }
   const row = (mark, label, count) => count > 0 && h("li", {}, mark, label, h("span", {}, number(count)));
   const kind = devices ? `${devices} × ${node.model}` : "no devices";
-  fill(
-    tooltip,
+  return [
     h("p.name", {}, node.name),
     h("p.detail", {}, [...path, kind, `CPU ${percent(node.cpu_thousandths, WHOLE)}`].join(" · ")),
     h(
@@ -38,9 +29,5 @@ export function showTooltip(node, path, tile) {
     heldFor.size > 0 && h("p.quiet", {}, `Room is held for ${[...heldFor].join(", ")}`),
     node.fault && h("p.bad", {}, capitalised(node.fault)),
     node.cordoned && h("p.warning", {}, "Cordoned"),
-  );
-  tooltip.hidden = false;
-  const fitsBelow = tile.bottom + OFFSET + tooltip.offsetHeight < innerHeight;
-  tooltip.style.left = `${Math.max(0, Math.min(tile.left, innerWidth - tooltip.offsetWidth - OFFSET))}px`;
-  tooltip.style.top = `${fitsBelow ? tile.bottom + OFFSET : tile.top - OFFSET - tooltip.offsetHeight}px`;
+  ];
 }

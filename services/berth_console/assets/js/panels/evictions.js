@@ -1,29 +1,51 @@
-// Who evicted whom.
+// Who evicted whom, and which jobs lost their node.
 
 import { byId, fill, h } from "../dom.js";
-import { capitalised } from "../format.js";
+import { capitalised, plural } from "../format.js";
 import { subjectLink } from "../route.js";
 import { heading, moreButton, timeLink } from "./parts.js";
 
-export function showEvictions(evictions, time, onMore) {
-  const list = evictions.length ? evictionList(evictions, time) : h("p.quiet", {}, "Nothing has been evicted.");
-  fill(byId("evictions"), heading("Evictions"), list, moreButton(onMore));
+const NAMED_JOBS = 3;
+
+export function showEvictions(evictions, removals, limit, time, onMore) {
+  const all = latestFirst(evictions, removals.filter((each) => each.jobs.length));
+  const list = all.length ? evictionList(all.slice(0, limit), time, NAMED_JOBS) : h("p.quiet", {}, "Nothing has been evicted.");
+  fill(byId("evictions"), heading("Evictions and lost nodes"), list, all.length >= limit && moreButton(onMore));
 }
 
-export function evictionList(evictions, time) {
-  return h("ol.rows", {}, evictions.map((each) => item(each, time)));
+export function latestFirst(evictions, removals) {
+  return [...evictions, ...removals].sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
 }
 
-function item({ claimant, victim, rule, why, carried_out: carriedOut, time }, reference) {
+export function evictionList(entries, time, mostJobs = Infinity) {
+  const item = (entry) => {
+    const [deed, detail] = entry.jobs ? removal(entry, mostJobs) : eviction(entry);
+    return h("li", {}, h("p.line", {}, h("span", {}, deed), timeLink(entry.time, time)), h("p.detail", {}, detail));
+  };
+  return h("ol.rows", {}, entries.map(item));
+}
+
+function eviction({ claimant, job, victim, rule, why, carried_out: carriedOut }) {
   const said = (done, asked) => h("span.quiet", {}, carriedOut ? done : asked);
-  const deed =
-    rule === "move"
-      ? h("span", {}, subjectLink("pod", victim), said(" was moved", " is to be moved"))
-      : h("span", {}, subjectLink("", claimant), said(" evicted ", " asked to evict "), subjectLink("pod", victim));
-  return h(
-    "li",
-    {},
-    h("p.line", {}, deed, timeLink(time, reference)),
-    h("p.detail", {}, `${capitalised(rule)}: ${why}.`),
-  );
+  const [pod, other] = [subjectLink("pod", victim), subjectLink("", claimant, job)];
+  // In these the claimant is the victim's own job.
+  const own = {
+    move: () => [pod, said(" was moved", " is to be moved")],
+    fault: () => [pod, said(" was deleted", " is to be deleted"), h("span.quiet", {}, " to restart "), other],
+    undo: () => [pod, said(" was evicted with the rest of ", " is to be evicted with the rest of "), other],
+  }[rule];
+  const deed = own?.() ?? [other, said(" evicted ", " asked to evict "), pod];
+  return [deed, `${capitalised(rule === "undo" ? "incomplete gang" : rule)}: ${why}.`];
+}
+
+function removal({ node, jobs }, most) {
+  const rest = jobs.length > most && ` and ${jobs.length - most} more`;
+  const struck = ({ name, job, pods }, index) => [
+    index > 0 && ", ",
+    pods[0] === name ? subjectLink("pod", name) : [`${plural(pods.length, "pod")} of `, subjectLink("group", name, job)],
+  ];
+  return [
+    [h("span.quiet", {}, "Node "), subjectLink("node", node), h("span.bad", {}, " was deleted")],
+    jobs.length ? ["It ran ", jobs.slice(0, most).map(struck), rest, "."] : "It ran none of Berth's pods.",
+  ];
 }

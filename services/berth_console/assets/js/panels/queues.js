@@ -8,10 +8,11 @@ import { asWidth, heading } from "./parts.js";
 
 const COLUMNS = ["Queue", "Deserved", "Used", "Borrowed", "Waiting"];
 
-export function showQueues({ queues, resources }) {
+export function showQueues({ queues, resources, waiting }) {
   const resource = resources.includes(route().resource) ? route().resource : resources[0];
   const parents = new Set(queues.map((queue) => queue.parent));
-  const rows = queues.filter((queue) => queue.name !== "root" || queue.problem);
+  const missing = waiting.filter((each) => !queues.some((queue) => queue.name === each.queue)).map(missingQueue);
+  const rows = [...queues.filter((queue) => queue.name !== "root" || queue.problem), ...missing];
   const scale = Math.max(...rows.flatMap((queue) => [queue.entitled, queue.used].map((it) => amount(it[resource]))));
   const table = h(
     "table",
@@ -19,7 +20,12 @@ export function showQueues({ queues, resources }) {
     h("thead", {}, h("tr", {}, COLUMNS.map((name) => h("th", { scope: "col" }, name)))),
     h("tbody", {}, rows.map((queue) => row(queue, resource, scale, !parents.has(queue.name)))),
   );
-  fill(byId("queues"), heading("Queues", picker(resources, resource)), h("div.scroll", {}, table));
+  fill(byId("queues"), heading("Queues", picker(resources, resource)), table);
+}
+
+function missingQueue({ queue: name, pods }) {
+  const amounts = { entitled: {}, used: {}, borrowed: {}, past_use: {}, fair_share: {}, budgets: [] };
+  return { name, depth: 1, waiting_pods: pods, problem: "there is no such queue", ...amounts };
 }
 
 function picker(resources, current) {

@@ -7,10 +7,9 @@ import { link, route } from "../route.js";
 
 const STRANDED = "Free, but nine in ten pods need more of a device, or more CPU or memory beside it, than is left";
 
-export function showSummary({ nodes, queues }) {
+export function showSummary({ nodes, waiting: crowded }) {
   const { devices, used, idle, idleNodes, stranded, faults, faultyNodes } = tally(nodes);
-  const waiting = queues.filter((queue) => !queue.depth).reduce((sum, queue) => sum + queue.waiting_pods, 0);
-  const crowded = queues.filter((it) => it.waiting_pods && !queues.some((each) => each.parent === it.name));
+  const waiting = crowded.reduce((sum, queue) => sum + queue.pods, 0);
   const strandedNote = `${percent(stranded, devices)} of devices`;
   const faultNote = `${plural(faultyNodes, "node")} affected`;
   fill(

@@ -38,9 +38,9 @@ function item(row, resources, time) {
     h(
       "div.body",
       {},
-      h("p.line", {}, subjectLink(row.is_group ? "group" : "pod", row.name), age),
+      h("p.line", {}, subjectLink(row.is_group ? "group" : "pod", row.name, row.job), age),
       h("p.detail", {}, swatch(row.queue), facts.filter(Boolean).join(" · ")),
-      h("p.detail.clamped", {}, row.reason || "It waits for its turn."),
+      h("p.detail.clamped", { title: row.reason }, row.reason || "It waits for its turn."),
       row.expected_start_basis && h("p.detail", { title: row.expected_start_message }, start(row, time)),
     ),
   );
