@@ -28,8 +28,11 @@ from berth_model.api import events as e
 from berth_model.api.batch import SERVICES, Batch
 from berth_model.api.config import Config
 from berth_plugins import default_registry
+from berth_query.log.activity import read_allocated, read_waited
 from berth_query.log.history import read_history
+from berth_query.log.retained_period import read_retained_period
 from berth_query.point_in_time import allocations_at
+from berth_query.views.activity import step_for
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.node.registration import card_uuid
 from berth_sandbox.workload import pod_manifest
@@ -106,6 +109,10 @@ async def measure(database: Database, url: str, waves: int) -> None:
     for kind, name in names.items():
         await report(f"history of a {kind}", lambda name=name: read_history(database, None, name, 1000))
     await report("allocations at a moment", lambda: allocations_at(database, moment))
+    span = await read_retained_period(database)
+    period = span.start, span.now, step_for((span.now - span.start).total_seconds())
+    await report("chart of allocation", lambda: read_allocated(database, *period))
+    await report("chart of waiting", lambda: read_waited(database, *period))
     await report("berth history POD", lambda: command("history", pod))
     await report("berth get allocations --at", lambda: command("get", "allocations", f"--at={moment}"))
 

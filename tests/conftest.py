@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 
@@ -56,6 +57,12 @@ def postgres(run_aside, tmp_path_factory):
 @pytest.fixture
 def database_url(run_aside, postgres):
     """A new, empty database."""
+    with new_database(run_aside, postgres) as url:
+        yield url
+
+
+@contextmanager
+def new_database(run_aside, postgres):
     import asyncpg
 
     async def execute(statement):

@@ -6,7 +6,7 @@ from berth_model.api import events as e
 from berth_model.api.selectors import Taint
 from berth_sandbox.workload import group_manifest, pod_manifest, queue_manifest
 from tests.cli.conftest import HOUR_MS
-from tests.console.site import hours_ago
+from tests.console.site import begin_hours_ago
 from tests.dra_world import DraWorld
 
 UID = "0b5e2a52-7c1d-4c7e-9a53-3f6d1c2b8e90"
@@ -35,7 +35,7 @@ def break_card(world, name):
 def live_a_bad_day():
     """Work starts at hour 0, and 40 pods of `vision` wait from hour 2 to 3. At hour 4 the hardware fails."""
     world = DraWorld()
-    world.now_ms = hours_ago(6)
+    begin_hours_ago(world, 6)
     world.put(*map(queue_manifest, QUEUES))
     for name in ("bad-card", "crowded", "doomed", "flaky", "not-ready", "shared"):
         world.node(name, gpus=2)
@@ -49,7 +49,9 @@ def live_a_bad_day():
     serving = {QUEUE: "serving", "hami.io/gpu-scheduler-policy": "binpack"}
     world.pods("model", 2, namespace="shop", gpus=1, gpumem_percentage=40, annotations=serving, **on("shared"))
     web = pod_manifest("web-5d8f-x", namespace="shop", labels={"pod-template-hash": "5d8f"})
-    web["metadata"]["ownerReferences"] = [{"kind": "ReplicaSet", "name": "web-5d8f", "uid": "rs", "controller": True}]
+    web["metadata"]["ownerReferences"] = [
+        {"kind": "ReplicaSet", "name": "web-5d8f", "uid": "rs", "controller": True}
+    ]
     twins = [pod_manifest("twin", namespace=it) for it in ("lab", "shop")]
     twins[0]["metadata"]["uid"] = "other-twin"
     world.put_pod(web, *twins, pod_manifest("mover", namespace="shop", **on("rare")))

@@ -1,6 +1,7 @@
 """The Chromium on PATH. Playwright only drives it, and downloads none."""
 
 import shutil
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -24,6 +25,12 @@ def browser():
 
 @pytest.fixture
 def page(browser):
+    with watched_page(browser) as page:
+        yield page
+
+
+@contextmanager
+def watched_page(browser):
     """The test fails if the page throws, breaks its security policy, or asks another host for anything."""
     complaints = []
     with browser.new_context(viewport={"width": 1400, "height": 900}, timezone_id="UTC") as context:

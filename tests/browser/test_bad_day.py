@@ -48,7 +48,10 @@ def page(opened):
 
 def visit(page, query):
     """As the browser's Back does, without loading the page again."""
-    page.evaluate("(it) => { history.pushState(null, '', `?${it}`); dispatchEvent(new PopStateEvent('popstate')) }", query)
+    page.evaluate(
+        "(it) => { history.pushState(null, '', `?${it}`); dispatchEvent(new PopStateEvent('popstate')) }",
+        query,
+    )
     return page.locator("#subject")
 
 
@@ -60,11 +63,7 @@ def search(page, typed):
 
 def hour_shown(page, world):
     [at] = parse_qs(urlsplit(page.url).query)["at"]
-    return (datetime.fromisoformat(at).timestamp() * 1000 - start_ms(world)) / 3_600_000
-
-
-def start_ms(world):
-    return next(batch.header.now_ms for batch in world.log if isinstance(batch.events[0], e.FactObserved))
+    return (datetime.fromisoformat(at).timestamp() * 1000 - world.log[0].header.now_ms) / 3_600_000
 
 
 def test_suggestions_and_page_fit_each_width(page):
@@ -103,7 +102,7 @@ def test_a_name_in_two_namespaces_is_a_choice(page):
     expect(subject).to_contain_text("Queue default")
 
 
-def test_a_vcjob_is_listed_by_its_own_name(page, database, run_aside):
+def test_a_vcjob_is_listed_by_its_own_name(page):
     page.locator("#waiting").get_by_role("link", name="lab/sweep", exact=True).click()
     assert f"name=lab/sweep-{UID}" in page.url
     page.get_by_label("Find").fill("tun")
@@ -112,7 +111,7 @@ def test_a_vcjob_is_listed_by_its_own_name(page, database, run_aside):
 
 
 FAULTS = {
-    "kind=pod&name=lab/tuning-0": "on node bad-card is unhealthy",
+    "kind=pod&name=lab/tuning-1": "on node bad-card is unhealthy",
     f"kind=group&name=lab/tuning-{UID}": "on node bad-card is unhealthy",
     "kind=pod&name=default/cut-off": "Node not-ready is not ready",
 }
@@ -135,8 +134,10 @@ def test_a_deleted_node_and_its_gang_leave_a_sign(page):
 
 
 def test_a_restart_is_not_an_eviction_by_the_job_itself(page):
-    row = page.locator("#evictions li", has_text="lab/sturdy-0")
-    expect(row).to_contain_text(re.compile("^lab/sturdy-0 (was|is to be) deleted to restart lab/sturdy.*unhealthy"))
+    row = page.locator("#evictions li", has_text="lab/sturdy-1")
+    expect(row).to_contain_text(
+        re.compile("^lab/sturdy-1 (was|is to be) deleted to restart lab/sturdy.*unhealthy")
+    )
 
 
 def test_pods_of_a_missing_queue_count_as_waiting(page):
@@ -165,7 +166,9 @@ def test_a_shared_card_names_its_pods(page):
 
 def test_a_dra_node_is_not_said_to_have_no_devices(page):
     timeline = visit(page, "kind=node&name=dra").locator(".timeline")
-    expect(timeline.locator("li", has_text="Node observed").locator("p.detail")).to_have_text("64 cpu, 256Gi memory")
+    expect(timeline.locator("li", has_text="Node observed").locator("p.detail")).to_have_text(
+        "64 cpu, 256Gi memory"
+    )
 
 
 def test_a_laptop_shows_three_waiting_jobs_and_the_commonest_device(page):

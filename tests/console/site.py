@@ -7,19 +7,22 @@ import time
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
+from msgspec.structs import replace
 from sqlalchemy import text
 
 from berth_log.leases import Lease
 from berth_log.postgres.database import open_database
 from berth_log.store.batches import Append
+from berth_model.api.batch import Batch
 
 TOKEN = "0123456789abcdef-test"
 BEFORE_EVICTION, LATE_WAITS = "2026-03-01T00:30:00Z", "2026-03-01T02:30:00Z"
 
 
-def hours_ago(hours):
-    """In milliseconds, for a log that has to end near the database's present."""
-    return int(time.time() - hours * 3600) * 1000
+def begin_hours_ago(world, hours):
+    """For a new world, whose log has to end near the database's present."""
+    world.now_ms = int(time.time() - hours * 3600) * 1000
+    world.log[:] = [Batch(replace(header, now_ms=world.now_ms), events) for header, events in world.log]
 
 
 @contextmanager

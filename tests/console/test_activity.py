@@ -13,7 +13,7 @@ from berth_model.state import State
 from berth_query.views.activity import MAX_INTERVALS, MAX_SERIES, Levels, allocated_by_queue
 from berth_query.views.queues import waiting_by_queue
 from berth_sandbox.workload import group_manifest, pod_manifest, queue_manifest
-from tests.console.site import hours_ago, observe
+from tests.console.site import begin_hours_ago, observe
 from tests.world import World, pod_fact
 
 QUEUE = "scheduling.volcano.sh/queue-name"
@@ -36,12 +36,12 @@ def means_of(samples, queue, start, end, step):
 def day():
     """Pods come, wait, are evicted, finish and are deleted, also before they ever start."""
     random, world = Random(0), World()
-    world.now_ms = hours_ago(6)
+    begin_hours_ago(world, 6)
     world.put(
         queue_manifest("a"), queue_manifest("b"), group_manifest("gang", "default", minMember=9, queue="b")
     )
     world.node("n", gpus=4)
-    world.pod("foreign", cpu="999", schedulerName="default-scheduler")
+    world.pod("foreign", cpu="999", scheduler="default-scheduler")
     world.pods("rank", 2, gpus=1, annotations={"scheduling.k8s.io/group-name": "gang"})
     for number in range(60):
         world.pod(
