@@ -22,7 +22,7 @@ from berth_query.explain.why import explain
 from berth_query.job_names import job_title
 from berth_query.log.evictions import read_evictions
 from berth_query.log.named_objects import find_in_log
-from berth_query.log.node_removals import NodeRemoval, read_node_removals
+from berth_query.log.node_removals import LatestRemovals, NodeRemoval, read_node_removals
 from berth_query.scope import Forbidden, Scope
 from berth_query.scope.history import read_scoped_history
 from berth_query.scope.lookups import own_part, with_own_part
@@ -59,6 +59,7 @@ class ConsoleApi:
     def __init__(self, cache: StateCache) -> None:
         self._cache, self._database = cache, cache.database
         self._colours = QueueColours()
+        self._removals = LatestRemovals(cache.database, REMOVALS)
 
     def routes(self) -> list[web.RouteDef]:
         answers = (
@@ -106,9 +107,9 @@ class ConsoleApi:
     async def cluster(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
         state, total = cached.state, cached.state.queues.capacity.total
-        # The most plentiful first. A DRA device may count under its class and as a resource.
+        # The most plentiful first. DRA classes go last, since one of partitions counts each way to cut a card.
         devices = sorted(
-            filter(counts_devices, total), key=lambda it: (-total[it], it.startswith(DEVICE_CLASS), it)
+            filter(counts_devices, total), key=lambda it: (it.startswith(DEVICE_CLASS), -total[it], it)
         )
         present = self._colours.of(self._cache.live.state) if self._cache.live else {}
         colours = {names.queue(it): colour for it, colour in (present | self._colours.of(state)).items()}
@@ -151,7 +152,7 @@ class ConsoleApi:
 
     async def removals(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        return await read_node_removals(self._database, cached.state.position, REMOVALS)
+        return await self._removals.read(cached.state.position)
 
     async def activity(self, question: QueryParameters, names: Names) -> object:
         """Of the whole log, whatever the moment. Null while it is being read."""
@@ -181,9 +182,10 @@ class ConsoleApi:
             if len(found) == 1
             else []
         )
-        removals = await read_node_removals(
-            self._database, position, REMOVALS, name if kind == "node" else ""
-        )
+        if kind == "node":
+            removals = await read_node_removals(self._database, position, REMOVALS, name)
+        else:
+            removals = [it for it in await self._removals.read(position) if _struck(it, name)]
         timeline = [
             {"time": entry.time, "type": entry.type, "pod": pod, "sentence": sentence}
             for entry, pod, sentence in describe_events(entries)
@@ -193,7 +195,7 @@ class ConsoleApi:
             "candidates": list(map(_named, found[:MAX_CANDIDATES])) if len(found) > 1 else [],
             "standing": standing,
             "conditions": conditions,
-            "removals": [it for it in removals if kind == "node" or _struck(it, name)],
+            "removals": removals,
             "timeline": timeline[-question.limit :],
             "has_earlier": len(timeline) > question.limit,
             "evictions": await read_evictions(self._database, position, question.limit, subjects, scope),

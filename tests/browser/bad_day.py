@@ -40,14 +40,16 @@ def live_a_bad_day():
     for name in ("bad-card", "crowded", "doomed", "flaky", "not-ready", "shared"):
         world.node(name, gpus=2)
     world.node("rare", allocatable={"amd.com/gpu": 1})
-    world.node("dra", gpus=2, driver="nvidia")
+    world.node("dra", gpus=2, driver="nvidia-mig")
     gang(world, "tuning", 2, f"tuning-{UID}", **on("bad-card"))
     gang(world, "pretrain", 2, **on("doomed"))
     gang(world, "sturdy", 2, labels={"fault-scheduling": "force"}, **on("flaky"))
     world.pod("hog", gpus=1, cpu="64", **on("crowded"))
     world.pod("cut-off", gpus=1, **on("not-ready"))
     serving = {QUEUE: "serving", "hami.io/gpu-scheduler-policy": "binpack"}
-    world.pods("model", 2, namespace="shop", gpus=1, gpumem_percentage=40, annotations=serving, **on("shared"))
+    world.pods(
+        "model", 2, namespace="shop", gpus=1, gpumem_percentage=40, annotations=serving, **on("shared")
+    )
     web = pod_manifest("web-5d8f-x", namespace="shop", labels={"pod-template-hash": "5d8f"})
     web["metadata"]["ownerReferences"] = [
         {"kind": "ReplicaSet", "name": "web-5d8f", "uid": "rs", "controller": True}

@@ -50,6 +50,14 @@ def _latest() -> Statement:
 
 
 _LATEST = _latest()
+_LAST = Statement(
+    select(EVENTS.c.position, EVENTS.c.recorded_at)
+    .where(
+        EVENTS.c.type == "node.removed", unindexed(EVENTS.c.position) <= bindparam("until", type_=BigInteger)
+    )
+    .order_by(EVENTS.c.position.desc())
+    .limit(1)
+)
 
 
 class StruckJob(Struct):
@@ -70,6 +78,20 @@ async def read_node_removals(database: Database, until: int, limit: int, node: s
         NodeRemoval(time, name, _jobs(groups or (), pods or ()))
         for time, name, groups, pods in await database.run(_LATEST, until=until, limit=limit, node=node)
     ]
+
+
+class LatestRemovals:
+    """Each costs a look at all the node's allocations, so they are read again only after another removal."""
+
+    def __init__(self, database: Database, limit: int) -> None:
+        self._database, self._limit = database, limit
+        self._known: tuple[object, list[NodeRemoval]] = [], []
+
+    async def read(self, until: int) -> list[NodeRemoval]:
+        last = list(map(tuple, await self._database.run(_LAST, until=until)))
+        if last != self._known[0]:
+            self._known = last, await read_node_removals(self._database, until, self._limit)
+        return self._known[1]
 
 
 def _jobs(groups: Sequence[str], pods: Sequence[str]) -> list[StruckJob]:

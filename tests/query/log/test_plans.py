@@ -17,6 +17,7 @@ INDEXES = {
     history._EVENTS: {"events_by_object"},
     history._NODES_WITH_DEVICE: {"events_by_object"},
     history._PODS_NAMED: {"pods_by_name", "pods_pkey"},
+    node_removals._LAST: {"stall_events"},
     node_removals._LATEST: {"stall_events", "allocations_by_node"},
     point_in_time._ALLOCATIONS_AT: {"allocations_by_time"},
     point_in_time._EVENTS_OF_POD: {"events_by_object", "pods_by_name"},

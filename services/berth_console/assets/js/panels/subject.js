@@ -29,6 +29,7 @@ export class SubjectPanel {
   #context = [[], 0];
   #answer = null;
   #missed = {};
+  #retry = null;
   #onNodes;
 
   /** `onNodes` is told the names of the nodes that the subject is on. */
@@ -43,7 +44,12 @@ export class SubjectPanel {
 
   async load(resources, time) {
     const { at, kind, name } = route();
-    if (!name || (this.#missed.at === at && performance.now() < this.#missed.until)) return;
+    clearTimeout(this.#retry);
+    if (!name) return;
+    if (this.#missed.at === at && performance.now() < this.#missed.until) {
+      this.#retry = setTimeout(() => this.load(resources, time), this.#missed.until - performance.now());
+      return;
+    }
     const signal = this.#nextSignal();
     this.#context = [resources, time];
     try {
