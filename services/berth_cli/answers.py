@@ -1,7 +1,9 @@
 """The answers that `berth` and `kubectl berth` share. Only their scope differs."""
 
+import re
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from berth_cli.check.findings import Result
@@ -18,7 +20,6 @@ from berth_query.point_in_time import read_into
 from berth_query.scope import EVERYTHING, Scope
 from berth_query.scope.history import read_scoped_history
 from berth_query.scope.lookups import permitted_name, with_own_part
-from berth_query.scope.names import words_in
 from berth_query.scope.queues import own_queue_rows
 from berth_query.scope.redaction import Redactor, read_names
 from berth_query.views.queues import QueueRow, queue_rows
@@ -26,6 +27,9 @@ from berth_runtime.log_time import log_time_ms
 from berth_simulator.explain.dry_run import DryRun
 from berth_simulator.explain.pod_explainer import PodExplainer
 from berth_simulator.starts.forecast import of_name
+
+# In a field, a label or an annotation. Whoever can make a pod can name any queue.
+_NAMED_QUEUE = re.compile(r'queue(?:-name)?":"([^"]+)"')
 
 
 async def answer_why(
@@ -52,7 +56,7 @@ async def answer_check(
     names = await read_names(database, scope, dry_run.state)
     if scope.is_limited:
         names.add_own(manifests := [it.manifest for it in objects])
-        names.add_own_queues(words_in(manifests))  # Whoever can make a pod can name any queue.
+        names.add_own_queues(_NAMED_QUEUE.findall(msgspec.json.encode(manifests).decode()))
     redactor = Redactor(names)
     # The findings follow from the manifests alone. Only the forecast has seen the cluster.
     return [

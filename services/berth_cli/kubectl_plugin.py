@@ -12,6 +12,7 @@ from berth_cli.commands import why as why_command
 from berth_cli.connect.kubectl import Kubectl
 from berth_cli.main import run_app
 from berth_cli.output.help import PlainCommand, PlainGroup
+from berth_model.text import printable
 from berth_visibility import resources as r
 
 _CLUSTER = "Cluster"
@@ -86,7 +87,7 @@ def check(
     from berth_cli.check.forecasts import ResultWithForecast
     from berth_cli.check.manifests import read_objects
 
-    objects = [r.CheckedObject(it.manifest, it.source) for it in read_objects(files)]
+    objects = [r.CheckedObject(it.manifest, printable(it.source, 4000)) for it in read_objects(files)]
     kubectl = Kubectl(namespace, context, kubeconfig, user)
     status = kubectl.create(r.CHECKS, r.CheckSpec(objects), dict[str, list[ResultWithForecast]])
     check_command.show(status["results"], output)

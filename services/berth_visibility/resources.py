@@ -14,7 +14,8 @@ SLASH = ":"
 
 MAX_BODY_BYTES = 3 * 2**20  # As for any object in Kubernetes.
 MAX_OBJECTS = 1000
-MAX_NAMESPACES = 50  # In one check.
+MAX_NAMESPACES = 50
+MAX_PODS = 20_000  # A few lines can ask for more than a worker has memory for.
 MAX_EVENTS = 10_000
 
 

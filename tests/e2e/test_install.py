@@ -73,6 +73,7 @@ def test_the_demo_works_when_installed_from_a_wheel_or_from_git(repository, tmp_
     run(*pip, "install", "--no-compile", "--no-deps", f"git+{repository.as_uri()}", cwd=tmp_path)
     assert files_of_berth(venv) == from_wheel
 
+    assert "kubectl berth why" in run(venv / "bin" / "kubectl-berth", "--help", cwd=tmp_path)
     berth = venv / "bin" / "berth"
     try:
         demo = run(berth, "sandbox", "demo", "--state-dir", state, cwd=tmp_path)

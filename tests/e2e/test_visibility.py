@@ -36,7 +36,7 @@ class Researcher:
     async def kubectl(self, *arguments, stdin=None):
         tools = StateDir(self.cluster.sandbox.state_dir).tools
         environment = {
-            "PATH": os.pathsep.join((str(tools), str(Path(sys.executable).parent))),
+            "PATH": os.pathsep.join((str(tools), str(self.kubeconfig.parent))),
             "KUBECONFIG": str(self.kubeconfig),
             "HOME": str(self.kubeconfig.parent),
         }
@@ -69,6 +69,10 @@ async def researcher(cluster, namespace, folder):
         {"name": "bare", "context": plain},
     ]
     (folder / namespace).write_text(yaml.safe_dump(config | {"current-context": "own"}))
+    # As pip would install it. A checkout's own scripts may be older than its code.
+    plugin = folder / "kubectl-berth"
+    plugin.write_text(f"#!{sys.executable}\nfrom berth_cli.kubectl_plugin import main\nmain()\n")
+    plugin.chmod(0o700)
     return Researcher(cluster, folder / namespace, token)
 
 

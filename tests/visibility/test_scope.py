@@ -20,7 +20,7 @@ from berth_query.scope.redaction import Redactor
 from berth_sandbox.workload import pod_manifest
 from berth_visibility.resources import CheckedObject, HistoryOptions, Question
 from tests.console.conftest import start_console  # noqa: F401
-from tests.team import QUEUE
+from tests.team import LINK, QUEUE
 from tests.visibility.tenants import LAB, MARKER, OWN_PODS, PLAIN_QUEUE, THEIRS
 
 SECRET = re.compile(f"{MARKER}|{PLAIN_QUEUE}")
@@ -87,6 +87,23 @@ async def test_what_is_hidden_gets_the_answer_of_what_is_absent(ask):
     namespace = {"kind": "Namespace", "metadata": {"name": THEIRS}}
     for manifest in (theirs, {"kind": "List", "items": [theirs]}, namespace):
         assert await both("checks", manifests=[manifest]) == 403
+
+
+async def test_a_check_stays_in_its_namespace_and_within_its_limits(ask):
+    # With their namespace, its pods would find their PodGroup.
+    pod = pod_manifest("p", namespace=THEIRS, annotations={LINK: f"{MARKER}group"})
+    job = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": {"template": pod}}
+    assert f"Its PodGroup {MARKER}group does not exist" in (await ask("checks", manifests=[job]))[1]
+
+    many = job | {"spec": {"template": pod, "parallelism": 10_001}}
+    assert await ask("checks", manifests=[many, many]) == (
+        400,
+        "one check may have 20,000 pods; check fewer at once",
+    )
+    code, words = await ask("checks", manifests=[job | {"deep": json.loads("[" * 200 + "]" * 200)}])
+    assert (code, "levels of nesting" in words) == (400, True)
+    odd = job | {"metadata": {"name": "j", "annotations": {"note": "\x7f\x85\U0001f680"}}}
+    assert (await ask("checks", manifests=[odd]))[0] == 200
 
 
 async def test_who_sees_both_namespaces_loses_nothing(ask):

@@ -1,6 +1,7 @@
 """Answers one question of the visibility API, from standard input to standard output."""
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -11,6 +12,8 @@ import msgspec
 
 from berth_cli import answers
 from berth_cli.check.manifests import Object, objects_in
+from berth_cli.jobs.kinds import read_job
+from berth_cli.jobs.trainer import with_runtimes
 from berth_cli.main import collect_seldom
 from berth_log.postgres.database import Database, open_database
 from berth_log.postgres.schema import check_schema
@@ -45,7 +48,10 @@ async def _answer(database: Database, question: r.Question) -> object:
     if question.resource == r.EXPLANATIONS.plural:
         return await answers.answer_why(database, name, namespace, scope)
     if question.resource == r.CHECKS.plural:
-        return {"results": await answers.answer_check(database, list(_objects(question)), scope)}
+        objects = list(_objects(question))
+        if sum(map(_count_pods, with_runtimes(objects))) > r.MAX_PODS:
+            raise BadInput(f"one check may have {r.MAX_PODS:,} pods; check fewer at once")
+        return {"results": await answers.answer_check(database, objects, scope)}
     if options := question.history:
         events = await answers.answer_history(database, options.kind, name, namespace, options.limit, scope)
         return {"events": events}
@@ -58,7 +64,7 @@ async def _answer(database: Database, question: r.Question) -> object:
 def _objects(question: r.Question) -> Iterator[Object]:
     for each in question.objects:
         # Read as a file is, within the same limits. It may be a list.
-        documents = parse_documents(msgspec.json.encode(each.manifest), each.source)
+        documents = parse_documents(json.dumps(each.manifest).encode(), each.source)
         for found in objects_in(documents, each.source):
             question.scope.require(r.CheckedObject(found.manifest).namespace(question.namespace))
             metadata = found.manifest.get("metadata", {})
@@ -67,6 +73,13 @@ def _objects(question: r.Question) -> Iterator[Object]:
             if found.manifest["kind"] != "Namespace":
                 question.scope.require(found.namespace)
             yield found
+
+
+def _count_pods(found: Object) -> int:
+    try:
+        return sum(it.replicas * it.copies for it in read_job(found).templates)
+    except BadInput:  # It becomes a finding.
+        return 0
 
 
 def main() -> None:
