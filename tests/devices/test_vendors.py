@@ -361,6 +361,15 @@ def test_a_node_that_has_lost_an_unknown_card_takes_no_new_pod_and_keeps_its_own
     assert world.cards_of("p") == [0]
 
 
+@pytest.mark.parametrize(("vendor", "is_known"), [("hygon", True), ("cambricon", False), ("metax", False)])
+def test_a_card_that_is_gone_counts_as_failed_only_where_the_node_says_which(vendor, is_known):
+    world = cluster(vendor, 2)
+    place(world, HALVES[vendor][0])
+    request, last = world.state.pods["p"].shape.devices, world.state.ledger.nodes["n"].node.devices[1].id
+    smaller = node_fact(node_manifest(NodeSpec("n", vendor=vendor, gpus=1)), world.state.config)
+    assert world.state.families[vendor].failed_devices(request, [last], smaller) == [last] * is_known
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_amd_pods_fit_exactly_while_compute_units_are_left(seed):
     random, world = Random(seed), Team()

@@ -1,13 +1,13 @@
 """Backends whose plugins register no cards. Those follow from the node's capacity, and are known by index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import ClassVar
 
 from berth_devices.hami.register import MAX_CARDS, MAX_INT32, RegisteredCard, as_device
 from berth_devices.vendors.backend import Backend, Row
 from berth_model.api.config import Config
-from berth_model.api.devices import WHOLE, Device
+from berth_model.api.devices import WHOLE, Device, DeviceRequest
 from berth_model.api.objects import Allocation, Node
 from berth_model.api.quantity import parse_amount
 from berth_model.devices.family import NodeView
@@ -59,6 +59,9 @@ class SizedByCapacity(Backend):
             for index in range(-(-cores // self.cores_per_card))
         )
         return [as_device(card, self.name, row.count, node.annotations) for card in cards]
+
+    def failed_devices(self, request: DeviceRequest, held: Sequence[str], node: Node) -> list[str]:
+        return []  # When the capacity falls, it is the last card that goes here, whichever has failed.
 
     def lint_node(self, node: NodeView, config: Config) -> dict[str, str]:
         (row,) = self.rows(config.device_config)
