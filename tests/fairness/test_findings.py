@@ -249,6 +249,23 @@ def test_a_mate_that_hangs_on_a_lost_node_does_not_let_an_elastic_pod_evict(worl
     world.observe(e.NodeRemoved("n-0"))
     world.advance(GRACE_MS)
     terminate(world, lost)
+    world.advance(6 * MINUTE)
     world.members("spark", 1, prefix="more", gpus=1, priority=10)
     world.advance(MINUTE)
     assert world.evicted() == []
+
+
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_a_pod_does_not_yield_as_elastic_on_the_strength_of_a_mate_on_a_lost_node(world, is_lost):
+    world.nodes(2, gpus=1)
+    world.group("spark", 1, minResources=gpus(1))
+    yields = {"gpus": 1, "annotations": {"volcano.sh/preemptable": "true"}}
+    world.members("spark", 1, prefix="mate", **yields, **on("n-0"))
+    live = world.members("spark", 1, prefix="live", **yields, **on("n-1"))
+    world.settle()
+    if is_lost:
+        world.observe(e.NodeRemoved("n-0"))
+    world.advance(GRACE_MS)
+    world.gang("other", 1, gpus=1, **on("n-1"))
+    world.advance(MINUTE)
+    assert world.evicted() == ([] if is_lost else live)

@@ -27,13 +27,14 @@ class Preemptor:
         self.queue, self.priority = group.settings.queue, group.priority_of(pods)
         # Without terminating pods, and before any victim is removed. `copy` is faster than dict() after removals.
         self.allocations = state.ledger.allocations.copy()
+        self._on_lost_nodes = set(state.queues.charges.lost)
         self.may_move: Collection[str] = ()  # The pods that its plan may find other seats for.
         self._surpluses: dict[str, Surplus] = {}
 
     def surplus_of(self, group: Group) -> Surplus:
         """Of a victim's group. `surplus_of(group).covers([victim])` says whether the victim is elastic."""
         if group.key not in self._surpluses:
-            self._surpluses[group.key] = Surplus(group, self.allocations)
+            self._surpluses[group.key] = Surplus(group, self.allocations, self._on_lost_nodes)
         return self._surpluses[group.key]
 
     def sharers(self, victim: Allocation, claim: ClaimGrant) -> set[str]:

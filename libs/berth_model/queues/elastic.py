@@ -4,7 +4,7 @@ That minimum is `minMember`, the minimums of tasks and subgroups, and `minResour
 has a replacement that is elastic too, and elastic pods evict nothing. A workload that declares nothing has none.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from berth_model.api.objects import Allocation, Phase, Pod
 from berth_model.api.quantity import Resources, add_to
@@ -40,10 +40,15 @@ def lacking_resources(state: State, group: Group, without: Iterable[Pod] = ()) -
 class Surplus:
     """What a group has above its minimum, if of its placed pods only those in `allocations` stay."""
 
-    def __init__(self, group: Group, allocations: Mapping[str, Allocation]) -> None:
+    def __init__(
+        self, group: Group, allocations: Mapping[str, Allocation], on_lost_nodes: Container[str]
+    ) -> None:
         self._group, self._count = group, group.placed_count.copy()
+        self._on_lost_nodes = on_lost_nodes  # These are no part of its `minResources`.
         self._minimum = _min_resources(group)
-        present = (allocations[uid] for uid in group.placed if uid in allocations)
+        present = (
+            allocations[uid] for uid in group.placed if uid in allocations and uid not in on_lost_nodes
+        )
         self._used = total_usage(present) if self._minimum else {}
         for uid, pod in group.placed.items():
             if uid not in allocations and pod.status.phase is not Phase.SUCCEEDED:
@@ -57,13 +62,16 @@ class Surplus:
         for allocation in going:
             if allocation.pod in placed:
                 count.add(placed[allocation.pod], -1)
-                add_to(lost, usage_of(allocation) if self._minimum else {})
+                if self._minimum and allocation.pod not in self._on_lost_nodes:
+                    add_to(lost, usage_of(allocation))
         return not count.shortfall() and self.covers_amounts(lost)
 
     def covers_amounts(self, lost: Resources) -> bool:
         """Whether it keeps its `minResources`, of those that it loses any of."""
         return all(
-            self._used[name] - lost[name] >= amount for name, amount in self._minimum.items() if name in lost
+            self._used.get(name, 0) - lost[name] >= amount
+            for name, amount in self._minimum.items()
+            if name in lost
         )
 
 

@@ -59,6 +59,6 @@ def test_what_a_group_can_spare(world, spec, minimum, spare):
     world.members("g", 4, gpus=1, annotations={"volcano.sh/task-spec": "worker"})
     world.settle()
     group, allocations = world.state.queues.groups["default/g"], world.state.ledger.allocations
-    surplus = Surplus(group, allocations)
+    surplus = Surplus(group, allocations, ())
     assert surplus.covers(allocations[uid] for uid in spare)
     assert not surplus.covers(allocations[uid] for uid in {"g-0", *spare})
