@@ -269,3 +269,28 @@ def test_a_pod_does_not_yield_as_elastic_on_the_strength_of_a_mate_on_a_lost_nod
     world.gang("other", 1, gpus=1, **on("n-1"))
     world.advance(MINUTE)
     assert world.evicted() == ([] if is_lost else live)
+
+
+def test_a_reserving_pod_starts_on_other_cards_of_its_reserved_node(world):
+    world.node("n", gpus=4, cpu_milli=8000)
+    old = world.lone("old", 4, gpus=1, cpu="2")
+    world.settle()
+    [pod] = world.lone("large", 1, gpus=2, cpu="4")
+    world.advance(6 * MINUTE)
+    reserved = {it.device for it in world.state.ledger.allocations[pod].grants}
+    world.delete(*(it for it in old if world.state.ledger.allocations[it].grants[0].device not in reserved))
+    world.settle()
+    assert world.placed([pod]) == [pod]
+
+
+def test_a_promise_in_pieces_is_displaced_by_the_piece_that_was_borrowed(world):
+    world.node("gpus", gpus=2, cpu_milli=1000)
+    world.node("cpus", cpu_milli=8000)
+    world.queue("borrower", deserved={"cpu": 1} | gpus(2))
+    world.queue("owner", deserved={"cpu": 8})
+    world.group("spark", 1, queue="borrower", minResources={"cpu": 8} | gpus(2))
+    world.settle()
+    assert world.reserved() == {"gpus", "cpus"}
+    owed = world.lone("owed", 1, queue="owner", cpu="8")
+    world.settle()
+    assert world.placed(owed) == owed

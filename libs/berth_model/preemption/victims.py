@@ -99,23 +99,24 @@ class VictimSet:
     def _unit_of(
         self, victim: Allocation, group: Group, rule: "EvictionRule"
     ) -> tuple[VictimUnit, MemberCount | None]:
-        """Also returns what would be left of its group."""
+        """Also returns what would be left of its group.
+
+        The victim comes first, since a plan's check takes a unit by its first pod, and no rule may allow the rest.
+        """
         policy = self._policy
         if victim.state is AllocationState.HELD:
             hold = policy.state.queues.holds.of_pod.get(victim.pod)
-            return VictimUnit(self._present(hold.pods if hold else (victim.pod,)), rule), None
+            return VictimUnit(self._present((victim.pod, *(hold.pods if hold else ()))), rule), None
         staying = self._count_of(group)
-        pods, minimum = [victim.pod], group.settings.minimum
+        pods, minimum = list[str](), group.settings.minimum
         if victim.pod in group.placed and (subgroup := minimum.subgroup_of(group.placed[victim.pod])):
             pods = [uid for uid, pod in group.placed.items() if minimum.subgroup_of(pod) == subgroup]
-        allocations = self._present(pods)
+        allocations = self._present((victim.pod, *pods))
         for allocation in allocations:
             if allocation.pod in group.placed:
                 staying.add(group.placed[allocation.pod], -1)
         if staying.shortfall() or policy.takes_whole(group):
-            return VictimUnit(
-                self._present(dict.fromkeys((victim.pod, *group.placed))), rule, ends_group=True
-            ), staying
+            return VictimUnit(self._present((victim.pod, *group.placed)), rule, ends_group=True), staying
         return VictimUnit(allocations, rule), staying
 
     def _leaves_too_few_bound(self, unit: VictimUnit, group: Group, staying: MemberCount | None) -> bool:
@@ -140,7 +141,8 @@ class VictimSet:
 
     def _present(self, pods: Iterable[str]) -> tuple[Allocation, ...]:
         allocations = self._policy.allocations
-        return tuple(allocations[uid] for uid in pods if uid in allocations and uid not in self._taken)
+        present = (uid for uid in dict.fromkeys(pods) if uid in allocations and uid not in self._taken)
+        return tuple(allocations[uid] for uid in present)
 
     def _budget_use(self, unit: VictimUnit) -> dict[str, int]:
         spent: dict[str, int] = {}

@@ -11,6 +11,7 @@ from berth_model.queues.limits import check_limits
 from berth_model.queues.promises import promise_of
 from berth_model.queues.refusals import check_size
 from berth_model.state import State
+from berth_model.state.queues.holds import Hold
 from berth_queue_manager.pending.equivalence import EquivalenceClass, FailedAttempt, Request
 from berth_queue_manager.pending.set_aside import deciding
 from berth_queue_manager.requeue.changes import ClusterChanges
@@ -50,6 +51,21 @@ def _own_hold_may_hide_room(state: State, request: Request, account: Account) ->
     """The hold is charged here, or its pods attract or repel each other."""
     held = state.queues.holds.by_offer[request.offer].seat_of
     return any(uid in held for uid in account.allocations) or any(it.shape.peers for it in request.samples)
+
+
+def _fits_any(state: State, pods: list[Pod], account: Account) -> bool:
+    for pod in pods:
+        if account.has_free(pod.shape.resources) and isinstance(run_filters(PLAN, state, pod, account), Seat):
+            return True
+    return False
+
+
+def _fits_without(state: State, hold: Hold, pods: list[Pod], account: Account) -> bool:
+    """Its own reservation may be charged on the node for other devices than those that have come free."""
+    with state.ledger.trial():
+        for uid in [it for it in account.allocations if it in hold.seat_of]:
+            state.ledger.remove(uid)
+        return _fits_any(state, pods, account)
 
 
 class RoomWatch:
@@ -142,7 +158,7 @@ class RoomWatch:
         return len(request.samples) == 1 and not (
             is_over_a_limit(attempt.refusal)
             or needs_more_than_a_node(self._state, request)
-            or request.awaits_victims
+            or request.offer in self._state.queues.holds.by_offer
         )
 
     def _hint_for(
@@ -165,14 +181,12 @@ class RoomWatch:
                 return None
         else:
             missed, samples = None, _samples_to_watch(request, attempt.refusal)
+            hold = state.queues.holds.by_offer.get(request.offer)
             for missed in changes.accounts_with_room_after(since):
                 if request.awaits_victims and _own_hold_may_hide_room(state, request, missed):
                     return None
-                for pod in samples:
-                    if missed.has_free(pod.shape.resources) and isinstance(
-                        run_filters(PLAN, state, pod, missed), Seat
-                    ):
-                        return None
-            if missed and len(request.samples) == 1 and not request.awaits_victims:
+                if _fits_without(state, hold, samples, missed) if hold else _fits_any(state, samples, missed):
+                    return None
+            if missed and len(request.samples) == 1 and not hold:
                 hint = resource_hint(request.samples[0].shape, missed)
         return (QueueingHint(), 0) if needs_more_than_a_node(state, request) else hint
