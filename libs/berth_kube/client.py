@@ -1,30 +1,25 @@
 """Requests to the Kubernetes API on raw bytes. Callers decode just the fields that they need."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager, closing
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 from enum import StrEnum
 from http.client import responses as status_phrases
 from pathlib import Path
-from typing import TypeVar
 
 import aiohttp
 import msgspec
 
-from berth_kube.credentials import Access, Credentials
-from berth_kube.express import Express, Reply
+from berth_kube.credentials import Credentials
 from berth_model.errors import BerthError, Unreachable
 
 MAX_RETRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60
 CONNECT_TIMEOUT_SECONDS = 10
-REQUEST_TIMEOUT_SECONDS = 60
-REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_SECONDS, sock_connect=CONNECT_TIMEOUT_SECONDS)
+REQUEST_TIMEOUT = aiohttp.ClientTimeout(total=60, sock_connect=CONNECT_TIMEOUT_SECONDS)
 
 # Compressing a list costs the API server more time than sending it plain.
 _HEADERS = {"User-Agent": "berth", "Accept": "application/json", "Accept-Encoding": "identity"}
-
-T = TypeVar("T")
 
 
 class Patch(StrEnum):
@@ -102,11 +97,8 @@ class ApiError(BerthError):
 class Api:
     """Every call raises `ApiError` for a refusal and `Unreachable` for no answer."""
 
-    def __init__(
-        self, session: aiohttp.ClientSession, express: Express, credentials: Credentials, server: str
-    ) -> None:
-        self._session, self._express = session, express
-        self._credentials = credentials
+    def __init__(self, session: aiohttp.ClientSession, credentials: Credentials, server: str) -> None:
+        self._session, self._credentials = session, credentials
         self.server = server
 
     async def get(self, path: str, **query: str | int) -> bytes:
@@ -132,12 +124,8 @@ class Api:
         The caller retries, since it has to know that it is falling behind.
         """
         limits = aiohttp.ClientTimeout(sock_connect=CONNECT_TIMEOUT_SECONDS, sock_read=max_silence_seconds)
-
-        async def attempt(access: Access) -> aiohttp.ClientResponse | Reply:
-            return await self._open(access, "GET", path, query, None, _headers(access, None), limits)
-
         try:
-            async with await self._retry(attempt, max_retries=0) as response:
+            async with await self._open("GET", path, query, None, {}, limits, max_retries=0) as response:
                 yield b""
                 while chunk := await response.content.readany():
                     yield chunk
@@ -154,68 +142,54 @@ class Api:
         content_type: str = "application/json",
     ) -> bytes:
         data = None if body is None else msgspec.json.encode(body)
-
-        async def attempt(access: Access) -> bytes | Reply:
-            headers = _headers(access, content_type if data else None)
-            if data and not query and self._express.can_send(access, path):
-                reply = await self._express.send(access, method, path, headers, data)
-                return reply.body if 200 <= reply.status < 300 else reply
-            response = await self._open(access, method, path, query, data, headers, REQUEST_TIMEOUT)
-            if isinstance(response, Reply):
-                return response
-            async with response:
-                return await response.read()
-
+        headers = {"Content-Type": content_type} if data else {}
         try:
-            return await self._retry(attempt)
+            async with await self._open(method, path, query, data, headers, REQUEST_TIMEOUT) as response:
+                return await response.read()
         except (aiohttp.ClientError, OSError) as error:
             raise self._unreachable(error) from error
 
-    async def _retry(
-        self, attempt: Callable[[Access], Awaitable[T | Reply]], max_retries: int = MAX_RETRIES
-    ) -> T:
-        """An attempt returns a `Reply` for a refusal."""
-        retries, renewed = 0, False
-        while True:
-            access = await self._credentials.current()
-            if not isinstance(answer := await attempt(access), Reply):
-                return answer
-            error = ApiError.from_body(answer.body, answer.status)
-            if error.status == 401 and not renewed:
-                renewed = True
-                await self._credentials.renew(access)
-            elif retries < max_retries and answer.retry_after.isdecimal() and _is_temporary(error):
-                retries += 1
-                await asyncio.sleep(min(int(answer.retry_after), MAX_RETRY_AFTER_SECONDS))
-            else:
-                raise error
-
     async def _open(
         self,
-        access: Access,
         method: str,
         path: str,
         query: Mapping[str, str | int] | None,
         data: bytes | None,
-        headers: Mapping[str, str],
+        headers: dict[str, str],
         limits: aiohttp.ClientTimeout,
-    ) -> aiohttp.ClientResponse | Reply:
-        response = await self._session.request(
-            method,
-            self.server + path,
-            params=query,
-            data=data,
-            headers=headers,
-            ssl=access.tls,
-            server_hostname=access.tls_server_name,
-            proxy=access.proxy,
-            timeout=limits,
-            allow_redirects=False,
-        )
-        if 200 <= response.status < 300:
-            return response
-        async with response:
-            return Reply(response.status, await response.read(), response.headers.get("Retry-After", ""))
+        max_retries: int = MAX_RETRIES,
+    ) -> aiohttp.ClientResponse:
+        """A successful response. Stale credentials are renewed once, and `Retry-After` is obeyed."""
+        retries, renewed = 0, False
+        while True:
+            access = await self._credentials.current()
+            response = await self._session.request(
+                method,
+                self.server + path,
+                params=query,
+                data=data,
+                headers=headers | {"Authorization": access.authorization}
+                if access.authorization
+                else headers,
+                ssl=access.tls,
+                server_hostname=access.tls_server_name,
+                proxy=access.proxy,
+                timeout=limits,
+                allow_redirects=False,
+            )
+            if 200 <= response.status < 300:
+                return response
+            async with response:
+                error = ApiError.from_body(await response.read(), response.status)
+            retry_after = response.headers.get("Retry-After", "")
+            if error.status == 401 and not renewed:
+                renewed = True
+                await self._credentials.renew(access)
+            elif retries < max_retries and retry_after.isdecimal() and _is_temporary(error):
+                retries += 1
+                await asyncio.sleep(min(int(retry_after), MAX_RETRY_AFTER_SECONDS))
+            else:
+                raise error
 
     def _unreachable(self, error: Exception) -> Unreachable:
         if isinstance(error, TimeoutError):
@@ -235,13 +209,6 @@ class Api:
         return Unreachable(" ".join(f"cannot reach the API server at {self.server}: {cause}".split()))
 
 
-def _headers(access: Access, content_type: str | None) -> dict[str, str]:
-    headers = {"Content-Type": content_type} if content_type else {}
-    if access.authorization:
-        headers["Authorization"] = access.authorization
-    return headers
-
-
 def _is_temporary(error: ApiError) -> bool:
     # An eviction that a disruption budget forbids is a 429 too, but it is an answer and not throttling.
     return error.status >= 500 or (error.status == 429 and "DisruptionBudget" not in error.causes)
@@ -253,8 +220,6 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     credentials = Credentials(kubeconfig)
     access = await credentials.current()
     server = str(access.server).rstrip("/")
-    express = Express(server, _HEADERS, CONNECT_TIMEOUT_SECONDS, REQUEST_TIMEOUT_SECONDS)
     jar = aiohttp.DummyCookieJar()
     async with aiohttp.ClientSession(headers=_HEADERS, cookie_jar=jar, read_bufsize=1 << 20) as session:
-        with closing(express):
-            yield Api(session, express, credentials, server)
+        yield Api(session, credentials, server)

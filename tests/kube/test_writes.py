@@ -3,9 +3,10 @@
 import asyncio
 from contextlib import asynccontextmanager
 
+import aiohttp
 import pytest
 
-from berth_kube import client, express
+from berth_kube import client
 from berth_kube.client import connect
 from berth_model.errors import Unreachable
 from tests.kube.mock import write_kubeconfig
@@ -80,7 +81,7 @@ async def test_a_write_without_a_whole_answer_is_not_repeated(tmp_path, words, s
 
 
 async def test_a_silent_server_is_given_up(tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "REQUEST_TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(client, "REQUEST_TIMEOUT", aiohttp.ClientTimeout(total=0.05))
     async with scripted(tmp_path, [SILENCE]) as (api, _):
         with pytest.raises(Unreachable, match="did not answer in time"):
             await api.post("/a", {})
@@ -96,16 +97,8 @@ async def test_a_cancelled_write_takes_its_connection_with_it(tmp_path):
     assert len(connections) == 2
 
 
-async def test_a_connection_that_was_idle_for_long_is_not_trusted(tmp_path, monkeypatch):
-    monkeypatch.setattr(express, "MAX_IDLE_SECONDS", 0)
-    async with scripted(tmp_path, [answer(b"")], [answer(b"")]) as (api, connections):
-        for path in ("/a", "/b"):
-            await api.post(path, {})
-    assert len(connections) == 2
-
-
 async def test_a_path_stays_one_path_under_the_servers_own(tmp_path):
     async with scripted(tmp_path, [answer(b"")], [answer(b"")], prefix="/cluster/") as (api, connections):
         for path in ("/a?dryRun=All", "/b c"):
             await api.post(path, {})
-    assert connections == [["POST /cluster/a?dryRun=All HTTP/1.1"], ["POST /cluster/b%20c HTTP/1.1"]]
+    assert connections == [["POST /cluster/a?dryRun=All HTTP/1.1", "POST /cluster/b%20c HTTP/1.1"]]
