@@ -93,7 +93,7 @@ class _Event(msgspec.Struct):
 
 async def list_all(api: Api, path: str, item_type: type[T], **selectors: str) -> list[T]:
     """One consistent list. An object that does not decode is an error here, since it cannot be left out."""
-    listing, _ = await _list(api, path, msgspec.json.Decoder(item_type).decode, selectors, Freshness())
+    listing, _ = await list_pages(api, path, msgspec.json.Decoder(item_type).decode, selectors, Freshness())
     items = []
     for item in listing.items:
         if isinstance(item, Undecodable):
@@ -122,14 +122,15 @@ async def follow_with(
     selectors: Mapping[str, str],
     freshness: Freshness | None = None,
     any_version: bool = True,
+    version: str | None = None,
 ) -> AsyncGenerator[Listing[T] | Changes[T], None]:
     """As `follow`. A decoder that keeps little of each object keeps a long list small.
 
     Failures yield nothing, and show in `freshness`. A kind that does not exist is listed as empty. One that is
-    served only in other versions fails, unless `any_version` is false.
+    served only in other versions fails, unless `any_version` is false. A caller that has the objects at some
+    `version` gets no first `Listing`.
     """
     freshness = freshness or Freshness()
-    version: str | None = None
     absent = False
     backoff = 0.0
     while True:
@@ -148,7 +149,7 @@ async def follow_with(
                 yield found[0]
                 del found  # It may be large, and this frame lives for ever.
                 freshness.succeed()
-            async with aclosing(_watch(api, path, decoder, selectors, version, freshness)) as batches:
+            async with aclosing(watch_once(api, path, decoder, selectors, version, freshness)) as batches:
                 async for changes, reached in batches:
                     version, backoff = reached, 0.0
                     if changes.items:
@@ -185,7 +186,7 @@ async def _list_if_served(
 ) -> tuple[Listing[T], str] | None:
     try:
         with freshness.asking(LONG_LIST_SECONDS):
-            return await _list(api, path, decoder, selectors, freshness)
+            return await list_pages(api, path, decoder, selectors, freshness)
     except ApiError as error:
         if error.status == 404:
             with freshness.asking():
@@ -194,7 +195,7 @@ async def _list_if_served(
         raise
 
 
-async def _list(
+async def list_pages(
     api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], freshness: Freshness
 ) -> tuple[Listing[T], str]:
     async def fetch(**query: str | int) -> _Page:
@@ -225,6 +226,11 @@ async def _list(
             return Listing(items + await _decode_page(api, page, decoder)), page.metadata.resource_version
 
 
+async def current_version(api: Api, path: str) -> str:
+    """No change that was made before this call has a later one."""
+    return _envelope(api, await api.get(path, limit=1), _Page).metadata.resource_version
+
+
 async def _decode_page(api: Api, page: _Page, decoder: Decode[T]) -> list[T | Undecodable]:
     items: list[T | Undecodable] = []
     for raw in page.items or ():
@@ -234,19 +240,26 @@ async def _decode_page(api: Api, page: _Page, decoder: Decode[T]) -> list[T | Un
     return items
 
 
-async def _watch(
-    api: Api, path: str, decoder: Decode[T], selectors: Mapping[str, str], version: str, freshness: Freshness
+async def watch_once(
+    api: Api,
+    path: str,
+    decoder: Decode[T],
+    selectors: Mapping[str, str],
+    version: str,
+    freshness: Freshness,
+    seconds: int | None = None,
 ) -> AsyncGenerator[tuple[Changes[T], str], None]:
     """One connection's changes, each batch with the version that it reaches."""
+    seconds = seconds or WATCH_SECONDS
     query: dict[str, str | int] = {
         **selectors,
         "watch": "true",
         "allowWatchBookmarks": "true",
         "resourceVersion": version,
-        "timeoutSeconds": WATCH_SECONDS,
+        "timeoutSeconds": seconds,
     }
     unfinished = b""
-    stream = api.stream(path, query, max_silence_seconds=WATCH_SECONDS + WATCH_GRACE_SECONDS)
+    stream = api.stream(path, query, max_silence_seconds=seconds + WATCH_GRACE_SECONDS)
     async with aclosing(stream):
         with freshness.asking():
             await anext(stream)

@@ -42,6 +42,9 @@ class Service(Snapshotting, Protocol):
     async def lead(self, leadership: Leadership) -> None:
         """Runs until it is cancelled. It may be called again, in a later term."""
 
+    async def stand_by(self) -> None:
+        """Runs while another replica leads, for what folding the log does not keep warm."""
+
 
 class DeciderService:
     """Runs a pure decider as a service."""
@@ -57,6 +60,9 @@ class DeciderService:
 
     def restore(self, snapshot: Snapshot) -> None:
         self._decider.restore(snapshot)
+
+    async def stand_by(self) -> None:
+        pass
 
     async def lead(self, leadership: Leadership) -> None:
         while True:
@@ -103,6 +109,7 @@ class _Replica:
         self._reporter = Reporter(database, service.state)
         self._last_of: dict[str, Header] = {}
         self._leadership: Leadership | None = None
+        self._standing_by: asyncio.Task[None] | None = None
         self._telemetry = telemetry
         self._traceparent = partial(telemetry.traceparent, service.state) if telemetry.traceparent else None
         telemetry.status = self._status
@@ -134,7 +141,7 @@ class _Replica:
             tasks.create_task(self._maintenance.store_parts())
             while True:
                 try:
-                    await self._try_to_lead()
+                    await self._try_to_lead(tasks)
                 except* (Fenced, Unreachable, Interrupted) as errors:
                     if self._leadership:
                         logger.warning("standing by: %s", first_error(errors))
@@ -166,14 +173,18 @@ class _Replica:
             report=self._reporter.latest,
         )
 
-    async def _try_to_lead(self) -> None:
+    async def _try_to_lead(self, background: asyncio.TaskGroup) -> None:
         name = self._service.name
         await self._feed.catch_up()
         self._clock.step()
         process = f"{socket.gethostname()}/{os.getpid()}"
         lease = await leases.claim(self._database, name, self._holder, process, self._clock.now_ms())
         if lease is None:
+            self._standing_by = self._standing_by or background.create_task(self._service.stand_by())
             return
+        if self._standing_by:
+            self._standing_by.cancel()
+            self._standing_by = None
         try:
             # The former leader is fenced now, so this reads the last of its decisions.
             await self._feed.catch_up()

@@ -60,6 +60,9 @@ class Binder:
     def restore(self, snapshot: Snapshot) -> None:
         self._work.restore(snapshot)
 
+    async def stand_by(self) -> None:
+        pass
+
     async def lead(self, leadership: Leadership) -> None:
         while True:
             # Until a sync, the log may hold the configuration of an earlier run that was not in shadow mode.

@@ -2,40 +2,35 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Sized
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sized
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from berth_kube.client import Api
-from berth_kube.lenient_json import lenient_decoder
-from berth_kube.watch import Change, Decode, Listing, Undecodable, follow_with
+from berth_kube.watch import Change, Changes, Listing, Undecodable, follow_with
 from berth_model.api import events as e
 from berth_model.api.batch import WATCHER, Record
 from berth_model.api.config import Config
 from berth_model.api.dra import ResourceClaim
-from berth_model.api.objects import Pod, PodStatus
+from berth_model.api.objects import Node, Pod, PodStatus
 from berth_model.api.snapshot import Snapshot, StateSnapshot
-from berth_model.errors import BadInput
 from berth_model.failures import describe_failure
 from berth_model.framework.decider import earliest
 from berth_model.framework.registry import Registry
 from berth_model.state import State
 from berth_model.state.snapshots import snapshot_state
-from berth_runtime.config import read_config
 from berth_runtime.leadership import ROUTINE_MS, Leadership
+from berth_watcher.config_file import ConfigFile
+from berth_watcher.decoding import Decoders, key_of_item
 from berth_watcher.derived_fields import DerivedFields
 from berth_watcher.owners import Owners
 from berth_watcher.pod_batching import PodBatcher
 from berth_watcher.problems import ProblemTracker
-from berth_watcher.readers.alike import PodReader
-from berth_watcher.readers.manifests import PodManifest, key_of
-from berth_watcher.readers.pod_fields import decode_pod
+from berth_watcher.readers.manifests import key_of
 from berth_watcher.readers.unreadable import salvage_pod
 from berth_watcher.sources import NODES, PODS, SOURCES, Source
+from berth_watcher.standby import Standby
 from berth_watcher.watchdog import Watchdog
 
 MAX_BATCH_EVENTS = 2000
@@ -49,14 +44,6 @@ _BACKLOG_SECONDS = 0.1
 logger = logging.getLogger(__name__)
 
 
-def _decoder_for(source: Source[Any, Any]) -> Decode[Any]:
-    return (
-        lenient_decoder(source.manifest)
-        if source.is_lenient
-        else msgspec.json.Decoder(source.manifest).decode
-    )
-
-
 class Watcher:
     name = WATCHER
 
@@ -64,14 +51,17 @@ class Watcher:
         self.state = State(registry)
         self._derived = DerivedFields(self.state)
         self._batcher = PodBatcher(self.state)
-        self._api, self._config_file = api, config_file
-        self._config = read_config(config_file)
+        self._api, self._config_file = api, ConfigFile(config_file)
+        self._standby: Standby | None = None
+        self._recorded_at = 0  # Where a watcher last recorded the cluster, or another service doubted it.
         # The latest fact of each object that may differ from the log; None for a deleted one.
         self._unrecorded: dict[Source[Any, Any], dict[str, Any]] = {}
         self._unlisted: set[Source[Any, Any]] = set()
 
     def evolve(self, record: Record) -> None:
         self._derived.evolve(record)
+        if (record.header.writer == WATCHER) != (type(record.event) is e.SyncRequested):
+            self._recorded_at = self.state.position
 
     def snapshot(self) -> StateSnapshot:
         return snapshot_state(self.state)
@@ -79,7 +69,20 @@ class Watcher:
     def restore(self, snapshot: Snapshot) -> None:
         self._derived.restore(snapshot)
 
+    async def stand_by(self) -> None:
+        file = self._config_file
+        while True:
+            decoders = Decoders(file.config, self.state.registry)
+            self._standby = Standby(self._api, self.state, decoders, RELIST_MS / 1000)
+            async with asyncio.TaskGroup() as tasks:
+                mirroring = tasks.create_task(self._standby.run())
+                while file.config is decoders.config:
+                    await asyncio.sleep(CONFIG_POLL_SECONDS)
+                    file.poll()
+                mirroring.cancel()
+
     async def lead(self, leadership: Leadership) -> None:
+        self._config_file.poll(self.state.config if self.state.configured else None)
         async with asyncio.TaskGroup() as tasks:
             self._watchdog = Watchdog()
             tasks.create_task(self._watchdog.run(leadership.wake))
@@ -89,7 +92,10 @@ class Watcher:
 
     async def _watch_from_fresh_lists(self, leadership: Leadership) -> None:
         """Until the lists are old, a sync is requested, or the configuration changes what facts mean."""
-        state, config = self.state, self._config
+        state, config = self.state, self._config_file.config
+        standby, self._standby = self._standby, None
+        if standby and standby.decoders.config != config:
+            standby = None
         if config != state.config or not state.configured:
             # Facts depend on the configuration, so those in the log may be out of date.
             doubt = [e.SyncRequested("the configuration changed")] if state.cluster_synced_at else []
@@ -99,10 +105,12 @@ class Watcher:
         self._batcher.release()
         self._others_listed, self._problem_tracker = asyncio.Event(), ProblemTracker(state, leadership.wake)
         self._owners = Owners(self._api, self._problem_tracker.freshness)
-        self._pods, self._is_urgent, routine_at_ms = PodReader(config, state.registry), True, 0
+        self._decoders, self._is_urgent, routine_at_ms = Decoders(config, state.registry), True, 0
         async with asyncio.TaskGroup() as tasks:
-            followers = [tasks.create_task(self._follow(source, config, leadership)) for source in SOURCES]
-            while state.sync_requested_at <= started_at and config == self._config:
+            followers = [
+                tasks.create_task(self._follow(source, config, leadership, standby)) for source in SOURCES
+            ]
+            while state.sync_requested_at <= started_at and config is self._config_file.config:
                 self._watchdog.note_turn()
                 due_ms = self._batcher.due_ms
                 if due_ms and (due_ms <= leadership.now_ms() or not state.cluster_synced_at):
@@ -156,13 +164,28 @@ class Watcher:
                     yield event
         yield from self._problem_tracker.news(self._is_recorded)  # A source may be fresh from here on.
 
-    async def _follow(self, source: Source[Any, Any], config: Config, leadership: Leadership) -> None:
-        facts = self._unrecorded[source]
+    async def _updates(
+        self, source: Source[Any, Any], standby: Standby | None
+    ) -> AsyncIterator[Listing[Any] | Changes[Any]]:
+        freshness, version = self._problem_tracker.freshness[source], None
+        with freshness.asking():
+            mirrored = await standby.take(source, self._recorded_at) if standby else None
         if source is PODS:
             await self._others_listed.wait()
-        decode = self._decode_pod if source is PODS else _decoder_for(source)
-        freshness, any_version = self._problem_tracker.freshness[source], not source.is_prerelease
-        async for update in follow_with(self._api, source.path, decode, {}, freshness, any_version):
+        if mirrored:
+            version = mirrored[1]
+            yield mirrored[0]
+            del mirrored  # It may be large, and this frame lives for minutes.
+        decode, any_version = self._decoders.of(source), not source.is_prerelease
+        async for update in follow_with(self._api, source.path, decode, {}, freshness, any_version, version):
+            yield update
+            del update
+
+    async def _follow(
+        self, source: Source[Any, Any], config: Config, leadership: Leadership, standby: Standby | None = None
+    ) -> None:
+        facts = self._unrecorded[source]
+        async for update in self._updates(source, standby):
             changes = (
                 [Change(it, deleted=False) for it in update.items]
                 if isinstance(update, Listing)
@@ -194,21 +217,15 @@ class Watcher:
     def _has_backlog(self, facts: Sized) -> bool:
         return len(facts) + len(self._batcher.held) > MAX_UNRECORDED and not self._awaited()
 
-    def _decode_pod(self, raw: msgspec.Raw) -> Pod | PodManifest:
-        """A fact is far smaller than its manifest. Only a waiting pod's is kept, to look up its controller."""
-        manifest = decode_pod(raw)
-        with suppress(Exception):  # It is read again when it is noted, which deals with that.
-            if manifest.spec.node_name:
-                return self._pods.read(manifest)
-        return manifest
-
     def _read(self, source: Source[Any, Any], item: Any, config: Config) -> tuple[Any, Undecodable | None]:
         """The fact, or an `Undecodable` if there is none, and what is wrong."""
-        if isinstance(item, Undecodable | Pod):
+        if isinstance(item, Undecodable | Pod | Node):
             return item, item if isinstance(item, Undecodable) else None
         registry = self.state.registry
         try:
-            return self._pods.read(item) if source is PODS else source.read(item, config, registry), None
+            return self._decoders.pods.read(item) if source is PODS else source.read(
+                item, config, registry
+            ), None
         except Exception as error:
             it = item.metadata
             why = describe_failure("read it", f"{source.name} {key_of(it)}", error)
@@ -230,7 +247,7 @@ class Watcher:
     ) -> None:
         """`seen_ms` is given for a change from a watch, which may be batched."""
         facts, item = self._unrecorded[source], change.item
-        key = source.key(item if isinstance(item, Undecodable | Pod) else item.metadata)
+        key = key_of_item(source, item)
         self._owners.note(key, change)
         item, unreadable = (None, None) if change.deleted else self._read(source, item, config)
         self._problem_tracker.note(source, key, unreadable)
@@ -275,23 +292,15 @@ class Watcher:
         return any((it.uid, it.allocation) == (claim.uid, claim.allocation) for it in newest.claims)
 
     async def _reload_config(self, leadership: Leadership) -> None:
-        complaint, last_read = "", self._config
-        while self._config_file:
-            try:
-                before, last_read, complaint = last_read, read_config(self._config_file), ""
-                # A file that is being saved in place is empty for a moment, and empty is valid.
-                if last_read == before != self._config:
-                    self._config = last_read
-                    leadership.wake()
-            except BadInput as error:
-                if str(error) != complaint:
-                    complaint = str(error)
-                    logger.error("keeping the last good configuration: %s", complaint)
-            await self._report_config_problem(leadership, complaint)
+        file = self._config_file
+        while True:
+            found = {str(file.path): f"the last good one stands: {file.complaint}"} if file.complaint else {}
+            if events := self.state.problems.replacing(e.ProblemKind.CONFIG, found):
+                await leadership.append(events)
+            if not file.path:
+                return
             await asyncio.sleep(CONFIG_POLL_SECONDS)
-        await self._report_config_problem(leadership, "")
-
-    async def _report_config_problem(self, leadership: Leadership, complaint: str) -> None:
-        found = {str(self._config_file): f"the last good one stands: {complaint}"} if complaint else {}
-        if events := self.state.problems.replacing(e.ProblemKind.CONFIG, found):
-            await leadership.append(events)
+            before = file.config
+            file.poll()
+            if file.config is not before:
+                leadership.wake()

@@ -45,7 +45,7 @@ class Berth:
             patch("berth_runtime.service.Bus", lambda _: Bus(network)),
             patch("berth_runtime.service.keep_stream", _nothing),
             patch("berth_runtime.log_maintenance.LogMaintenance.trim", _nothing),
-            patch("berth_watcher.service.read_config", lambda _: self._config),
+            patch("berth_watcher.config_file.read_config", lambda _: self._config),
             patch("berth_watcher.service.RELIST_MS", relist_ms),
         )
 

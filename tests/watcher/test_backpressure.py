@@ -10,6 +10,7 @@ from berth_model.api.config import Config
 from berth_plugins import default_registry
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_watcher import service
+from berth_watcher.decoding import Decoders
 from berth_watcher.owners import Owners
 from berth_watcher.problems import ProblemTracker
 from berth_watcher.readers.manifests import NodeManifest
@@ -35,7 +36,7 @@ async def test_a_watch_waits_while_too_much_is_unrecorded(monkeypatch):
         asyncio.Event(),
     )
     watcher._is_urgent, watcher._problem_tracker = False, ProblemTracker(watcher.state, lambda: None)
-    watcher._unlisted = set()
+    watcher._unlisted, watcher._decoders = set(), Decoders(Config(), default_registry())
     following = asyncio.create_task(
         watcher._follow(NODES, Config(), SimpleNamespace(wake=lambda: None, now_ms=int))
     )

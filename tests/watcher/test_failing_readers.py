@@ -7,7 +7,7 @@ import pytest
 from berth_model.api import events as e
 from berth_sandbox.objects import pods_path
 from berth_sandbox.workload import VOLCANO, queue_manifest
-from berth_watcher import derived_fields, service
+from berth_watcher import decoding, derived_fields
 from berth_watcher.readers import ascend
 from berth_watcher.readers.alike import PodReader
 from berth_watcher.sources import FACT_SOURCES
@@ -95,7 +95,7 @@ def test_any_other_object_keeps_its_last_state(monkeypatch):
 
 
 LATER_STEPS = {
-    "decoding a pod": (service, "decode_pod", lambda raw: bytes(raw).decode()),
+    "decoding a pod": (decoding, "decode_pod", lambda raw: bytes(raw).decode()),
     "amending a pod": (derived_fields, "stale_obstacle", lambda _, pod: pod.labels),
     "adding a node's health": (ascend, "with_health", lambda _, node: node.labels),
 }
