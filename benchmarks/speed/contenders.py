@@ -6,13 +6,15 @@ import re
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Self
+from math import inf
+from pathlib import Path
+from typing import ClassVar, Self
 
 import msgspec
 from sqlalchemy import text
 
 from benchmarks.speed.figures import Invalid
-from benchmarks.speed.meters import cpu_seconds, resident_mib
+from benchmarks.speed.meters import cpu_seconds, proportional_mib, resident_mib
 from benchmarks.speed.rig import TIMEOUT_SECONDS, Rig
 from berth_log.nats.bus import check_bus
 from berth_log.postgres.database import open_database
@@ -22,6 +24,7 @@ from berth_model.api.batch import SERVICES
 from berth_model.api.events import LedgerSynced, SyncRequested
 from berth_runtime.operator_events import append_as_operator
 from berth_sandbox.audit.examine import audit
+from berth_sandbox.workload import VOLCANO, group_manifest
 from berth_servers.control_plane import FEATURE_GATES
 from berth_servers.nats import Nats
 from berth_servers.postgres import Postgres
@@ -29,11 +32,16 @@ from berth_servers.process import Command, Process, Program
 from berth_servers.programs import fetch_nats, fetch_postgres
 from berth_servers.server import ENVIRONMENT
 
+CLIENT_QPS = 5000
+
 _DATABASE_BYTES = text("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
 _LAST_WORDS = re.compile(r"read (\d+) events from NATS and (\d+) from Postgres")
 
 
 class Contender:
+    title: ClassVar[str]
+    is_periodic = False
+
     def __init__(self, rig: Rig) -> None:
         self.rig = rig
         self.servers: list[Process] = []
@@ -59,6 +67,11 @@ class Contender:
             for server in contender.servers:
                 await server.stop()
 
+    @classmethod
+    def absence(cls, stock: Path | None) -> str:
+        """Why it cannot be run with that folder of programs, or nothing."""
+        return ""
+
     async def prepare(self) -> None:
         raise NotImplementedError
 
@@ -69,6 +82,28 @@ class Contender:
     async def stop(self) -> None:
         await asyncio.gather(*(service.stop() for service in self.services))
 
+    async def create_group(self, name: str, size: int) -> None:
+        group = group_manifest(name, "default", minMember=size, queue="default")
+        await self.rig.api.post(f"/apis/{VOLCANO}/namespaces/default/podgroups", group)
+
+    async def verify(self) -> None:
+        """Raises `Invalid` if what it did is wrong. It may stop the services."""
+
+    async def busy_share(self, seconds: float) -> float:
+        """Of one core."""
+        before = sum(self.cpu_seconds().values())
+        await asyncio.sleep(seconds)
+        return (sum(self.cpu_seconds().values()) - before) / seconds
+
+    async def come_to_rest(self) -> None:
+        """A scheduler that works in periodic cycles never rests, so a steady load will do."""
+        before = inf
+        while (share := await self.busy_share(3)) > 0.2 and not (self.is_periodic and share > 0.8 * before):
+            before = share
+
+    def proportional_mib(self) -> float:
+        return sum(proportional_mib(_pid(each)) for each in (*self.services, *self.servers))
+
     def cpu_seconds(self) -> dict[str, float]:
         return {each.name: cpu_seconds(_pid(each)) for each in (*self.services, *self.servers)}
 
@@ -76,28 +111,31 @@ class Contender:
         return {each.name: resident_mib(_pid(each)) for each in self.services}
 
 
+def kube_scheduler(rig: Rig, **more: object) -> Program:
+    settings = {
+        "apiVersion": "kubescheduler.config.k8s.io/v1",
+        "kind": "KubeSchedulerConfiguration",
+        "clientConnection": {"kubeconfig": str(rig.kubeconfig), "qps": CLIENT_QPS, "burst": CLIENT_QPS},
+        "leaderElection": {"leaderElect": False},
+        "profiles": [{"schedulerName": "berth"}],  # So that both place the very same pods.
+    }
+    (rig.folder / "scheduler.json").write_bytes(msgspec.json.encode(settings | more))
+    arguments = [rig.programs / "kube-scheduler", "--config=scheduler.json", "--secure-port=0", FEATURE_GATES]
+    return Program(
+        "kube-scheduler", rig.folder / "kube-scheduler.log", Command(arguments, ENVIRONMENT, rig.folder)
+    )
+
+
 class KubeScheduler(Contender):
+    title = "kube-scheduler"
+
     async def prepare(self) -> None:
-        folder = self.rig.folder
-        settings = {
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": {"kubeconfig": str(self.rig.kubeconfig), "qps": 5000, "burst": 5000},
-            "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": "berth"}],  # So that both place the very same pods.
-        }
-        (folder / "scheduler.json").write_bytes(msgspec.json.encode(settings))
-        arguments = [
-            str(self.rig.programs / "kube-scheduler"),
-            "--config=scheduler.json",
-            "--secure-port=0",
-            FEATURE_GATES,
-        ]
-        command = Command(arguments, ENVIRONMENT, folder)
-        self.services = [Program("kube-scheduler", folder / "kube-scheduler.log", command)]
+        self.services = [kube_scheduler(self.rig)]
 
 
 class Berth(Contender):
+    title = "Berth"
+
     async def prepare(self) -> None:
         folder = self.rig.folder
         postgres = Postgres(await fetch_postgres(), folder / "postgres", folder)
@@ -115,6 +153,9 @@ class Berth(Contender):
             "BERTH_KUBECONFIG": str(self.rig.kubeconfig),
         }
         self.services = [self._program(name, "run", name) for name in SERVICES]
+
+    def standby(self, service: str, number: int) -> Program:
+        return self._program(f"{service}-{number}", "run", service)
 
     async def sync(self) -> None:
         """Has the watcher list the cluster anew, and returns once the ledger is in line with that."""

@@ -25,6 +25,15 @@ class Figure(NamedTuple):
         return f"{self.measure:<62} {value + self.unit:>10} {target:>8} {verdict:<6} {self.detail}".rstrip()
 
 
+class NotMeasured(NamedTuple):
+    measure: str
+    why: str
+    is_missed = False
+
+    def __str__(self) -> str:
+        return f"{self.measure:<62} NOT MEASURED: {self.why}"
+
+
 class Invalid(Exception):
     """The run's result is wrong, so its speed means nothing."""
 

@@ -27,6 +27,16 @@ def resident_mib(pid: int) -> float:
     return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
+def proportional_mib(pid: int) -> float:
+    """With its children. A page that several processes share counts in part for each."""
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    mib = int(rollup.partition("\nPss:")[2].split()[0]) / 1024
+    for child in _children(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            mib += proportional_mib(child)
+    return mib
+
+
 def _children(pid: int) -> list[int]:
     children = []
     for stat in Path("/proc").glob("[0-9]*/stat"):

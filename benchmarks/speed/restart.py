@@ -1,12 +1,12 @@
 """A large cluster at rest: the time from a restart to the first bind, memory, and idle CPU."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager
 
 from benchmarks.speed.contenders import Berth
 from benchmarks.speed.figures import Figure, medians
-from benchmarks.speed.rig import PODS, Binds, Clusters, watching
+from benchmarks.speed.rig import PODS, Binds, Clusters, Rig, watching
 from benchmarks.speed.shared import CARDS, handover, shared_pod
 from berth_kube.client import Api
 from berth_model.api.batch import SERVICES
@@ -30,21 +30,25 @@ _RUNNING = {
 }
 
 
+def running_cluster(clusters: Clusters) -> AbstractAsyncContextManager[Rig]:
+    return clusters.start("running", _fill)
+
+
 async def measure(clusters: Clusters, runs: int) -> AsyncIterator[Figure]:
     async with (
-        clusters.start("running", _fill) as rig,
+        running_cluster(clusters) as rig,
         watching(rig.api, labels="probe") as binds,
         Berth.prepared(rig) as berth,
     ):
         first_seconds = await _seconds_to_first_bind(berth, binds)
-        await _come_to_rest(berth)
+        await berth.come_to_rest()
         first_mib = sum(berth.resident_mib().values())
         readings = []
         for _ in range(runs):
             await berth.stop()
             seconds = await _seconds_to_first_bind(berth, binds)
-            await _come_to_rest(berth)
-            quiet = await _busy_share(berth, IDLE_SECONDS)
+            await berth.come_to_rest()
+            quiet = await berth.busy_share(IDLE_SECONDS)
             relists = await _relist_cpu_seconds(berth) / (RELIST_MS / 1000)
             memory = berth.resident_mib()
             readings.append(
@@ -91,17 +95,5 @@ async def _relist_cpu_seconds(berth: Berth) -> float:
     """A sync does all the work of the watcher's periodic list, and can be had without waiting."""
     before = sum(berth.cpu_seconds().values())
     await berth.sync()
-    await _come_to_rest(berth)
+    await berth.come_to_rest()
     return sum(berth.cpu_seconds().values()) - before
-
-
-async def _busy_share(berth: Berth, seconds: float) -> float:
-    before = sum(berth.cpu_seconds().values())
-    await asyncio.sleep(seconds)
-    return (sum(berth.cpu_seconds().values()) - before) / seconds
-
-
-async def _come_to_rest(berth: Berth) -> None:
-    for _ in range(60):
-        if await _busy_share(berth, 2) < 0.2:
-            return

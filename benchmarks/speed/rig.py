@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -44,13 +44,14 @@ class Rig:
     folder: Path
     kubeconfig: Path
     api: Api
+    stock: Path | None = None  # The folder of the peers' programs.
 
 
 class Clusters:
     """Makes each cluster once, and starts copies of it."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, stock: Path | None = None) -> None:
+        self._folder, self.stock = folder, stock
 
     @asynccontextmanager
     async def start(self, name: str, fill: Fill) -> AsyncIterator[Rig]:
@@ -66,7 +67,7 @@ class Clusters:
         with tempfile.TemporaryDirectory(dir=self._folder) as folder:
             shutil.copytree(saved, Path(folder) / "etcd-data")
             async with _running(Path(folder)) as rig:
-                yield rig
+                yield replace(rig, stock=self.stock)
 
 
 @asynccontextmanager
@@ -92,8 +93,14 @@ class Binds:
         self._news = asyncio.Event()
 
     async def reach(self, count: int) -> None:
+        await self._wait(lambda: len(self.at) >= count)
+
+    async def until(self, name: str) -> None:
+        await self._wait(lambda: name in self.at)
+
+    async def _wait(self, is_done: Callable[[], bool]) -> None:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            while len(self.at) < count:
+            while not is_done():
                 self._news.clear()
                 await self._news.wait()
 

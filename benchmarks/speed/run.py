@@ -10,20 +10,24 @@ from pathlib import Path
 
 import uvloop
 
-from benchmarks.speed import backlog, churn, claims, deciding, flood, latency, restart, shared
-from benchmarks.speed.figures import Figure
+from benchmarks.speed import backlog, churn, claims, deciding, flood, latency, race, restart, shared, takeover
+from benchmarks.speed.figures import Figure, NotMeasured
 from benchmarks.speed.rig import Clusters
 from berth_cli.main import collect_seldom
 
-Part = Callable[[argparse.Namespace], Iterator[Figure] | AsyncIterator[Figure]]
+Part = Callable[[argparse.Namespace], Iterator[Figure] | AsyncIterator[Figure | NotMeasured]]
 
 PARTS: dict[str, Part] = {
+    "gangs": lambda it: race.gangs(Clusters(it.clusters, it.stock), it.runs),
+    "quarters": lambda it: race.shared_gpus(Clusters(it.clusters, it.stock), it.runs),
+    "lone-jobs": lambda it: race.lone_jobs(Clusters(it.clusters, it.stock), it.runs),
     "backlog-1000": lambda it: backlog.measure(Clusters(it.clusters), it.runs, 1000, 5000),
     "backlog-5000": lambda it: backlog.measure(Clusters(it.clusters), it.runs, 5000, 10_000),
     "dra": lambda it: claims.measure(Clusters(it.clusters), it.runs, 1000, 2000),
     "latency": lambda it: latency.measure(Clusters(it.clusters), it.runs),
     "shared": lambda it: shared.measure(Clusters(it.clusters), it.runs),
     "restart": lambda it: restart.measure(Clusters(it.clusters), it.runs),
+    "takeover": lambda it: takeover.measure(Clusters(it.clusters), it.runs),
     "openb": lambda it: deciding.on_trace(it.openb, it.runs),
     "scaling": lambda it: deciding.scaling(it.runs),
     "gang": lambda it: deciding.gang(it.runs),
@@ -33,13 +37,13 @@ PARTS: dict[str, Part] = {
 }
 
 
-def run_part(name: str, options: argparse.Namespace) -> list[Figure]:
+def run_part(name: str, options: argparse.Namespace) -> list[Figure | NotMeasured]:
     collect_seldom()
     figures = PARTS[name](options)
     return list(figures) if isinstance(figures, Iterator) else uvloop.run(_collect(figures))
 
 
-async def _collect(figures: AsyncIterator[Figure]) -> list[Figure]:
+async def _collect(figures: AsyncIterator[Figure | NotMeasured]) -> list[Figure | NotMeasured]:
     return [figure async for figure in figures]
 
 
@@ -48,6 +52,9 @@ def main(scratch: Path) -> int:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
     parser.add_argument("--runs", type=int, default=3, help="of which the median is taken")
     parser.add_argument("--openb", type=Path, help="the folder of Alibaba's 2023 GPU trace")
+    parser.add_argument(
+        "--stock", type=lambda it: Path(it).resolve(), help="the folder of Volcano, KAI and HAMi"
+    )
     parser.add_argument("--clusters", type=Path, default=scratch, help="keep the filled clusters here")
     options, missed = parser.parse_args(), False
     if unknown := set(options.parts) - set(PARTS):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from typing import Any
@@ -35,13 +36,13 @@ def handover(node: str, card: int) -> dict[str, str]:
     }
 
 
-class InstantPlugin:
-    """Makes the stock plugin's writes for each pod as soon as it is bound, and then the kubelet's."""
+class Plugin:
+    """Makes the stock plugin's writes for each pod that is bound, and then the kubelet's."""
 
-    def __init__(self, api: Api) -> None:
-        self._api = api
+    def __init__(self, api: Api, delay_seconds: float = 0) -> None:
+        self._api, self._delay_seconds = api, delay_seconds
         self._serving: list[asyncio.Task[None]] = []
-        self.served = {f"pod-{at}": asyncio.Event() for at in range(BACKLOG)}
+        self.served: defaultdict[str, asyncio.Event] = defaultdict(asyncio.Event)
 
     def on_bound(self, pod: Pod) -> None:
         self._serving.append(asyncio.create_task(self._serve(pod.metadata.name, pod.spec.node_name)))
@@ -50,6 +51,7 @@ class InstantPlugin:
         await asyncio.gather(*self._serving)
 
     async def _serve(self, pod: str, node: str) -> None:
+        await asyncio.sleep(self._delay_seconds)
         for annotations in ({hami.TO_ALLOCATE: ";"}, {hami.BIND_PHASE: "success"}):
             await self._api.patch(f"{PODS}/{pod}", {"metadata": {"annotations": annotations}})
         await self._api.patch(f"/api/v1/nodes/{node}", {"metadata": {"annotations": {hami.LOCK: None}}})
@@ -77,7 +79,7 @@ async def _fill(api: Api) -> None:
 
 async def _berth(clusters: Clusters) -> float:
     async with clusters.start("shared", _fill) as rig:
-        plugin = InstantPlugin(rig.api)
+        plugin = Plugin(rig.api)
         async with watching(rig.api, plugin.on_bound) as binds, Berth.running(rig) as berth:
             await binds.reach(BACKLOG)
             await plugin.finish()
@@ -100,7 +102,7 @@ async def _bare_loop(clusters: Clusters) -> float:
             await plugin.served[pod].wait()
 
     async with clusters.start("shared", _fill) as rig:
-        plugin = InstantPlugin(rig.api)
+        plugin = Plugin(rig.api)
         async with watching(rig.api, plugin.on_bound) as binds:
             await in_bare_loop(range(BACKLOG // per_node), fill_node)
     return binds.per_second()
