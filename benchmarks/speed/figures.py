@@ -28,7 +28,10 @@ class Figure(NamedTuple):
 class NotMeasured(NamedTuple):
     measure: str
     why: str
-    is_missed = False
+
+    @property
+    def is_missed(self) -> bool:
+        return False
 
     def __str__(self) -> str:
         return f"{self.measure:<62} NOT MEASURED: {self.why}"

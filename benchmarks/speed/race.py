@@ -3,7 +3,7 @@
 import re
 import statistics
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,7 +65,7 @@ async def _in_turns(
     run: Callable[[Clusters, type[Contender]], Awaitable[tuple[float, ...]]],
     *peers: type[Contender],
 ) -> Results:
-    kinds = [Berth, *(it for it in peers if not it.absence(clusters.stock))]
+    kinds: list[type[Contender]] = [Berth, *(it for it in peers if not it.absence(clusters.stock))]
     rounds = [[await run(clusters, kind) for kind in kinds] for _ in range(runs)]
     return {kind: medians(column) for kind, column in zip(kinds, zip(*rounds, strict=True), strict=True)}
 
@@ -74,7 +74,7 @@ def _ratios(
     clusters: Clusters,
     title: str,
     found: Results,
-    targets: dict[type[Contender], float | None],
+    targets: Mapping[type[Contender], float | None],
     unit: str = "",
     is_time: bool = False,
 ) -> Iterator[Figure | NotMeasured]:
