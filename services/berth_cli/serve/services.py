@@ -110,19 +110,18 @@ async def _factory(
 ) -> AsyncIterator[Callable[[], Service]]:
     """Imports only the one service: numpy and the Kubernetes client each cost time and memory."""
     if name in (WATCHER, BINDER):
-        from berth_binder.service import Binder
         from berth_kube.client import connect
-        from berth_watcher.service import Watcher
 
         async with connect(kubeconfig) as api:
             await api.get("/version")
-            yield (
-                lambda: (
-                    Watcher(default_registry(), api, config)
-                    if name == WATCHER
-                    else Binder(default_registry(), api)
-                )
-            )
+            if name == WATCHER:
+                from berth_watcher.service import Watcher
+
+                yield lambda: Watcher(default_registry(), api, config)
+            else:
+                from berth_binder.service import Binder
+
+                yield lambda: Binder(default_registry(), api)
     elif name == QUEUE_MANAGER:
         from berth_queue_manager.service import QueueManager
 
