@@ -7,7 +7,7 @@ from berth_binder.bind.kubelet_admission import KubeletAdmissions
 from berth_binder.bind.pre_bind import PreBindCheck
 from berth_model.api import events as e
 from berth_model.api.batch import Record
-from berth_model.api.objects import Allocation
+from berth_model.api.objects import Allocation, Phase
 from berth_model.api.snapshot import BinderSnapshot, Snapshot
 from berth_model.framework.registry import Registry
 from berth_model.state import State, pod_of
@@ -86,6 +86,9 @@ class PendingWork:
                 nodes = self.admissions.note_clock_step(record.header.now_ms)
         if before and before.shape.devices:
             nodes |= self.admissions.note_change(before, record.header.now_ms)
+        if before and self._handovers and before.status.phase is Phase.PENDING:
+            # The node's next handover may be waiting for it to start, or for its lock.
+            nodes |= {self.state.pods.get(before.uid, before).status.node} & self._handovers.keys()
         if pod:
             nodes |= self._review(pod)
         return nodes

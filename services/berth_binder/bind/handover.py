@@ -14,8 +14,8 @@ from berth_model.api.snapshot import NodeBackoff
 from berth_model.devices.family import NodeLock, handover_of
 from berth_model.text import printable
 
-# No event shows that another scheduler's lock is gone or that a served pod has started, so both are polled.
-_RETRY_SECONDS = 0.5
+# The log shows when a lock's pod is bound or admitted, but not that another scheduler freed its lock unused.
+_LOCK_POLL_SECONDS = 0.5
 
 
 class NodeHandovers:
@@ -141,8 +141,8 @@ class NodeHandovers:
         )
 
     async def _await_start(self, allocation: Allocation, starting: str) -> None:
-        if self._seconds_left(allocation.pod) > 0:
-            await asyncio.sleep(_RETRY_SECONDS)
+        if (seconds := self._seconds_left(allocation.pod)) > 0:
+            await wait_for(self.news, seconds)
         else:
             self._blocked = None
             why = f"the device plugin of node {self._node} could mistake it for {starting}, which is Pending"
@@ -201,7 +201,7 @@ class NodeHandovers:
         if busy.first and busy.first != self._first:
             self._first = busy.first
         elif self._seconds_left("the lock") > 0:
-            await asyncio.sleep(_RETRY_SECONDS)
+            await wait_for(self.news, _LOCK_POLL_SECONDS)
         else:
             self._blocked = None
             await self._void(self._queue(), f"node {self._node} cannot be locked: {busy.why}", refused=True)

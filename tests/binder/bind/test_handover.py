@@ -1,6 +1,7 @@
 """One node's handovers beside a strict kubelet, for each plugin, with the real services on the virtual clock."""
 
 import asyncio
+import time
 from collections import Counter
 
 import msgspec
@@ -9,6 +10,7 @@ import pytest
 from berth_binder.evict.restarts import POD_STATUS
 from berth_model.api import events as e
 from berth_model.api.batch import WATCHER
+from berth_model.text import timestamp
 from berth_sandbox import faults, objects
 from berth_sandbox.audit import examine as audit
 from berth_sandbox.node import kubelet
@@ -340,3 +342,37 @@ def test_a_pod_that_a_sync_brings_to_light_is_awaited_too():
         "p1": "Running",
         "p2": "Failed",
     }
+
+
+@pytest.mark.parametrize("seconds", [2.1, 2.35])
+def test_a_handover_behind_another_schedulers_lock_goes_on_as_soon_as_that_pod_is_admitted(seconds):
+    run = OneNode("hami")
+
+    async def script():
+        await run.pod(0, scheduler="other")
+        await run.annotate(NODE, {hami.LOCK: f"{timestamp(int(time.time() * 1000))},default,p0"})
+        await run.pod(1)
+        await asyncio.sleep(seconds)
+        assert run.bound() == []
+        await run.api.post(f"{PATH}/p0/binding", {"metadata": {"annotations": {}}, "target": {"name": "n"}})
+        await run.until(lambda: "p1" in run.bound(), seconds=0.2)
+
+    run.play(script)
+
+
+@pytest.mark.parametrize("seconds", [2.1, 2.35])
+def test_a_pod_that_must_be_served_alone_is_bound_as_soon_as_its_neighbour_has_started(seconds):
+    run = OneNode("ascend")
+
+    def add_container(manifest):
+        containers = manifest["spec"]["containers"]
+        containers.append(containers[0] | {"name": "second"})
+
+    async def script():
+        await run.pod(0, annotations={kubelet.START_SECONDS: str(seconds)})
+        await run.pod(1, add_container)
+        await run.until(lambda: run.runs("p0"))
+        assert run.times_of(e.PodBound)[1:] == []
+        await run.until(lambda: "p1" in run.bound(), seconds=0.2)
+
+    run.play(script)
