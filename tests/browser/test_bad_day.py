@@ -43,6 +43,7 @@ def page(opened):
     opened.set_viewport_size(LAPTOP)
     visit(opened, "")
     expect(opened.locator("main")).to_have_attribute("aria-busy", "false")
+    opened.locator("#overview > *").evaluate_all("(all) => all.forEach((it) => it.scrollTo(0, 0))")
     return opened
 
 
