@@ -255,7 +255,7 @@ IMPOSSIBLE = {
     "bytes for units": ([bi(vMem="4Gi")], "units of 256 MiB, so 4Gi is far too much; write 16"),
     "a size alone": ([limits(AMD, {"mem": 10})], "add amd.com/gpu: 1"),
     "no compute unit": ([amd(cores=0)], "is not a whole number from 1 to 100"),
-    "parts of several": ([bi(2, vCore=50)], "set iluvatar.ai/BI-V150.vCore: 200"),
+    "parts of several": ([bi(2, vCore=50)], "need iluvatar.ai/BI-V150.vCore: 200"),
     "two chips": ([bi(), limits("iluvatar.ai/MR-V50-vgpu", {"": 1}, "b")], "use one"),
     "two instances": ([mlu(2, vcore=1, vmemory=1)], "cambricon.com/vmlu must be 1"),
     "one of two sizes": ([mlu(vmemory=1)], "needs both cambricon.com/mlu.smlu.vcore, from 1 to 100"),
@@ -281,9 +281,9 @@ def test_the_backends_that_are_left_are_refused(resource):
 
 
 AMENDED = {
-    "Iluvatar's several cards": (bi(2, vCore=50), bi(2, vCore=200), "iluvatar"),
-    "Moore Threads' whole card": (mtt(core=4), mtt(core=16, memory=96), "mthreads"),
-    "Moore Threads' several": (mtt(2, memory=4), mtt(2, core=32, memory=192), "mthreads"),
+    "Iluvatar's several cards": (bi(2), bi(2, vCore=200), "iluvatar"),
+    "Moore Threads' whole card": (mtt(), mtt(core=16, memory=96), "mthreads"),
+    "Moore Threads' several": (mtt(2, core=32), mtt(2, core=32, memory=192), "mthreads"),
     "Cambricon's cores": (mlu(vmemory=1), mlu(vmemory=1, vcore=100), "cambricon"),
 }
 
@@ -304,6 +304,8 @@ def test_the_webhooks_other_changes():
     assert review(own).pod["spec"]["containers"] == [own]
     assert review(mtt(2)).pod["metadata"]["annotations"]["mthreads.com/request-gpu-num"] == "2"
     assert "from 1 to 100" in review(amd(cores=101)).refusal
+    for part in (mtt(core=4), mtt(2, memory=4), bi(2, vCore=50)):
+        assert "it asks for whole cards, which need" in review(part).refusal
     assert "valid values" in review(mtt(memory=3)).refusal
     assert "does not hold it to its hygon.com/dcumem" in review(dcu(2, mem=10)).warnings[0]
 

@@ -53,6 +53,15 @@ def read_memory_mib(container: ContainerView, resource: str, unit_mib: int) -> i
     return (read_number(container, resource, MAX_INT32 // unit_mib) or 0) * unit_mib
 
 
+def require_whole(container: ContainerView, whole: dict[str, int], may_lack: bool = False) -> dict[str, str]:
+    """Returns the sizes of whole cards as limits. The webhook adds those that are missing, and changes none."""
+    named = (size for size in whole if size in container.resources or not may_lack)
+    if any(read_number(container, size) != whole[size] for size in named):
+        wanted = " and ".join(f"{size}: {amount}" for size, amount in whole.items())
+        raise BadInput(f"it asks for whole cards, which need {wanted}")
+    return {size: str(amount) for size, amount in whole.items()}
+
+
 def first_size(container: ContainerView, sizes: tuple[str, ...]) -> str | None:
     return next((size for size in sizes if container.resources.get(size, "0") != "0"), None)
 

@@ -9,7 +9,6 @@ from berth_devices.vendors.backend import Backend, Row
 from berth_model.api.devices import WHOLE, DeviceRequest
 from berth_model.api.objects import Allocation
 from berth_model.devices.family import Amendment, ContainerView, Handover, UnservedEntry
-from berth_model.errors import BadInput
 
 _CONTAINER_NAME = "SOL_CONTINER_NAME"  # So spelt.
 
@@ -23,13 +22,14 @@ class Iluvatar(Backend):
     def read_cores(self, row: Row, count: int, container: ContainerView) -> int:
         if count == 1:
             return super().read_cores(row, count, container)
-        if amounts.read_number(container, row.cores) != count * WHOLE:
-            raise BadInput(f"several cards come only with all their cores; set {row.cores}: {count * WHOLE}")
+        amounts.require_whole(container, {row.cores: count * WHOLE})
         return WHOLE
 
     def amendment_for(self, row: Row, container: ContainerView) -> Amendment:
         count = amounts.read_number(container, row.count, MAX_CARDS) or 0
-        limits = {row.cores: str(count * WHOLE)} if count > 1 else {}
+        limits = (
+            amounts.require_whole(container, {row.cores: count * WHOLE}, may_lack=True) if count > 1 else {}
+        )
         return Amendment(limits, {}, default_env={_CONTAINER_NAME: container.name})
 
     def find_entry(self, annotations: Mapping[str, str], bound_to: str, phase: str) -> UnservedEntry | None:

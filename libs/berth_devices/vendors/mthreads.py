@@ -48,10 +48,7 @@ class MooreThreads(SizedByCapacity):
             )
             # Rounded up, so that `Ask.cores_on` gives the same units back.
             return replace(ask, memory_mib=units * row.unit_mib, cores=-(-cores * WHOLE // _CORES))
-        whole = _whole_cards(row, ask.count)
-        if any(amounts.read_number(container, size) != amount for size, amount in whole.items()):
-            wanted = " and ".join(f"{size}: {amount}" for size, amount in whole.items())
-            raise BadInput(f"whole cards need {wanted}")
+        amounts.require_whole(container, _whole_cards(row, ask.count))
         return replace(ask, memory_mib=_MEMORY_SIZES[-1] * row.unit_mib, cores=WHOLE)
 
     def request_for(self, row: Row, asks: tuple[Ask, ...], pod: PodView, config: Config) -> DeviceRequest:
@@ -64,7 +61,7 @@ class MooreThreads(SizedByCapacity):
         if count == 1 and row.memory in container.resources:
             _read_memory(row, container)
             return Amendment({}, {})
-        limits = {size: str(amount) for size, amount in _whole_cards(row, count).items()}
+        limits = amounts.require_whole(container, _whole_cards(row, count), may_lack=True)
         return Amendment(limits, {}, annotations={CARDS_WANTED: str(count)} if count > 1 else {})
 
     def as_charged(self, recorded: Grant) -> Grant:
