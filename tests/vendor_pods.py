@@ -3,6 +3,9 @@
 from berth_sandbox.plugins.flavours import NVIDIA
 from berth_sandbox.plugins.vendors import VENDORS
 
+# These sections are in HAMi's own file. They turn on what a bare count could not tell from another plugin's.
+DEVICE_CONFIG = {vendor: {} for vendor in ("amd", "biren", "vastai", "metax", "enflame")}
+
 
 def names_of(vendor):
     return NVIDIA if vendor == "nvidia" else VENDORS[vendor].names

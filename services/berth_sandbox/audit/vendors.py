@@ -15,6 +15,8 @@ from berth_sandbox.plugins.hami import DeviceEntry, PluginCard
 from berth_sandbox.plugins.vendor_plugins import MLU_ASSIGNED, MLU_LOCK
 from berth_sandbox.plugins.vendors import Hardware, Vendor
 
+_ADDED_LIMITS = "berth.dev/added-limits"
+
 
 class VendorAccount:
     """One node's cards, and what its unfinished pods have of them."""
@@ -25,10 +27,13 @@ class VendorAccount:
         self._use: defaultdict[str, CardUsage] = defaultdict(CardUsage)
         self._holders: defaultdict[str, list[str]] = defaultdict(list)
         self._awaiting: list[KubePod] = []
+        self._only_counted = hardware.name in ("metax", "enflame")  # The kubelet picks their cards.
 
     def book(self, pod: KubePod) -> Iterator[Finding]:
         vendor = self._vendor
         if pod.finished or not rules.pod_requests(pod)[vendor.names.count]:
+            return
+        if self._only_counted and vendor.record not in pod.metadata.annotations:
             return
         if pod.status.phase == "Pending":
             self._awaiting.append(pod)
@@ -43,8 +48,7 @@ class VendorAccount:
         for container, entry in zip(pod.all_containers, entries, strict=True):
             for mistake in self._mistakes(pod, container, entry):
                 yield Finding(FindingKind.WRONG_ALLOCATION, pod.key, f"container {container.name} {mistake}")
-        # Under the other two plugins the kubelet picks the cards, and the record only counts them.
-        if pod.status.phase == "Running" and self._name not in ("metax", "enflame"):
+        if pod.status.phase == "Running" and not self._only_counted:
             yield from (Finding(FindingKind.SWAPPED, pod.key, message) for message in _swaps(pod, entries))
 
     def findings(self) -> Iterator[Finding]:
@@ -94,6 +98,9 @@ class VendorAccount:
 
     def _mistakes(self, pod: KubePod, container: KubeContainer, entry: list[DeviceEntry]) -> Iterator[str]:
         wanted = rules.container_requests(container)
+        memory = self._vendor.names.memory
+        if self._name == "cambricon" and memory in pod.metadata.annotations.get(_ADDED_LIMITS, ""):
+            del wanted[memory]  # It is only there so that the kubelet calls the plugin.
         count = wanted[self._vendor.names.count]
         if not count == len(entry) == len({grant.uuid for grant in entry}):
             yield f"asked for {count} distinct cards and has {describe(entry)}"
