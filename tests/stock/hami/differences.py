@@ -1,0 +1,113 @@
+"""Whether two outcomes agree, or differ in a way that docs/testing.md states."""
+
+from dataclasses import dataclass
+
+from berth_sandbox.plugins.hami import BIND_PHASE, BIND_TIME
+from berth_sandbox.plugins.vendor_plugins import MLU_ASSIGNED
+from tests.stock.hami.outcomes import Outcome
+from tests.stock.hami.records import comparable, entries_of
+from tests.vendor_pods import names_of
+
+PLACED, REFUSED, UNSTATED = "both place it", "both refuse it", "they differ"
+ADDED_LIMITS = "berth.dev/added-limits"
+# HAMi writes the first two when it binds, which test_binding.py compares.
+BERTHS_ALONE = (BIND_PHASE, BIND_TIME, ADDED_LIMITS, MLU_ASSIGNED)
+
+
+@dataclass
+class Case:
+    vendor: str
+    fields: dict
+    cards: list
+    load: dict
+    ours: Outcome
+    theirs: Outcome
+
+    def __post_init__(self):
+        self.names = names_of(self.vendor)
+        inits, apps = (
+            [it["resources"]["limits"] for it in self.fields.get(kind, ()) if "resources" in it]
+            for kind in ("initContainers", "containers")
+        )
+        self.has_init, self.asks = bool(inits), inits + apps
+        self.only_berth = self.ours.fits and not self.theirs.fits
+        self.only_hami = self.theirs.fits and not self.ours.fits
+
+    def hamis_grants(self):
+        entries = entries_of(self.names, self.theirs.annotations) if self.theirs.fits else []
+        return [grant for entry in entries for grant in entry]
+
+    def written(self, outcome):
+        annotations = comparable(
+            self.names, outcome.annotations, self.cards, self.load, has_init=self.has_init
+        )
+        return annotations | outcome.containers
+
+
+def plugin_would_fail(case):
+    several = len(case.asks) > 1
+    if case.vendor == "cambricon":
+        several = several or case.asks[0][case.names.count] != "1"
+    return case.vendor in ("amd", "cambricon") and several and case.only_hami and "plugin" in case.ours.reason
+
+
+def hamis_webhook_spoils_it(case):
+    """It changes a limit and not the request, which the API server then refuses."""
+    return (
+        case.vendor in ("iluvatar", "mthreads")
+        and case.only_berth
+        and "must be equal to" in case.theirs.reason
+    )
+
+
+def hami_gives_up(case):
+    """It never moves an earlier container, and never fits a second one on Metax's cards."""
+    return case.only_berth and len(case.asks) > 1 and not case.theirs.reason
+
+
+def hami_shares_all_cores(case):
+    grants = case.hamis_grants()
+    lasting = grants[case.has_init :]
+    return case.vendor == "mthreads" and any(
+        it.cores == 16 and (case.load[it.uuid] or [other.uuid for other in lasting].count(it.uuid) > 1)
+        for it in grants
+    )
+
+
+def hami_loses_the_init_containers_card(case):
+    """Moore Threads' annotation names the last container's cards only."""
+    several_cards = len({it.uuid for it in case.hamis_grants()}) > 1
+    return case.vendor == "mthreads" and case.has_init and several_cards
+
+
+STATED = {
+    "the plugin would fail it": plugin_would_fail,
+    "HAMi's webhook makes it invalid": hamis_webhook_spoils_it,
+    "only Berth finds room for all containers": hami_gives_up,
+    "HAMi shares a card whose cores are all taken": hami_shares_all_cores,
+    "HAMi loses the init container's card": hami_loses_the_init_containers_card,
+}
+
+
+def judge(case):
+    """Returns the verdict, and each difference that is not stated."""
+    ours, theirs = case.ours, case.theirs
+    if ours.fits != theirs.fits:
+        details = [f"fits: {ours.fits} {ours.reason}, HAMi {theirs.fits} {theirs.reason}"]
+    elif not ours.fits:
+        return REFUSED, []
+    else:
+        mine, other = case.written(ours), case.written(theirs)
+        if case.vendor == "cambricon":  # Its plugin needs both sizes, so Berth's webhook adds them.
+            added = ours.annotations.get(ADDED_LIMITS, "").split(",")
+            limits = {key: it for key, it in mine["main"]["limits"].items() if key not in added}
+            mine["main"] = mine["main"] | {"limits": limits}
+        keys = (key for key in sorted({*mine, *other}) if key not in BERTHS_ALONE)
+        details = [
+            f"{key}: {mine.get(key)}, HAMi {other.get(key)}"
+            for key in keys
+            if mine.get(key) != other.get(key)
+        ]
+    if not details:
+        return PLACED, []
+    return next(((verdict, []) for verdict, holds in STATED.items() if holds(case)), (UNSTATED, details))
