@@ -42,6 +42,8 @@ def test_a_small_old_pod_stays_and_a_larger_new_one_moves(site):
         {"kind": "Experiment"},
         {"annotations": {"berth.dev/movable": "false"}},
         {"annotations": {"volcano.sh/preemptable": "false"}},
+        {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
+        {"annotations": {"karpenter.sh/do-not-disrupt": "true"}},
     ],
     ids=str,
 )

@@ -11,6 +11,10 @@ from berth_watcher.readers.manifests import Manifest, Metadata
 # A time without a zone would mean something else to each reader.
 _TIME = re.compile(r"2\d{3}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,9})?)? ?(Z|[+-]\d\d(:?\d\d)?)", re.ASCII)
 _LONG_AGO_MS = 1
+_AUTOSCALERS_PROTECTIONS = (
+    ("cluster-autoscaler.kubernetes.io/safe-to-evict", "false"),
+    ("karpenter.sh/do-not-disrupt", "true"),
+)
 _EXIT_CODES_ON_EVICTION = (1, 137, 143)  # An error of its own, SIGKILL and SIGTERM.
 
 
@@ -39,8 +43,10 @@ class FailurePolicy(Manifest, frozen=True):
 
 def read_movable(metadata: Metadata) -> bool | None:
     """A value that is not plainly true protects."""
-    text = AnnotationReader(metadata, []).text(MOVABLE)
-    return text.lower() == "true" if text else None
+    reader = AnnotationReader(metadata, [])
+    if text := reader.text(MOVABLE):
+        return text.lower() == "true"
+    return False if any(reader.text(key) == value for key, value in _AUTOSCALERS_PROTECTIONS) else None
 
 
 def lint_movable(metadata: Metadata) -> list[str]:
