@@ -20,7 +20,8 @@ export function latestFirst(evictions, removals) {
 export function evictionList(entries, time, mostJobs = Infinity) {
   const item = (entry) => {
     const [deed, detail] = entry.jobs ? removal(entry, mostJobs) : eviction(entry);
-    return h("li", {}, h("p.line", {}, h("span", {}, deed), timeLink(entry.time, time)), h("p.detail", {}, detail));
+    const line = h("p.line", {}, h("span", {}, deed), timeLink(entry.time, time));
+    return h("li", {}, line, h("p.detail", { title: entry.why }, detail));
   };
   return h("ol.rows", {}, entries.map(item));
 }
