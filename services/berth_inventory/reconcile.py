@@ -43,6 +43,19 @@ def correction(state: State, uid: str, now_ms: int) -> e.Event | None:
     return None if charged.state is AllocationState.BOUND else e.AllocationConfirmed(uid)
 
 
+def release_due_ms(state: State, uid: str, now_ms: int) -> int | None:
+    """When a finished pod's plugin will have freed its devices, if that is still to come."""
+    pod, since_ms = state.pods.get(uid), state.queues.deleting_since_ms.get(uid)
+    if since_ms is None or not (pod and pod.status.finished and pod.shape.devices):
+        return None
+    if not (delay_ms := state.families[pod.shape.devices.family].release_delay_ms):
+        return None
+    # A terminating pod has counted as leaving since before it finished.
+    due_ms = since_ms + delay_ms + (pod.member.grace_ms if pod.status.deleting else 0)
+    # A clock that was set back must not prolong it.
+    return due_ms if since_ms <= now_ms < due_ms else None
+
+
 def _awaits_its_claims(state: State, pod: Pod | None, charged: Allocation) -> bool:
     """Pods and claims are watched apart, so the charge stays as it is until the claims have caught up with the pod."""
     is_withdrawn = charged.pod in state.withdrawals.done

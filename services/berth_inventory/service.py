@@ -9,7 +9,7 @@ from berth_inventory.holds import HoldReconciler
 from berth_inventory.moves import answer_requests
 from berth_inventory.plans import commit_or_reject
 from berth_inventory.promises import record_takeovers
-from berth_inventory.reconcile import correction
+from berth_inventory.reconcile import correction, release_due_ms
 from berth_inventory.restarts import call_off, next_release_ms, order_or_reject, release_broken
 from berth_inventory.shadow import end_all_holds, record_in_shadow
 from berth_model.api import events as e
@@ -105,6 +105,7 @@ class Inventory:
             next_release_ms(state, now_ms),
             next_loss_ms(state),
             state.nominations.next_deadline_ms(now_ms),
+            *(release_due_ms(state, pod, now_ms) for pod in self._mischarged),
         )
         if state.ledger_synced and not (
             plans
@@ -154,6 +155,6 @@ class Inventory:
 
     def _corrections(self, now_ms: int) -> Iterator[e.Event]:
         for pod in self._mischarged:
-            if event := correction(self.state, pod, now_ms):
+            if not release_due_ms(self.state, pod, now_ms) and (event := correction(self.state, pod, now_ms)):
                 self.state.apply_to_ledger(event)
                 yield event

@@ -274,10 +274,28 @@ def test_an_impossible_request_waits_and_says_what_is_valid(containers, advice):
     assert advice in obstacle.message
 
 
-@pytest.mark.parametrize("resource", ["kunlunxin.com/vxpu", "enflame.com/drs-gcu", "metax-tech.com/sgpu"])
+LEFT = (
+    "kunlunxin.com/vxpu",
+    "enflame.com/drs-gcu",
+    "enflame.com/gcu-memory",
+    "enflame.com/gcu-core",
+    "metax-tech.com/sgpu",
+)
+
+
+@pytest.mark.parametrize("resource", LEFT)
 def test_the_backends_that_are_left_are_refused(resource):
     pod = pod_fact(pod_manifest("p", containers=[whole(resource)]), msgspec.convert(SECTIONS, Config))
     assert (pod.obstacle.reason, pod.warnings) == (Reason.UNSUPPORTED, ())
+
+
+@pytest.mark.parametrize(
+    ("resource", "meant"),
+    [("hami.io/gpumem", "nvidia.com/gpumem"), ("amd.com/gpu-mem", "amd.com/gpumem")],
+)
+def test_a_misspelt_size_is_not_taken_for_that_of_a_vendor_which_the_pod_does_not_name(resource, meant):
+    warnings = pod_fact(pod_manifest("p", containers=[whole(resource)])).warnings
+    assert warnings == (f"The resource {resource} is unknown; did you mean {meant}?",)
 
 
 AMENDED = {
@@ -307,7 +325,51 @@ def test_the_webhooks_other_changes():
     for part in (mtt(core=4), mtt(2, memory=4), bi(2, vCore=50)):
         assert "it asks for whole cards, which need" in review(part).refusal
     assert "valid values" in review(mtt(memory=3)).refusal
-    assert "does not hold it to its hygon.com/dcumem" in review(dcu(2, mem=10)).warnings[0]
+
+
+def test_a_container_that_hygons_plugin_does_not_confine_shares_its_cards_with_nobody():
+    several, small = dcu(2, mem=10, cores=10), dcu(mem=10, cores=10)
+    assert "gets its DCUs to itself" in review(several).warnings[0]
+    assert review(dcu(2)).warnings == ()
+    world = cluster("hygon", 2)
+    place(world, small, name="before")
+    assert place(world, several) is None
+    world.delete("before")
+    world.settle()
+    assert (world.node_of("p"), place(world, small, name="after")) == ("n", None)
+
+    adopting = cluster("hygon", 2)
+    hamis = {key: value.replace(",100:", ",10:") for key, value in written(world).items()}
+    adopting.put_pod(holding("theirs", hamis, containers=[several]))
+    assert place(adopting, small) is None
+
+
+def finished_cambricon_pod():
+    """Its node has room for the next pod only in its place, or in that of a pod of low priority."""
+    world, container = cluster("cambricon"), HALVES["cambricon"][0]
+    for name in ("done", "low"):
+        world.pod(name, containers=[container])
+    world.settle()
+    world.advance(3_600_000)
+    world.finish("done")
+    return world
+
+
+@pytest.mark.parametrize("priority", [0, 9])
+def test_a_finished_cambricon_pods_room_is_free_after_the_plugins_sweep(priority):
+    world = finished_cambricon_pod()
+    place(world, HALVES["cambricon"][0], priority=priority)
+    world.advance(60_000)
+    assert world.node_of("p") is None
+    world.advance(5_000)
+    assert (world.node_of("p"), world.evicted(), world.replay().differences) == ("n", [], [])
+
+
+def test_a_deleted_cambricon_pods_room_is_free_at_once():
+    world = finished_cambricon_pod()
+    world.settle()
+    world.delete("done")
+    assert place(world, HALVES["cambricon"][0]) == "n"
 
 
 def test_a_bare_cambricon_count_gets_the_whole_card():
@@ -352,15 +414,29 @@ def test_a_garbled_node_takes_no_such_pod_and_harms_no_other(manifest, vendor, p
     assert world.node_of("p") == "sound"
 
 
-def test_a_node_that_has_lost_an_unknown_card_takes_no_new_pod_and_keeps_its_own():
-    world, container = cluster("cambricon", 2), HALVES["cambricon"][0]
+@pytest.mark.parametrize("vendor", ["cambricon", "mthreads", "amd"])
+def test_a_node_that_has_lost_an_unknown_card_takes_no_new_pod_until_a_cordon_names_it(vendor):
+    world, container = cluster(vendor, 3), HALVES[vendor][0]
+    ids = [card.id for card in world.state.ledger.nodes["n"].node.devices]
     place(world, container)
-    manifest = node_manifest(NodeSpec("n", vendor="cambricon", gpus=2))
-    manifest["status"]["allocatable"] = manifest["status"]["allocatable"] | {MLU_CORES: "100"}
-    world.put_node(manifest)
+
+    def fail(cards, cordoned):
+        annotations = {"hami.io/device-cordon": ",".join(cordoned)}
+        manifest = node_manifest(NodeSpec("n", vendor=vendor, gpus=3, annotations=annotations))
+        left = node_manifest(NodeSpec("n", vendor=vendor, gpus=3 - cards))["status"]["allocatable"]
+        world.put_node(manifest | {"status": manifest["status"] | {"allocatable": left}})
+        world.settle()
+
+    fail(1, [])
     assert place(world, container, name="late") is None
-    assert f"offers 100 of 200 {MLU_CORES}" in world.reason("late")
-    assert world.cards_of("p") == [0]
+    assert "the kubelet offers" in world.reason("late")
+    assert "in the annotation hami.io/device-cordon" in world.reason("late")
+    fail(2, ids[:1])
+    assert world.node_of("late") is None
+    fail(1, ids[:1])
+    assert world.cards_of("late") in ([1], [2])
+    assert world.evicted() == []
+    assert world.state.ledger.allocations["p"].grants
 
 
 @pytest.mark.parametrize(("vendor", "is_known"), [("hygon", True), ("cambricon", False), ("metax", False)])
@@ -467,12 +543,15 @@ def test_a_metax_pod_with_no_record_takes_only_its_count():
 
 
 STOCK = (AMD, "birentech.com/gpu", VASTAI, METAX, "enflame.com/gcu", "cambricon.com/mlu", "mthreads.com/gpu")
+STOCK += ("kunlunxin.com/xpu", "aws.amazon.com/neuron")
 
 
 @pytest.mark.parametrize("resource", STOCK)
 def test_a_vendors_own_plugin_is_a_plain_count(resource):
     world = Team()
-    world.put_node(node_with({}, **{resource: 4}))
+    # HAMi's scheduler leaves these on every node.
+    asked = {f"hami.io/node-handshake-{word}": "Requesting_2026-01-01 00:00:00" for word in ("biren", "va")}
+    world.put_node(node_with(asked, **{resource: 4}))
     world.put_pod(holding("theirs", {}, containers=[whole(resource, 2)]))
     pods = world.pods("p", 3, containers=[whole(resource)])
     world.settle()

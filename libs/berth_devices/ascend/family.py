@@ -37,6 +37,7 @@ _310P = "huawei.com/Ascend310P"
 class Ascend:
     name = NPU
     devices_are_alike = False
+    release_delay_ms = 0
     lock: NodeLock | None = None
 
     def names(self, settings: DeviceConfig) -> Names:

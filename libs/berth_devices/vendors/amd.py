@@ -24,6 +24,7 @@ _SEPARATORS = re.compile("[,:;]")
 
 class Amd(Backend):
     own_keys = ("hami.io/amd-cu-allocated",)
+    reports_health = False
 
     def __init__(self) -> None:
         super().__init__("amd", table.amd)

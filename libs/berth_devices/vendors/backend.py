@@ -61,6 +61,7 @@ class Backend(SharedGpuFamily):
     own_keys: tuple[str, ...] = ()  # Annotations of its handover, besides HAMi's usual ones.
     unrelated: tuple[str, ...] = ()  # See `Names`.
     advertises_count = True
+    reports_health = True
 
     def __init__(self, name: str, rows: Callable[[DeviceConfig], Sequence[Row]]) -> None:
         self.name, self.rows = name, lru_cache(maxsize=8)(rows)
@@ -75,6 +76,7 @@ class Backend(SharedGpuFamily):
             annotations=tuple(key for row in rows for key in (*row.by_id, *row.by_model)),
             unadvertised=() if self.advertises_count else counts,
             unrelated=self.unrelated,
+            without_health=() if self.reports_health else counts,
         )
 
     def keys(self, settings: DeviceConfig) -> frozenset[str]:
@@ -90,7 +92,9 @@ class Backend(SharedGpuFamily):
 
     def read_cards(self, row: Row, node: NodeView) -> list[Device]:
         if row.register not in node.annotations:
-            if row.handshake in node.annotations and row.count in node.allocatable:
+            # HAMi's scheduler writes `Requesting` on every node. Only its plugins write `Reported`.
+            is_reported = node.annotations.get(row.handshake, "").startswith("Reported")
+            if is_reported and row.count in node.allocatable:
                 raise BadInput(
                     f"annotation {row.register} is missing though the node has HAMi's handshake; "
                     "restart the device plugin"

@@ -28,6 +28,8 @@ class Cambricon(SizedByCapacity):
     own_keys = (PROFILE, *FLAGS, "CAMBRICON_DSMLU_PROFILE_INSTANCE")
     unrelated = ("cambricon.com/mlu",)
     id_infix = "cambricon-mlu"
+    # The plugin looks for finished pods' instances once a minute. Until then the next pod would fail.
+    release_delay_ms = 65_000
 
     def __init__(self) -> None:
         super().__init__("cambricon", table.cambricon)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import ClassVar
 
-from berth_devices.hami.register import MAX_CARDS, MAX_INT32, RegisteredCard, as_device
+from berth_devices.hami.register import CORDON, MAX_CARDS, MAX_INT32, RegisteredCard, as_device
 from berth_devices.vendors.backend import Backend, Row
 from berth_model.api.config import Config
 from berth_model.api.devices import WHOLE, Device, DeviceRequest
@@ -65,11 +65,13 @@ class SizedByCapacity(Backend):
 
     def lint_node(self, node: NodeView, config: Config) -> dict[str, str]:
         (row,) = self.rows(config.device_config)
-        for size in row.sizes:
-            with suppress(BadInput):  # That is the node's problem already.
+        with suppress(BadInput):  # That is the node's problem already.
+            cards = self.read_cards(row, node)
+            in_service = sum(not card.cordoned for card in cards)
+            for size in row.sizes:
                 offered, had = node.allocatable.get(size, 0), capacity_of(node, size, MAX_INT32)
                 # With none at all, no pod fits anyway.
-                if 0 < offered < had:
+                if offered and offered * len(cards) < had * in_service:
                     short = f"the kubelet offers {offered} of {had} {size}"
-                    return {self.name: f"{short}, and nothing says which card has failed"}
+                    return {self.name: f"{short}; name the failed card in the annotation {CORDON}"}
         return {}

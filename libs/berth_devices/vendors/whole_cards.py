@@ -70,7 +70,7 @@ class _WholeCards(Backend):
 
 
 class Enflame(_WholeCards):
-    unrelated = ("enflame.com/vgcu", "enflame.com/drs-gcu")
+    unrelated = ("enflame.com/vgcu", "enflame.com/drs-gcu", "enflame.com/gcu-memory", "enflame.com/gcu-core")
     id_infix, nominal_mib = "GCU", 100
 
     def __init__(self) -> None:

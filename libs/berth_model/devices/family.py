@@ -89,10 +89,11 @@ class Names(NamedTuple):
     sizes: tuple[str, ...] = ()  # Resources that ask for memory or cores on each device.
     annotations: tuple[str, ...] = ()  # Of a pod.
     device_classes: tuple[str, ...] = ()  # Of its DRA drivers. Queues count their devices as the first count.
-    unadvertised: tuple[
-        str, ...
-    ] = ()  # Counts that a plugin need not advertise. The node then offers its slots.
+    # Counts that a plugin need not advertise. The node then offers its slots.
+    unadvertised: tuple[str, ...] = ()
     unrelated: tuple[str, ...] = ()  # Resources of the vendor's other plugins, which are no typos.
+    # Counts whose plugin never says which device has failed. An operator says so by a cordon.
+    without_health: tuple[str, ...] = ()
 
 
 class Family(Hashable, Protocol):
@@ -101,6 +102,8 @@ class Family(Hashable, Protocol):
     name: str
     # False if `choose` can tell two devices apart by more than their make and their use, such as by their wiring.
     devices_are_alike: bool
+    # How long its plugin may keep the devices of a pod that has finished and is not deleted.
+    release_delay_ms: int
 
     @property
     def lock(self) -> NodeLock | None:

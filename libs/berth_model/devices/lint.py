@@ -26,26 +26,23 @@ def _misplaced_keys(index: FamilyIndex, pod: PodView, config: Config) -> Iterato
     for key in filter(is_suspect, pod.annotations):
         # What is written at bind can be one letter from what users write: vgpu-node, vgpu-mode.
         if not (key in names.annotations or key in names.sizes or index.is_handover_key(key, config)):
-            concerned = _annotations(tuple(index.of_pod(pod)), config.device_config)
-            yield from _near_misses("annotation", (key,), concerned)
+            concerned = _names(tuple(index.of_pod(pod)), config.device_config).annotations
+            yield from _near_misses("annotation", (key,), (NODE_POLICY, *concerned))
     resources = dict.fromkeys(
         name
         for each in pod.containers
         for name in filter(is_suspect, each.resources)
         if name not in names.counts and name not in names.model_counts and name not in names.unrelated
     )
-    yield from _near_misses("resource", resources, names.sizes)
-    for name in resources:
-        # Every vendor has a `gpu`, so a count is a slip only under nearly the same vendor's name.
-        if name not in names.sizes and not _meant(name, names.sizes):
-            yield from _near_misses(
-                "resource", (name,), _counts_of_vendor(name.rpartition("/")[0], names.counts)
-            )
+    for name in (it for it in resources if it not in names.sizes):
+        # Every vendor has a `gpu` and a `gpumem`, so a slip needs nearly its name, or a pod that concerns it.
+        vendor, concerned = name.rpartition("/")[0], _names(tuple(index.of_pod(pod)), config.device_config)
+        sizes = (*concerned.sizes, *_of_vendor(vendor, names.sizes))
+        valid = sizes if _meant(name, sizes) else _of_vendor(vendor, names.counts)
+        yield from _near_misses("resource", (name,), valid)
 
 
-@lru_cache(maxsize=64)
-def _annotations(families: tuple[Family, ...], settings: DeviceConfig) -> tuple[str, ...]:
-    return NODE_POLICY, *all_names(families, settings).annotations
+_names = lru_cache(maxsize=64)(all_names)
 
 
 @lru_cache(maxsize=8)
@@ -63,8 +60,8 @@ def _near_misses(kind: str, written: Iterable[str], valid: tuple[str, ...]) -> I
 
 
 @lru_cache(maxsize=256)
-def _counts_of_vendor(vendor: str, counts: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(each for each in counts if nearest_spelling(vendor, [each.rpartition("/")[0]], cutoff=0.75))
+def _of_vendor(vendor: str, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(each for each in names if nearest_spelling(vendor, [each.rpartition("/")[0]], cutoff=0.75))
 
 
 @lru_cache(maxsize=4096)

@@ -11,9 +11,9 @@ from berth_model.devices.index import all_names, index_of
 # Their plugins need a handover of their own, so counting them as plain resources would fail the pod.
 # A family that declares one of them lifts its refusal.
 _NEEDS_A_FAMILY = re.compile(
-    r"cambricon\.com/(vmlu|mlu\.smlu)|hygon\.com/[dh]cu(num|mem|cores)|mthreads\.com/[vs]gpu"
+    r"cambricon\.com/(vmlu|mlu\d*\.smlu)|hygon\.com/[dh]cu(num|mem|cores)|mthreads\.com/[vs]gpu"
     r"|metax-tech\.com/(sgpu|vcore|vmemory)|iluvatar\.ai/.*(vgpu|vMem|vCore|vcuda)"
-    r"|kunlunxin\.com/vxpu|enflame\.com/(vgcu|drs-gcu)"
+    r"|kunlunxin\.com/vxpu|enflame\.com/(vgcu|drs-gcu|gcu-memory|gcu-core)"
 )
 
 

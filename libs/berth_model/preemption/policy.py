@@ -160,7 +160,7 @@ def switched_off(state: State, preemptor_queue: str, victim_queue: str) -> str:
 def leaving_pods(state: State, now_ms: int) -> list[str]:
     """Those whose room will be free soon. One that is stuck terminating is not waited for for ever.
 
-    One that has ended is: only the controller manager keeps its claims from being free, and would any victim's too.
+    One that has ended is: only its plugin or the controller manager keeps its devices, and would any victim's too.
     """
     queues, timeout_ms = state.queues, state.config.eviction.hold_seconds * 1000
     leaving = [uid for uid in queues.holds.evictions if uid not in queues.deleting_since_ms]

@@ -43,7 +43,7 @@ def read_node(manifest: NodeManifest, config: Config, registry: Registry) -> Nod
     for device in devices:
         if device.resource not in manifest.status.allocatable and device.resource in index.names.unadvertised:
             add_to(allocatable, {device.resource: device.slots})
-    problems |= find_missing_devices(devices, allocatable, manifest.status.capacity)
+    problems |= find_missing_devices(devices, allocatable, view.capacity, index.names.without_health)
     maintenance_ms = read_maintenance_ms(metadata, problems)
     return Node(
         name=metadata.name,
