@@ -344,6 +344,23 @@ def test_a_container_that_hygons_plugin_does_not_confine_shares_its_cards_with_n
     assert place(adopting, small) is None
 
 
+@pytest.mark.parametrize(
+    ("vendor", "large", "small", "node"),
+    [
+        ("hygon", dcu(mem=65520, cores=1), dcu(mem=8, cores=1), "n"),
+        ("iluvatar", bi(vMem=128), bi(vMem=8), None),
+        ("mthreads", mtt(memory=96), mtt(memory=2), None),
+    ],
+)
+def test_an_init_containers_room_is_free_only_if_the_kubelet_does_not_count_it(vendor, large, small, node):
+    world, fields = cluster(vendor), {"initContainers": [large | {"name": "init"}]}
+    assert place(world, small, **fields) == "n"
+    running = holding("p", written(world), containers=[small], **fields)
+    running["status"]["conditions"] = [{"type": "Initialized", "status": "True"}]
+    world.put_pod(running)
+    assert place(world, small, name="next") == node
+
+
 def finished_cambricon_pod():
     """Its node has room for the next pod only in its place, or in that of a pod of low priority."""
     world, container = cluster("cambricon"), HALVES["cambricon"][0]

@@ -38,6 +38,7 @@ class Ascend:
     name = NPU
     devices_are_alike = False
     release_delay_ms = 0
+    frees_after_init = True
     lock: NodeLock | None = None
 
     def names(self, settings: DeviceConfig) -> Names:

@@ -15,6 +15,7 @@ from berth_model.ledger import Account
 class SharedGpuFamily:
     devices_are_alike = True
     release_delay_ms = 0
+    frees_after_init = True
     score: Callable[[DeviceRequest, Account], int] | None = None
 
     def lint_node(self, node: NodeView, config: Config) -> dict[str, str]:

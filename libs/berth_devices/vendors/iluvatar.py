@@ -15,6 +15,7 @@ _CONTAINER_NAME = "SOL_CONTINER_NAME"  # So spelt.
 
 class Iluvatar(Backend):
     advertises_count = False
+    frees_after_init = False
 
     def __init__(self) -> None:
         super().__init__("iluvatar", table.iluvatar)

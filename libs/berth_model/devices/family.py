@@ -104,6 +104,8 @@ class Family(Hashable, Protocol):
     devices_are_alike: bool
     # How long its plugin may keep the devices of a pod that has finished and is not deleted.
     release_delay_ms: int
+    # False if the kubelet may count its virtual resources: an init container's then count until the pod ends.
+    frees_after_init: bool
 
     @property
     def lock(self) -> NodeLock | None:

@@ -207,7 +207,11 @@ def read_status(
             )
         except BadInput as error:
             warnings.append(f"Its devices are unknown: {error}.")
-    frees_cards = any(it.stage is Stage.INIT for it in status.grants) and not may_restart_all(manifest.spec)
+    frees_cards = (
+        any(it.stage is Stage.INIT for it in status.grants)
+        and all(registry.families[it.family].frees_after_init for it in requests)
+        and not may_restart_all(manifest.spec)
+    )
     return replace(
         status,
         awaits_devices=awaits,
