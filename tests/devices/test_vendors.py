@@ -637,7 +637,8 @@ def mixed_fleet():
         world.pods(vendor, 3, containers=[container])
     world.settle()
     world.delete(*(f"{vendor}-0" for vendor in HALVES))
-    world.settle()
+    world.finish("cambricon-1")
+    world.advance(65_000)
     return world
 
 
