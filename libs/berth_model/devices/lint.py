@@ -26,8 +26,8 @@ def _misplaced_keys(index: FamilyIndex, pod: PodView, config: Config) -> Iterato
     for key in filter(is_suspect, pod.annotations):
         # What is written at bind can be one letter from what users write: vgpu-node, vgpu-mode.
         if not (key in names.annotations or key in names.sizes or index.is_handover_key(key, config)):
-            concerned = _names(tuple(index.of_pod(pod)), config.device_config).annotations
-            yield from _near_misses("annotation", (key,), (NODE_POLICY, *concerned))
+            concerned = _names(tuple(index.of_pod(pod)), config.device_config)
+            yield from _near_misses("annotation", (key,), (NODE_POLICY, *concerned.annotations))
     resources = dict.fromkeys(
         name
         for each in pod.containers
