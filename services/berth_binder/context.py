@@ -11,7 +11,9 @@ from berth_binder.pending_work import PendingWork
 from berth_model.api import events as e
 from berth_model.api.objects import VOID_MARK, Allocation
 from berth_model.devices.family import Handover
+from berth_model.state.queues.groups import Group
 from berth_model.wording import describe_seat
+from berth_query.scope.messages import for_namespace
 from berth_runtime.leadership import Leadership
 
 MAX_BINDS_AT_ONCE = 64
@@ -59,7 +61,13 @@ class BindContext:
         if not routine:
             self.to_report_now.set()
 
-    def notify(self, kube_event: KubeEvent) -> None:
+    def notify(self, kube_event: KubeEvent, group: Group | None = None) -> None:
+        """`group` is whom it is about, unless that is a pod which the state still has."""
+        # `Scheduled`, which every bind posts, names nobody else. Nor does an Event about a queue.
+        if kube_event.warning and kube_event.kind != "Queue":
+            group = group or self.state.queues.group_of.get(kube_event.uid)
+            message = for_namespace(self.state, kube_event.stored_in, group, kube_event.message)
+            kube_event = kube_event._replace(message=message)
         self.kube_events.append(kube_event)
         self.to_post.set()
 

@@ -14,13 +14,14 @@ import aiohttp
 import yaml
 
 from berth_kube.client import ApiError
-from berth_sandbox.workload import VOLCANO, pod_manifest, queue_manifest
+from berth_query.scope import HIDDEN
+from berth_sandbox.workload import VOLCANO, group_manifest, pod_manifest, queue_manifest
 from berth_servers.state import StateDir
 from berth_visibility.resources import GROUP, PATH, VERSION
 from tests.console.site import console_process
 from tests.e2e.harness import condition_of, eventually
 from tests.e2e.test_outages import nothing_restarts
-from tests.team import QUEUE
+from tests.team import LINK, QUEUE
 
 MARKER = "zq7"
 RBAC = "/apis/rbac.authorization.k8s.io/v1"
@@ -148,6 +149,47 @@ async def test_each_tenant_sees_its_own_and_counts_of_the_rest(cluster, tmp_path
         assert (status, MARKER in of_alice, f"{theirs}/{MARKER}-0" in of_bob) == (200, False, True)
         assert (await ask(bob.token, f"why?name={own}/late"))[0] == 403
         assert (await ask("not-a-token", "status"))[0] == 401
+
+
+async def test_nothing_that_is_written_into_a_namespace_names_another_tenant(cluster):
+    api, own, theirs = cluster.api, cluster.namespace, f"{MARKER}-{cluster.namespace}"
+    await api.post("/api/v1/namespaces", {"metadata": {"name": theirs}})
+    await cluster.create(f"/apis/{VOLCANO}/queues", queue_manifest(own))
+    await cluster.until(lambda state: own in state.queues.specs)
+    await cluster.priority_class(own, 10)
+    await cluster.node("n", gpus=1, gpu_memory_mib=1000)
+    fields = {"gpus": 1, "gpumem": 800, "annotations": {QUEUE: own}}
+    await cluster.pod("victim", terminationGracePeriodSeconds=0, **fields)
+    await cluster.running("victim")
+    urgent = pod_manifest(MARKER, namespace=theirs, priorityClassName=own, **fields)
+    await api.post(f"/api/v1/namespaces/{theirs}/pods", urgent)
+    await cluster.until(lambda state: any(it.name == MARKER and it.status.node for it in state.pods.values()))
+    groups = f"/apis/{VOLCANO}/namespaces/{own}/podgroups"
+    await cluster.create(groups, group_manifest("gang", own, minMember=1, queue=own))
+    await cluster.pod("late", gpus=1, gpumem=500, annotations={LINK: "gang"})
+
+    async def written():
+        lists = [
+            await cluster.read(it) for it in (f"/api/v1/namespaces/{own}/events", cluster.pods_path, groups)
+        ]
+        events, *objects = (it["items"] for it in lists)
+        said = [(it["reason"], it["message"]) for it in events]
+        for it in (it for items in objects for it in items):
+            said += [
+                (each["type"], each.get("message", "")) for each in it.get("status", {}).get("conditions", ())
+            ]
+        # `Unschedulable` is both the group's condition and its Event.
+        places = [where for where, message in said if f"held by {HIDDEN}" in message]
+        is_all = {"FailedScheduling", "PodScheduled"} <= set(places) and places.count("Unschedulable") >= 2
+        return is_all and "Preempted" in dict(said) and (dict(said), json.dumps(lists))
+
+    said, everything = await eventually(written)
+    assert MARKER not in everything
+    assert (
+        said["Preempted"] == f"Evicted for {HIDDEN} (priority): its priority of 10 is above 0 in queue {own}."
+    )
+    for name in ("victim", "late"):
+        assert f"{theirs}/{MARKER}" in (await cluster.berth("why", f"{own}/{name}")).stdout
 
 
 async def test_its_outage_stops_nothing_else_for_longer_than_it_lasts(cluster, tmp_path):

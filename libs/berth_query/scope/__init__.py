@@ -5,6 +5,8 @@ Three steps stand between the log and such a caller, and none of them knows any 
 1. `Scope.require` refuses a question about another namespace before anything is looked up.
 2. Names are looked up in `lookups.own_part` of the state, so what is hidden cannot be told from what is absent.
 3. The answer leaves through `redaction.Redactor`, which visits every value of every type.
+
+What the binder writes into a namespace has no caller, and leaves through `messages.for_namespace`.
 """
 
 import re
@@ -16,6 +18,10 @@ from berth_model.text import quoted
 
 HIDDEN = "<another tenant>"
 OTHER_QUEUES = "<other queues>"
+
+WORD = re.compile(r"\w(?:[\w./-]*\w)?")
+# In these places even a plain word such as `training` is a queue's name.
+QUEUES = re.compile(rf"\b([Qq]ueues?|ancestor|parent|queues, such as) ({WORD.pattern}(?:, {WORD.pattern})*)")
 
 _RUN_OF_HIDDEN = re.compile(f"{HIDDEN}(?:, {HIDDEN})+")
 

@@ -15,9 +15,7 @@ from berth_model.api.queues import DEFAULT_QUEUE, ROOT
 from berth_model.api.topology import HyperNode
 from berth_model.state import State
 from berth_query.explain.why import PodHistory
-from berth_query.scope import OTHER_QUEUES, Scope
-
-WORD = re.compile(r"\w(?:[\w./-]*\w)?")
+from berth_query.scope import OTHER_QUEUES, WORD, Scope
 
 _AMOUNT_OR_DATE = re.compile(r"[\d.]+[A-Za-z]{0,2}|\d{4}-\d\d-\d\d(T\d\d)?")
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

@@ -15,8 +15,8 @@ from berth_log.postgres.statement import Statement
 from berth_log.postgres.tables import EVENTS
 from berth_model.api.objects import Pod, Seat
 from berth_model.state import State
-from berth_query.scope import HIDDEN, Scope, counted
-from berth_query.scope.names import WORD, Names, as_written
+from berth_query.scope import HIDDEN, QUEUES, WORD, Scope, counted
+from berth_query.scope.names import Names, as_written
 
 T = TypeVar("T")
 
@@ -24,8 +24,6 @@ T = TypeVar("T")
 _SUBJECTS = ("name", "key", "pod", "victim", "claimant")
 # Fields of the caller's own pods, and of nodes, that hold nobody else's names.
 _AS_WRITTEN = frozenset(("labels", "member", "controller", "shape", "request"))
-# In these places even a plain word such as `training` is a queue's name.
-_QUEUES = re.compile(rf"\b([Qq]ueues?|ancestor|parent) ({WORD.pattern}(?:, {WORD.pattern})*)")
 # The request of a pod's own claim, as CLAIM/REQUEST, or any other word.
 _WORDS = re.compile(rf"\bthe request [\w./-]+:|({WORD.pattern})")
 
@@ -95,7 +93,7 @@ class Redactor:
 
     def _text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = counted(_WORDS.sub(self._word, _QUEUES.sub(self._queues, text)))
+            self._texts[text] = counted(_WORDS.sub(self._word, QUEUES.sub(self._queues, text)))
         return self._texts[text]
 
     def _queues(self, found: re.Match[str]) -> str:

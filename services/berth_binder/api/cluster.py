@@ -81,6 +81,10 @@ class KubeEvent(NamedTuple):
     warning: bool = False
     api_version: str = "v1"
 
+    @property
+    def stored_in(self) -> str:
+        return self.namespace or "default"
+
 
 _decode = msgspec.json.Decoder(LiveObject).decode
 
@@ -219,7 +223,6 @@ class Cluster:
         return True
 
     async def post_event(self, kube_event: KubeEvent, now_ms: int) -> None:
-        namespace = kube_event.namespace or "default"
         involved = {
             "apiVersion": kube_event.api_version,
             "kind": kube_event.kind,
@@ -237,7 +240,7 @@ class Cluster:
             **dict.fromkeys(("firstTimestamp", "lastTimestamp"), timestamp(now_ms)),
             "count": 1,
         }
-        await self.api.post(f"/api/v1/namespaces/{namespace}/events", event)
+        await self.api.post(f"/api/v1/namespaces/{kube_event.stored_in}/events", event)
 
     async def _read(self, path: str) -> LiveObject | None:
         return await self.api.read(path, LiveObject)

@@ -72,11 +72,8 @@ class Evictions:
             if is_gang and order.group:
                 self._begun.add((order.offer, order.group))
             context.report(e.PodEvicted(order.pod))
-            context.notify(
-                KubeEvent(
-                    "Pod", *_reference(order), self._reasons[order.rule], describe_eviction(order), True
-                )
-            )
+            reason, message = self._reasons[order.rule], describe_eviction(order)
+            context.notify(KubeEvent("Pod", *_reference(order), reason, message, True), group)
 
     async def _try_binding(self, pod: Pod, node: str) -> str | None:
         reference = PodRef(pod.namespace, pod.name, pod.uid)

@@ -12,6 +12,7 @@ from berth_model.api import events as e
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Cause, Reason, Refusal
 from berth_model.wording import describe
+from berth_query.scope.messages import for_namespace
 
 MAX_WRITES_AT_ONCE = 32
 # Writes yield this long to binds and no longer, so that endless binds cannot starve them.
@@ -105,7 +106,11 @@ class EventRecorder:
         )
         if condition_reason(refusal) and uid in context.state.waiting:
             about = ("Pod", pod.namespace, pod.name, uid)
-            await self._post_event(KubeEvent(*about, "FailedScheduling", describe(refusal), True))
+            await self._post_event(KubeEvent(*about, "FailedScheduling", self._describe(pod, refusal), True))
+
+    def _describe(self, pod: Pod, refusal: Refusal) -> str:
+        state = self._context.state
+        return for_namespace(state, pod.namespace, state.queues.group_of.get(pod.uid), describe(refusal))
 
     async def _show_reason(self, uid: str) -> None:
         context = self._context
@@ -114,7 +119,7 @@ class EventRecorder:
         pod, (position, refusal) = context.state.pods[uid], context.state.waiting[uid]
         # The API server itself keeps the condition of a gated pod.
         if reason := condition_reason(refusal):
-            await self._set_condition(pod, reason, describe(refusal))
+            await self._set_condition(pod, reason, self._describe(pod, refusal))
         context.report(e.ReasonPosted(uid, position), routine=True)
 
     async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:

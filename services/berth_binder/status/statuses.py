@@ -32,6 +32,7 @@ from berth_model.state.queues.groups import Group
 from berth_model.state.queues.usage import format_usage
 from berth_model.text import timestamp
 from berth_model.wording import describe
+from berth_query.scope.messages import for_namespace
 
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # Changes within this time become one write. Job controllers wait for a PodGroup's; a Queue's changes with every bind.
@@ -156,7 +157,8 @@ class Statuses:
         self._notify(key, KubeEvent(*about, "SettingIgnored", group.settings.warning, True, api))
         self._phases[key] = (group.settings.queue, progress.phase)
         if dialect == KUBERNETES_DIALECT:
-            await self._write_condition(path, group.spec, scheduled_condition(group, progress))
+            condition = self._for_its_namespace(group, scheduled_condition(group, progress))
+            await self._write_condition(path, group.spec, condition)
             return
         phase = progress.phase if is_volcanos else _plugins_phase(progress)
         status: dict[str, object] = {
@@ -165,7 +167,7 @@ class Statuses:
             "succeeded": progress.succeeded,
             "failed": progress.failed,
         }
-        condition = _condition(group, progress) if is_volcanos else None
+        condition = self._for_its_namespace(group, _condition(group, progress)) if is_volcanos else None
         # Its owner writes the object too, and may have put an old phase back.
         if self._written.get(path) != status | {"condition": condition} or group.spec.phase != phase:
             was = self._written.get(path, {}).get("condition")
@@ -173,9 +175,15 @@ class Statuses:
             if condition != was or group.spec.phase != phase:
                 self._without_condition.add(key)
             if condition and condition != was and condition["type"] == "Unschedulable":
-                self._context.notify(KubeEvent(*about, "Unschedulable", condition["message"], True, VOLCANO))
+                warning = KubeEvent(*about, "Unschedulable", condition["message"], True, VOLCANO)
+                self._context.notify(warning, group)
             send = partial(self._send_group, key, path, self._written[path])
             await self._groups.send(f"write the status of PodGroup {key}", send)
+
+    def _for_its_namespace(self, group: Group, condition: dict[str, str] | None) -> dict[str, str] | None:
+        if not (condition and (message := condition.get("message"))):
+            return condition
+        return condition | {"message": for_namespace(self._context.state, group.namespace, group, message)}
 
     async def _write_condition(self, path: str, spec: PodGroup, condition: dict[str, str] | None) -> None:
         """As in kube-scheduler, it stays true once it has been."""
@@ -255,7 +263,7 @@ class Statuses:
             self._notified.pop(key, None)
         elif warning.message != self._notified.get(key):
             self._notified[key] = warning.message
-            self._context.notify(warning)
+            self._context.notify(warning, self._queues.groups.get(key))
 
     def _allocated_before(self, name: str) -> Iterable[str]:
         before = self._written.get(_queue_path(name), {}).get("allocated")
