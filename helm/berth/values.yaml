@@ -93,7 +93,7 @@ visibility:
   certManager: # As for the webhook.
     issuerRef: {}
   resources:
-    requests: {cpu: 100m, memory: 512Mi}
+    requests: {cpu: 500m, memory: 512Mi} # With less, a question can time out on a busy node.
     limits: {memory: 3Gi}
 
 # The read-only web page, as in docs/console.md.

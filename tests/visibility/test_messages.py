@@ -19,10 +19,14 @@ SENTENCES = {
     f"queues research, {PLAIN_QUEUE} would fall short": f"queues research, {HIDDEN} would fall short",
     f"Queue root has child queues, such as {PLAIN_QUEUE}, and": f"Queue root has child queues, such as {HIDDEN}, and",
     "queue entitled takes back its share": None,  # Another of their pods runs in it.
+    'cannot mend pod a/b: the API server answered 403 Forbidden: pods "b" in a are kept.': (
+        f"cannot mend pod {HIDDEN}: the API server answered 403 Forbidden."
+    ),
+    "the driver reports Failed of device node-1/gpu-0": None,
     "Queue misspelt does not exist, and its queue has room in queue order": None,
     "node n lacks 2 nvidia.com/gpu for the request one/gpu: of the claim lab/data": None,
     "node n lacks the label team/tier=gold, has the taint team/own:NoSchedule and is in site/rack=1": None,
-    'it cannot create resource "pods/binding"': None,
+    'the API server answered 403 Forbidden: it cannot create resource "pods/binding"': None,
     "the ConfigMap kube-system/mindx-dl-deviceinfo-n is missing": None,
     "It has scheduling gates: team/review, team/data.": None,
 }

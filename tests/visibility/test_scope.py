@@ -173,6 +173,9 @@ SENTENCES = {
     "pod 0b5e2f70-2c1d-4f6e-9a3b-7d8c9e0f1a2b+repair": f"pod {HIDDEN}+repair",
     f"queues research, {PLAIN_QUEUE} would fall short": f"queues research, {HIDDEN} would fall short",
     f"queue {MARKER}-that-no-log-has is ahead": f"queue {HIDDEN} is ahead",
+    'cannot mend pod a/b: the API server answered 403 Forbidden: pods "b" in a are kept.': (
+        f"cannot mend pod {HIDDEN}: the API server answered 403 Forbidden."
+    ),
     "node full-0 lacks 2 nvidia.com/gpu for the request one/gpu: in queue order": None,
 }
 

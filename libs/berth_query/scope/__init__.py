@@ -24,6 +24,7 @@ WORD = re.compile(r"\w(?:[\w./-]*\w)?")
 QUEUES = re.compile(rf"\b([Qq]ueues?|ancestor|parent|queues, such as) ({WORD.pattern}(?:, {WORD.pattern})*)")
 
 _RUN_OF_HIDDEN = re.compile(f"{HIDDEN}(?:, {HIDDEN})+")
+_ANSWER_ABOUT_HIDDEN = re.compile(rf"({HIDDEN}.* answered \d+ \w*): .*")
 
 
 class Forbidden(BerthError):
@@ -59,6 +60,8 @@ class Scope(Struct, frozen=True):
 EVERYTHING = Scope()
 
 
-def counted(sentence: str) -> str:
-    """With a count in place of each run of hidden names."""
+def tidied(sentence: str) -> str:
+    """With a count for each run of hidden names, and without an error about one, which may name it in any form."""
+    if " answered " in sentence:
+        sentence = _ANSWER_ABOUT_HIDDEN.sub(r"\1.", sentence)
     return _RUN_OF_HIDDEN.sub(lambda run: f"<{run[0].count(HIDDEN)} of other tenants>", sentence)

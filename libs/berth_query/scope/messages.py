@@ -8,12 +8,12 @@ import re
 from berth_model.api.queues import DEFAULT_QUEUE, ROOT
 from berth_model.state import State
 from berth_model.state.queues.groups import Group
-from berth_query.scope import HIDDEN, QUEUES, WORD, counted
+from berth_query.scope import HIDDEN, QUEUES, WORD, tidied
 
 # Words with a slash that are no NAMESPACE/NAME, by where they stand.
 _NO_NAME = (
     r'"[^" ]*"',  # As its author wrote it.
-    rf"\b(?:label|taint|request|annotation) {WORD.pattern}(?:={WORD.pattern})?",
+    rf"\b(?:label|taint|request|annotation|device|pool) {WORD.pattern}(?:={WORD.pattern})?",
     r"\bConfigMap kube-system/",
     rf"{WORD.pattern}=",
     r"\bgates: .*",
@@ -35,7 +35,7 @@ def for_namespace(state: State, namespace: str, group: Group | None, message: st
         return HIDDEN if found[1] and _is_others(state, namespace, group, found[1]) else found[0]
 
     message = QUEUES.sub(queues, message)
-    return counted(_WORDS.sub(word, message) if "/" in message else message)
+    return tidied(_WORDS.sub(word, message) if "/" in message else message)
 
 
 def _is_others(state: State, namespace: str, group: Group | None, word: str) -> bool:

@@ -15,7 +15,7 @@ from berth_log.postgres.statement import Statement
 from berth_log.postgres.tables import EVENTS
 from berth_model.api.objects import Pod, Seat
 from berth_model.state import State
-from berth_query.scope import HIDDEN, QUEUES, WORD, Scope, counted
+from berth_query.scope import HIDDEN, QUEUES, WORD, Scope, tidied
 from berth_query.scope.names import Names, as_written
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class Redactor:
 
     def _text(self, text: str) -> str:
         if text not in self._texts:
-            self._texts[text] = counted(_WORDS.sub(self._word, QUEUES.sub(self._queues, text)))
+            self._texts[text] = tidied(_WORDS.sub(self._word, QUEUES.sub(self._queues, text)))
         return self._texts[text]
 
     def _queues(self, found: re.Match[str]) -> str:

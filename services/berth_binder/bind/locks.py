@@ -8,7 +8,7 @@ from berth_model.api.objects import Allocation, AllocationState
 from berth_model.devices.family import LockHolder, NodeLock
 from berth_model.errors import BadInput
 from berth_model.state import State
-from berth_model.text import quoted
+from berth_model.text import printable
 
 # How long another scheduler may take between locking a node and binding its pod.
 FOREIGN_BIND_MS = 30_000
@@ -74,12 +74,11 @@ async def _why_busy(
     name = f"{holder.namespace}/{holder.name}"
     if name == wanted_for:
         return None  # It is written anew, since a request to free the old value may be under way.
-    recent = (
-        Busy(f"another scheduler holds its lock, {quoted(value)}")
-        if abs(now_ms - holder.since_ms) < FOREIGN_BIND_MS
-        else None
-    )
-    if not (_NAME.fullmatch(holder.namespace) and _NAME.fullmatch(holder.name)):
+    is_named = _NAME.fullmatch(holder.namespace) and _NAME.fullmatch(holder.name)
+    # As NAMESPACE/NAME, the form that is hidden from other tenants.
+    why = "another scheduler holds its lock" + (f" for pod {printable(name, 317)}" if is_named else "")
+    recent = Busy(why) if abs(now_ms - holder.since_ms) < FOREIGN_BIND_MS else None
+    if not is_named:
         return recent
     pod = await cluster.read_pod(PodRef(holder.namespace, holder.name, ""))
     if pod is None or pod.status.phase != "Pending":

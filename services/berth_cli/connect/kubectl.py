@@ -61,6 +61,7 @@ class Kubectl:
         if result.returncode:
             words = result.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             words = words.partition("): ")[2] if words.startswith("Error from server (") else words
+            words = words.removeprefix("error: ")
             raise BerthError(next((advice for sign, advice in _ADVICE.items() if sign in words), words))
         try:
             return msgspec.json.decode(result.stdout, type=_Answer[status]).status  # type: ignore[valid-type]
