@@ -9,6 +9,8 @@ from berth_binder.api.cluster import Cluster
 from berth_binder.bind import locks
 from berth_devices.hami.lock import HamiLock
 from berth_model.api.objects import Allocation, AllocationState
+from berth_query.scope import HIDDEN
+from berth_query.scope.messages import for_namespace
 from berth_sandbox.fleet import NodeSpec, node_manifest
 from berth_sandbox.plugins import hami
 from berth_sandbox.workload import pod_manifest
@@ -35,6 +37,16 @@ async def test_a_lock_stays_only_while_it_protects_a_handover(fields, charge, st
         world.state.ledger.put(Allocation("p.2", "default", "p", "n", {}, state=charge))
     await locks.free_if_stray(Cluster(api), world.state, HamiLock(), "n", now_ms=0)
     assert (hami.LOCK in server.objects[NODES]["", "n"]["metadata"]["annotations"]) == stays
+
+
+async def test_a_foreign_lock_names_its_pod_in_the_form_that_is_hidden_from_other_tenants():
+    state, api = World().state, Api(ApiServer(lambda: 0), network=None)
+    lock = {hami.LOCK: "1970-01-01T00:00:00Z,default,p"}
+    await api.post("/api/v1/nodes", node_manifest(NodeSpec("n", gpus=1, annotations=lock)))
+    await api.post("/api/v1/namespaces/default/pods", pod_manifest("p", gpus=1, scheduler="other"))
+    busy = await locks.free_if_stray(Cluster(api), state, HamiLock(), "n", now_ms=0)
+    assert busy.why == "another scheduler holds its lock for pod default/p"
+    assert for_namespace(state, "lab", None, busy.why).endswith(f"for pod {HIDDEN}")
 
 
 def test_a_lock_left_on_a_quiet_node_is_freed():
