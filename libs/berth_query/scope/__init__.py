@@ -61,7 +61,10 @@ EVERYTHING = Scope()
 
 
 def tidied(sentence: str) -> str:
-    """With a count for each run of hidden names, and without an error about one, which may name it in any form."""
-    if " answered " in sentence:
-        sentence = _ANSWER_ABOUT_HIDDEN.sub(r"\1.", sentence)
+    """`counted`, and without the API server's words about a hidden object, which may name it in any form."""
+    return counted(_ANSWER_ABOUT_HIDDEN.sub(r"\1.", sentence))
+
+
+def counted(sentence: str) -> str:
+    """With a count in place of each run of hidden names."""
     return _RUN_OF_HIDDEN.sub(lambda run: f"<{run[0].count(HIDDEN)} of other tenants>", sentence)
