@@ -122,6 +122,8 @@ class VendorAccount:
                 return DeviceEntry(card.id, 0, 0)
             case "amd":
                 cores = max(1, card.devcore * cores // 100)
+            case "hygon" if wanted[names.count] > 1:
+                cores = 100  # The plugin would not confine it.
             case "mthreads":
                 memory_mib, cores = memory_mib // wanted[names.count], cores // wanted[names.count]
             case _:
