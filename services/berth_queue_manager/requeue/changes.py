@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from berth_model.api import events as e
 from berth_model.api.batch import INVENTORY, WATCHER, Record
-from berth_model.api.queues import Queue, Quota
+from berth_model.api.queues import ROOT, Queue, Quota
 from berth_model.api.snapshot import ChangesSnapshot
 from berth_model.framework.layouts import layout_of
 from berth_model.framework.requeue import nodes_with_new_room
@@ -43,6 +43,9 @@ class ClusterChanges:
             case e.NodeRemoved(node):
                 self._new_room.pop(node, None)
                 self.freed_at = record.position  # Guarantees may no longer hold.
+            case e.HoldStarted(offer) if self._uses_a_guarantee(offer):
+                self.freed_at = record.position  # Room that was kept idle for it is anybody's now.
+                return False
             case e.FactObserved(Queue() | Quota()) | e.FactRemoved("Queue" | "Quota") | e.ConfigChanged():
                 self._rules_changed_at = record.position
             case e.SchedulingPaused() | e.SchedulingResumed() | e.CapacityLost() | e.UsageFaded():
@@ -58,6 +61,15 @@ class ClusterChanges:
             case _:
                 return False
         return True
+
+    def _uses_a_guarantee(self, offer: str) -> bool:
+        """A hold can do so without taking free room, since it lies on top of the pods that it waits for."""
+        queues = self._state.queues
+        if not (queues.tree.has_guarantees and (open_offer := self._state.offers.get(offer))):
+            return False
+        group = queues.groups.get(open_offer.event.group)
+        path = queues.tree.paths.get(group.settings.queue, ()) if group else ()
+        return any(queues.tree.guarantees[name] for name in path if name != ROOT)
 
     def _contested_reservation(self, offer: str) -> str:
         """Its queue, if the hold is a reservation and other queues wait."""
