@@ -22,7 +22,9 @@ def idle_room(cluster):
     """No group waits beside room that it could use and that is not held for a group ahead of it."""
     for job in cluster.jobs.values():
         if shapes := next_step(cluster, job):
-            ahead = [seat for seat in cluster.seats(but=job) if not _outranks(job, seat.job)]
+            # A preemptor whose room is on its way takes only room that is free, and ends no other group's hold.
+            has_room = any(it.kind == "preemption" for it in cluster.holds_of(job))
+            ahead = [seat for seat in cluster.seats(but=job) if has_room or not _outranks(job, seat.job)]
             if queues.can_start(cluster, job, shapes, cluster.bound() + ahead):
                 yield job, f"waits beside room for {' '.join(map(str, shapes))}"
 
