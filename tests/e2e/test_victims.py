@@ -2,6 +2,7 @@
 
 from berth_model.api import events as e
 from berth_sandbox.fleet import NodeSpec
+from berth_sandbox.objects import SIMULATED
 from tests.e2e.test_sharing import add_class
 
 SLOW = {"annotations": {"sandbox.berth.dev/stop-seconds": "600"}, "terminationGracePeriodSeconds": 600}
@@ -48,3 +49,34 @@ async def test_a_reservation_behind_a_pod_that_runs_on_lapses(cluster):
     for name in ("forever", "small"):
         await cluster.delete(name)
     await cluster.running("big")
+
+
+async def test_a_preemptor_whose_victim_hung_holds_its_room_for_longer_the_next_time(cluster):
+    await cluster.configure(eviction={"holdSeconds": 3})
+    # A kubelet would report that the pod has ended, and that frees its room whatever finalizers it has.
+    await cluster.node("n", cpu_milli=2000, labels={SIMULATED: "false"})
+
+    async def start(name):
+        manifest = cluster.manifest(name, cpu="1", terminationGracePeriodSeconds=0)
+        manifest["metadata"]["finalizers"] = ["example.com/slow"]
+        uid = (await cluster.create(cluster.pods_path, manifest))["metadata"]["uid"]
+        await cluster.until(lambda state: uid in state.pods and state.pods[uid].status.node)
+        return uid
+
+    async def let_go(name):
+        await cluster.api.patch(f"{cluster.pods_path}/{name}", {"metadata": {"finalizers": None}})
+
+    await start("first")
+    urgent = (await cluster.pod("urgent", cpu="2", **await add_class(cluster, 100)))["metadata"]["uid"]
+    await cluster.event("first", "Preempted")
+    second = await start("second")  # Once the hold has lapsed.
+    await cluster.waiting("urgent", "cpu")
+    assert len(await cluster.recorded(e.EvictionOrdered)) == 1
+
+    await let_go("first")
+    evicted_ms = await cluster.until(lambda state: state.queues.deleting_since_ms.get(second))
+    plans = [it for it in await cluster.recorded(e.PlanProposed) if second in it.victims]
+    assert plans[0].hold.until_ms - evicted_ms > 3000
+    await let_go("second")
+    await cluster.until(lambda state: state.pods[urgent].status.node)
+    assert len(await cluster.recorded(e.EvictionOrdered)) == 2

@@ -61,6 +61,8 @@ class Controller:
     def remove(self, pod):
         if self._cluster.pods.pop(pod.name, None):
             self.job.pods.remove(pod)
+            if (preemptor := pod.evicted_for) and pod.leaving_since is not None:
+                preemptor.victims_took = max(preemptor.victims_took, self._cluster.now - pod.leaving_since)
             self._stage.delete(pod.name)
             self._day.after(SECOND, self._make_pods)
             self._day.tell(f"{pod.name} is gone")

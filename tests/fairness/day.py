@@ -180,6 +180,7 @@ class Day:
         if len(pod.job.running) == 1:
             pod.job.was_hit = False
         pod.started = pod.job.progressed = self.cluster.now
+        pod.job.outlasted_by.clear()
         self.judge.started(pod)
         self._controllers[pod.job.name].started()
 
@@ -189,6 +190,8 @@ class Day:
 
     def hold_ended(self, hold, why):
         self.tell(f"  Berth ends the {hold.kind} of {hold.job.name}: {why}")
+        if "in time" in why:
+            hold.job.outlasted_by += (pod for pod in hold.victims if pod.name in self.cluster.pods)
 
     def evicting(self, job, shapes, victims):
         names = ", ".join(f"{pod.name} ({rule})" for pod, rule in victims.items())

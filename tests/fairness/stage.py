@@ -153,6 +153,10 @@ class Stage(World):
         self._audience.evicting(hold and hold.job, shapes, victims)
         for pod in victims:
             pod.leaving_since = self.cluster.now
+            if hold:
+                hold.victims.append(pod)
+                gone = (it.job for it in hold.job.outlasted_by if it.name not in pods)
+                pod.evicted_for, pod.is_second_victim = hold.job, pod.job in gone
 
     def _release(self, uid):
         for hold in self.cluster.holds.values():

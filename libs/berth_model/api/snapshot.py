@@ -40,6 +40,7 @@ class GroupSnapshot(Value, frozen=True):
     refused_on: Numbers = ()
     lapsed_reservations: int = 0
     shared: tuple[tuple[str, tuple[Resources, ...]], ...] = ()
+    victims_took_ms: int = 0
 
 
 class RunSnapshot(Value, frozen=True):

@@ -67,7 +67,7 @@ def check_with_moves(
             transaction.remove_hold(offer)
             transaction.remove_hold(group.key + PROMISE)
         with ledger.trial():
-            transaction.remove_terminating()  # A pod's affinity must not count on those either.
+            transaction.remove_terminating(to_evict=True)  # A pod's affinity must not count on those either.
             for uid in plan.victims:
                 ledger.remove(uid)
             held = hold_seats(transaction, plan.moves)

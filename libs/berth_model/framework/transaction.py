@@ -16,6 +16,7 @@ from berth_model.framework.eviction_rules import EvictionRule
 from berth_model.framework.filtering import COMMIT, run_filters
 from berth_model.framework.layouts import layout_of
 from berth_model.preemption.backfill import may_backfill
+from berth_model.preemption.overdue import overdue_pods
 from berth_model.preemption.policy import PreemptionPolicy, leaving_pods
 from berth_model.preemption.preemptor import Preemptor
 from berth_model.preemption.victims import VictimSet, VictimUnit
@@ -95,11 +96,15 @@ class PlanTransaction:
             if hold.terms.is_reservation:
                 self.remove_hold(hold.offer)
 
-    def remove_terminating(self) -> None:
-        """Takes out of the ledger the pods that are terminating anyway, and the holds of pods that are gone."""
+    def remove_terminating(self, to_evict: bool = False) -> None:
+        """Takes out of the ledger the pods that are terminating anyway, and the holds of pods that are gone.
+
+        For a plan that is to evict or move others, overdue pods stay: its victims might go for nothing.
+        """
         state = self.state
+        staying = self.cancelled | overdue_pods(state, self.now_ms) if to_evict else self.cancelled
         for uid in (*leaving_pods(state, self.now_ms), *self.gone, *self.withheld):
-            if uid not in self.cancelled:
+            if uid not in staying:
                 state.ledger.remove(uid)
         for hold in state.queues.holds.by_offer.values():
             if hold.is_repair or hold.is_promise:
@@ -109,12 +114,12 @@ class PlanTransaction:
 
     @contextmanager
     def looking_ahead(self) -> Iterator[None]:
-        """A ledger trial without the terminating pods. Pods that are planned in it may have to wait for those."""
+        """A ledger trial without the terminating pods, unless overdue. Pods that are planned in it may have to wait."""
         state = self.state
         due = (uid for node in state.maintenance.planned for uid in state.ledger.nodes[node].allocations)
         delay_ms = self.hold_for(due).until_ms - self.now_ms if state.maintenance.planned else 0
         with state.ledger.trial(), state.maintenance.delayed_by(delay_ms):
-            self.remove_terminating()
+            self.remove_terminating(to_evict=True)
             yield
 
     @contextmanager
@@ -125,11 +130,13 @@ class PlanTransaction:
         with self.looking_ahead():
             yield self._policy(offer, group, pods, self.state.least_need(pods), rules)
 
-    def hold_for(self, victims: Iterable[str]) -> HoldTerms:
+    def hold_for(self, victims: Iterable[str], at_least_ms: int = 0) -> HoldTerms:
         """Long enough for these pods to terminate, and those that are terminating already."""
         pods, going = self.state.pods, (*victims, *self.gone, *leaving_pods(self.state, self.now_ms))
         grace_ms = max((pods[uid].member.grace_ms for uid in going if uid in pods), default=0)
-        return HoldTerms(self.now_ms + grace_ms + self.state.config.eviction.hold_seconds * 1000)
+        return HoldTerms(
+            self.now_ms + max(grace_ms, at_least_ms) + self.state.config.eviction.hold_seconds * 1000
+        )
 
     def check(self, offer: str, group: Group, plan: Plan) -> CheckedPlan | str:
         """Changes nothing. A string says why the plan does not hold."""
@@ -238,7 +245,7 @@ class PlanTransaction:
         ledger = self.state.ledger
         if plan.hold is None:
             return "only a hold can have victims" if plan.victims else ""
-        self.remove_terminating()
+        self.remove_terminating(to_evict=bool(plan.victims) and not plan.hold.is_reservation)
         if plan.hold.is_reservation:
             # Nothing is evicted: these only have to end some day.
             for uid in plan.victims:

@@ -57,14 +57,17 @@ class PreemptionSearch:
         if not (self.victims.all or any(map(self._policy.allows_terminating, leaving))):
             return None
         # If the pods that are leaving anyway make enough room, nobody else need go.
-        seats, units = seat_group(self._picker, self._group, self._pods), list[VictimUnit]()
-        if isinstance(seats, Failure):
-            candidate = self._for_any_alternatives()
-            if not isinstance(candidate, _Candidate):
-                return candidate
-            seats, units = candidate
-        victims = [each.pod for unit in units for each in unit.allocations]
-        return Plan(seats, self._transaction.hold_for(victims), victims)
+        with self._state.ledger.trial() as trial:
+            for uid in leaving:
+                if uid not in self._transaction.cancelled:
+                    self._state.ledger.remove(uid)  # Waiting for an overdue one harms nobody.
+            if not isinstance(seats := seat_group(self._picker, self._group, self._pods), Failure):
+                trial.keep()
+                return Plan(seats, self._transaction.hold_for(()))
+        if not isinstance(found := self._for_any_alternatives(), _Candidate):
+            return found
+        victims = [each.pod for unit in found.units for each in unit.allocations]
+        return Plan(found.seats, self._transaction.hold_for(victims, self._group.victims_took_ms), victims)
 
     def _for_any_alternatives(self) -> _Candidate | Failure | None:
         """Later `firstAvailable` requests may need fewer victims, or be the only ones within a limit."""

@@ -1,7 +1,7 @@
 """The two properties about what Berth does. Each is asked at that moment, and says what is wrong, if anything."""
 
 from tests.fairness.oracle import queues
-from tests.fairness.oracle.cluster import CPU, GPU, total
+from tests.fairness.oracle.cluster import CPU, GPU, OVERDUE, total
 
 
 def passed_capability(cluster, pod):
@@ -16,6 +16,8 @@ def passed_capability(cluster, pod):
 
 def needless_eviction(cluster, job, shapes, victims):
     """`victims` has each pod that is evicted so that these shapes of the job can start, with the rule."""
+    if why := _in_vain(cluster, job, shapes, victims):
+        return why
     if job.has_min_resources and job.lacking:
         shapes = job.lacking
     return (
@@ -25,10 +27,23 @@ def needless_eviction(cluster, job, shapes, victims):
     )
 
 
+def _in_vain(cluster, job, shapes, victims):
+    """Nobody can know that a victim will hang. But once one has gone, it is known how long its mates take."""
+    for pod in job.outlasted_by:
+        if pod.is_second_victim and any(it.job is pod.job for it in victims):
+            return f"it has evicted {pod.job.name} in vain twice"
+    hoped, sure = (
+        [it for it in pods if it not in victims] for pods in (cluster.staying(), cluster.staying(OVERDUE))
+    )
+    if hoped != sure and queues.fits(cluster, shapes, hoped) and not queues.fits(cluster, shapes, sure):
+        return "it also needs the room of a pod that is overdue"
+    return ""
+
+
 def _spared_by_packing(cluster, job, shapes, victims):
-    charges = cluster.staying() + cluster.seats(but=job)
-    if queues.can_start(cluster, job, shapes, charges):
+    if queues.can_start(cluster, job, shapes, cluster.staying() + cluster.seats(but=job)):
         return "it fits without any eviction"
+    charges = cluster.staying(OVERDUE) + cluster.seats(but=job)
     for victim in dict.fromkeys(pod.job for pod in victims):
         spared = [each for each in charges if each not in victims or each.job is victim]
         if queues.can_start(cluster, job, shapes, spared):
@@ -73,7 +88,7 @@ def _wrong_reclaim(cluster, job, need, victim_queue, reclaimed):
     own, other = cluster.path(job.queue), cluster.path(victim_queue)
     mine, theirs = [it for it in own if it not in other], [it for it in other if it not in own]
     running = queues.counted(cluster, [pod for pod in cluster.bound() if pod.leaving_since is None])
-    staying = queues.counted(cluster, cluster.staying())
+    staying = queues.counted(cluster, cluster.staying(OVERDUE))
     measure = GPU if need[GPU] else CPU
 
     def short_of(queue, resource, most):

@@ -13,6 +13,7 @@ TERMINATION = 30 * SECOND
 NODE_GRACE = 2 * MINUTE
 RESERVE_AFTER = 5 * MINUTE
 HOLD = 5 * MINUTE
+OVERDUE = HOLD // 2  # Beyond its grace period. Nobody is evicted on the strength of such a pod's room.
 ADMISSION_TIMEOUT = 10 * MINUTE
 RESERVATION = HOUR
 
@@ -102,6 +103,10 @@ class Job:
     progressed: int = 0  # When it was last admitted, or a pod of it last came, lost a gate or started.
     is_over: bool = False
     was_hit: bool = False  # Since it started, it has lost a pod, or room that it had counted on.
+    victims_took: int = 0  # The longest that a pod which was evicted for it took to go.
+    outlasted_by: list = field(
+        default_factory=list
+    )  # The victims of its holds that lapsed since it last started.
 
     @property
     def running(self):
@@ -136,6 +141,8 @@ class Pod:
     queue: str = ""  # The one that it started in.
     started: int = 0
     leaving_since: int | None = None
+    evicted_for: Job | None = None
+    is_second_victim: bool = False  # That job had seen a mate of it outlast a hold, and then go.
 
     def __post_init__(self):
         self.shape = self.job.shapes[self.index]
@@ -160,6 +167,7 @@ class Hold:
     kind: str  # "promise", "reservation" or "preemption".
     since: int  # Or since a pod last took over part of a promise.
     seats: dict = field(default_factory=dict)
+    victims: list = field(default_factory=list)
 
 
 class Cluster:
@@ -170,12 +178,12 @@ class Cluster:
     def bound(self):
         return [pod for pod in self.pods.values() if pod.node]
 
-    def staying(self):
+    def staying(self, patience=HOLD):
         """The bound pods, but those that are worth waiting for. One that hangs for longer still uses its room."""
         return [
             pod
             for pod in self.bound()
-            if pod.leaving_since is None or self.now >= pod.leaving_since + TERMINATION + HOLD
+            if pod.leaving_since is None or self.now >= pod.leaving_since + TERMINATION + patience
         ]
 
     def lacking(self, job):

@@ -36,6 +36,7 @@ def _objection(cluster, hold):
         return "no pod can start there"
     if hold.kind == "reservation" and hold.since < job.created + RESERVE_AFTER:
         return "it has only just come"
-    if cluster.now >= max(hold.since, job.progressed if hold.kind == "promise" else 0) + _LONGEST[hold.kind]:
+    longest = max(_LONGEST[hold.kind], job.victims_took + HOLD if hold.kind == "preemption" else 0)
+    if cluster.now >= max(hold.since, job.progressed if hold.kind == "promise" else 0) + longest:
         return "its time is up"
     return ""

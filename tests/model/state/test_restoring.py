@@ -19,6 +19,7 @@ from berth_simulator.simulation import Simulation
 from tests.binder.bind import test_pre_bind as voiding
 from tests.devices import test_vendors as vendors
 from tests.dra_world import DraWorld
+from tests.fairness import test_hanging_pods as hanging
 from tests.model.faults import test_detection as detection
 from tests.model.faults import test_properties as faults
 from tests.model.faults import test_restarts as restarts
@@ -209,6 +210,12 @@ WORKLOADS = [
     (0.1, floods.test_a_pod_that_fits_behind_its_own_namespace_s_flood_starts_in_its_turn),
     (1, lambda: nominations.test_a_nomination_outlasts_a_slow_victim_and_lapses_once(nominations.one_node())),
     (1, paused_preemption),
+    (
+        1,
+        lambda: hanging.test_a_preemptor_whose_victims_outlasted_its_hold_waits_long_enough_the_next_time(
+            Team()
+        ),
+    ),
     (0.3, lambda: capacity.test_a_lost_node_is_no_way_around_a_capability(Team(), "deleted")),
     (0.3, lambda: charges.test_it_can_be_reclaimed(Team(), "both are deleted", "dept")),
     (0.3, lambda: charges.test_it_can_be_preempted_in_the_queue_that_its_group_has_left(Team())),

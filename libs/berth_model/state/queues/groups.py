@@ -191,6 +191,8 @@ class Group:
     not_admitted: Refusal | None = None  # The last reason recorded.
     refused_on: dict[str, int] = field(default_factory=dict)  # By node, since its last good bind.
     lapsed_reservations: int = 0
+    # The longest that a victim took to terminate after outlasting its hold. A hold as short would end in vain again.
+    victims_took_ms: int = 0
     filed_under: tuple[tuple[str, int], ...] = ()  # In `QueueState.by_priority`.
     with_topology: int = 0  # Members that are ranked or ask for a topology.
     consenting: int = 0  # Members that say that they are preemptable.
@@ -261,6 +263,7 @@ class Group:
             self.not_admitted,
             tuple(self.refused_on.items()),
             lapsed_reservations=self.lapsed_reservations,
+            victims_took_ms=self.victims_took_ms,
             shared=tuple(self.shared.items()),
         )
 

@@ -16,6 +16,8 @@ from berth_model.api.snapshot import HoldSnapshot, HoldsSnapshot
 MINUTE_MS = 60_000
 # How long a pod is left alone after the API server refused to evict it.
 EVICTION_BACKOFF_MS = MINUTE_MS
+# However long earlier victims hung, a hold is extended by no more than this.
+MAX_VICTIM_WAIT_MS = 24 * 60 * MINUTE_MS
 
 GIVES_WAY = "a queue with less past use goes first"
 

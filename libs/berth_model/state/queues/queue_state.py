@@ -26,7 +26,7 @@ from berth_model.state.queues.groups import (
     key_among,
     shared_needs,
 )
-from berth_model.state.queues.holds import Hold, Holds
+from berth_model.state.queues.holds import MAX_VICTIM_WAIT_MS, Hold, Holds
 from berth_model.state.queues.past_use import PastUse
 from berth_model.state.queues.promises import Promises
 from berth_model.state.queues.set_aside import SetAside
@@ -109,7 +109,10 @@ class QueueState:
         if kind in OFFER_EVENTS:
             return
         if kind is e.EvictionOrdered or not self.holds.is_empty:
-            self._note_lapse(record)
+            if type(record.event) is e.HoldEnded:
+                self._note_hold_end(record.event, record.header.now_ms)
+            elif pod and pod in self.holds.evictions:
+                self._note_victim(self.holds.evictions[pod], record.header.now_ms)
             self.holds.evolve(record)
         if pod is None or kind is e.BindVoided:
             self._evolve_groups(record)
@@ -159,11 +162,24 @@ class QueueState:
         kept = (tree.below[name] for name in tree.faults if name in tree.paths)
         return any(self.charged_in.keys().isdisjoint(below) for below in kept)
 
-    def _note_lapse(self, record: Record) -> None:
-        hold = self.holds.by_offer.get(record.event.offer) if isinstance(record.event, e.HoldEnded) else None
-        if hold and hold.has_lapsed(record.header.now_ms) and (group := self.groups.get(hold.group)):
+    def _note_hold_end(self, event: e.HoldEnded, now_ms: int) -> None:
+        if not ((hold := self.holds.by_offer.get(event.offer)) and (group := self.groups.get(hold.group))):
+            return
+        if hold.has_lapsed(now_ms):
             group.lapsed_reservations += 1
             self.holds.stalled_since_ms[group.settings.queue] = hold.terms.stalled_since_ms
+        elif hold.awaits_victims and not event.failed:
+            group.victims_took_ms = 0
+
+    def _note_victim(self, order: e.EvictionOrdered, now_ms: int) -> None:
+        """It counts as soon as it has ended, since its preemptor may plan again before its charge is released."""
+        pod, hold = self._pods.get(order.pod), self.holds.by_offer.get(order.offer)
+        if (pod and not pod.status.finished) or (hold and order.pod in hold.victims):
+            return
+        group = self.groups.get(order.offer) or self.group_of.get(order.offer)
+        if group and (group.pending or hold):
+            took_ms = min(now_ms - self.deleting_since_ms.get(order.pod, now_ms), MAX_VICTIM_WAIT_MS)
+            group.victims_took_ms = max(group.victims_took_ms, took_ms)
 
     def _evolve_set_aside(self, record: Record, pod: str | None) -> None:
         aside = self.set_aside
@@ -289,6 +305,7 @@ class QueueState:
             not_admitted=snapshot.not_admitted,
             refused_on=dict(snapshot.refused_on),
             lapsed_reservations=snapshot.lapsed_reservations,
+            victims_took_ms=snapshot.victims_took_ms,
             shared=dict(snapshot.shared),
         )
         if group.shared:
