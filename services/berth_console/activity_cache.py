@@ -13,7 +13,7 @@ from berth_model.errors import BerthError
 from berth_model.state import State
 from berth_query.log.activity import read_allocated, read_waited
 from berth_query.log.retained_period import RetainedPeriod
-from berth_query.views.activity import Levels, Series, allocated_by_queue, step_for
+from berth_query.views.activity import AllocatedDevices, Levels, Series, step_for
 from berth_query.views.queues import waiting_by_queue, waiting_pods
 
 # A question waits this long for the past.
@@ -40,6 +40,7 @@ class ActivityCache:
         start, now = span.start.timestamp(), span.now.timestamp()
         self._step = step_for(now - start)
         self._allocated, self._waiting = Levels(self._step, start), Levels(self._step, start)
+        self._devices = AllocatedDevices()
         # Only the state knows in which queue these wait.
         for group in state.queues.groups.values():
             for pod in waiting_pods(state, group):
@@ -56,7 +57,7 @@ class ActivityCache:
         if not is_due or state.position == self._sampled_position:
             return
         self._sampled_at, self._sampled_position = now, state.position
-        self._allocated.sample(now, allocated_by_queue(state))
+        self._allocated.sample(now, self._devices.by_queue(state))
         self._waiting.sample(now, waiting_by_queue(state))
         if self._has_past and step_for(now - span.start.timestamp()) > self._allocated.step:
             self._fit()

@@ -63,8 +63,7 @@ def test_why_get_and_check_agree(installation, day, tmp_path):
     assert "Expected start: about" in installation.run("check", "-f", tmp_path / "pod.json").stdout
 
 
-async def test_the_console_has_them_too(console, day, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(start_cache, "WAIT_SECONDS", 60)
+async def test_the_console_has_them_too(console, day):  # noqa: F811
     waiting = await console.ask("waiting")
     assert [row["expected_start_basis"] for row in waiting["rows"]] == ["deadlines", "history", "none"]
     assert not waiting["is_forecasting"]

@@ -4,6 +4,7 @@ import aiohttp
 import pytest
 
 from berth_cli.serve.console import new_cache
+from berth_console import activity_cache, start_cache
 from berth_console.guard import Guard
 from berth_console.server import serving
 from berth_log.postgres.database import open_database
@@ -23,7 +24,11 @@ class Console:
 
 
 @pytest.fixture
-def start_console(installation):  # noqa: F811
+def start_console(installation, monkeypatch):  # noqa: F811
+    # On a slow machine too, an answer waits for its forecast or its chart.
+    for cache in (start_cache, activity_cache):
+        monkeypatch.setattr(cache, "WAIT_SECONDS", 600)
+
     @asynccontextmanager
     async def start(guard=None, url=installation.url):
         """On loopback, whatever address the guard was told."""

@@ -6,15 +6,22 @@ from datetime import datetime
 from random import Random
 
 import pytest
+from msgspec.structs import replace
 
+from berth_log.postgres.schema import migrate
 from berth_model.api import events as e
 from berth_model.api.batch import fold
+from berth_model.api.selectors import Taint
 from berth_model.state import State
-from berth_query.views.activity import MAX_INTERVALS, MAX_SERIES, Levels, allocated_by_queue
+from berth_query.views.activity import MAX_INTERVALS, MAX_SERIES, AllocatedDevices, Levels
 from berth_query.views.queues import waiting_by_queue
+from berth_sandbox.dra.drivers import MIG_CLASS
+from berth_sandbox.dra.manifests import request
 from berth_sandbox.workload import group_manifest, pod_manifest, queue_manifest
+from tests.conftest import new_database
 from tests.console.site import begin_hours_ago, observe
-from tests.world import World, pod_fact
+from tests.dra_world import DraWorld
+from tests.world import pod_fact
 
 QUEUE = "scheduling.volcano.sh/queue-name"
 
@@ -34,12 +41,21 @@ def means_of(samples, queue, start, end, step):
 
 @pytest.fixture
 def day():
-    """Pods come, wait, are evicted, finish and are deleted, also before they ever start."""
-    random, world = Random(0), World()
+    """Pods come, wait, are evicted, finish and are deleted, also before they ever start. A node is lost."""
+    random, world = Random(0), DraWorld()
     begin_hours_ago(world, 6)
     world.put(
         queue_manifest("a"), queue_manifest("b"), group_manifest("gang", "default", minMember=9, queue="b")
     )
+    world.node("lost", gpus=1)
+    world.pod("cut-off", gpus=1, annotations={QUEUE: "a"})
+    world.node("mig", gpus=1, driver="nvidia-mig")
+    world.claim("part", request(MIG_CLASS))
+    world.pods("sharer", 2, claims=["part"], annotations={QUEUE: "b"})
+    world.settle()
+    lasting = set(world.state.pods)
+    unreachable = (Taint("node.kubernetes.io/unreachable", "NoSchedule"),)
+    world.observe(e.NodeObserved(replace(world.state.ledger.nodes["lost"].node, taints=unreachable)))
     world.node("n", gpus=4)
     world.pod("foreign", cpu="999", scheduler="default-scheduler")
     world.pods("rank", 2, gpus=1, annotations={"scheduling.k8s.io/group-name": "gang"})
@@ -53,21 +69,21 @@ def day():
         )
         world.advance(random.randrange(300_000))
         if number > 8:
-            chosen = random.choice(sorted(world.state.pods))
+            chosen = random.choice(sorted(world.state.pods.keys() - lasting))
             (world.finish if world.node_of(chosen) and number % 2 else world.delete)(chosen)
     world.settle()
+    assert list(world.state.queues.charges.lost) == ["cut-off"]
+    assert world.node_of("sharer-0") == world.node_of("sharer-1") == "mig"
     return world
 
 
 async def test_the_past_is_what_the_log_folds_to_and_the_present_is_followed(console, installation, day):
-    state, allocated, waiting = State(day.state.registry), [], []
+    state, devices, allocated, waiting = State(day.state.registry), AllocatedDevices(), [], []
     for batch in day.log:
         fold(state, batch)
-        allocated.append((batch.header.now_ms / 1000, allocated_by_queue(state)))
+        allocated.append((batch.header.now_ms / 1000, devices.by_queue(state)))
         waiting.append((batch.header.now_ms / 1000, waiting_by_queue(state)))
-    async with asyncio.timeout(30):
-        while (answer := await console.ask("activity")) is None:
-            await console.cache.refresh()
+    answer = await console.ask("activity")
     start, end = (datetime.fromisoformat(answer[it]).timestamp() for it in ("start", "end"))
     for measure, samples, queues in (
         ("allocated", allocated, "ab"),
@@ -83,6 +99,14 @@ async def test_the_past_is_what_the_log_folds_to_and_the_present_is_followed(con
     async with asyncio.timeout(30):
         while not (await console.ask("activity", queue="c"))["waiting"]:
             await console.cache.refresh()
+
+
+async def test_an_empty_log_has_an_empty_chart(start_console, postgres, run_aside):
+    with new_database(run_aside, postgres) as url:
+        await migrate(url)
+        async with start_console(url=url) as console:
+            answer = await console.ask("activity")
+            assert (answer["allocated"], answer["waiting"]) == ([], [])
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -1,11 +1,15 @@
 """A quantity by queue over time, as its mean in each of a few hundred intervals, however long the log is."""
 
+from collections import Counter
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from msgspec import Struct
 
+from berth_model.api.objects import Allocation, AllocationState
+from berth_model.api.quantity import counts_devices
 from berth_model.state import State
-from berth_model.state.queues.usage import MILLI, device_thousandths
+from berth_model.state.dra.metering import metered, usage_beside_claims
+from berth_model.state.queues.usage import MILLI
 from berth_query.log.activity import Change
 
 MAX_INTERVALS = 500
@@ -92,10 +96,27 @@ def _sums(series: list[list[float]]) -> list[float]:
     return [round(sum(each), 3) for each in zip(*series, strict=True)]
 
 
-def allocated_by_queue(state: State) -> dict[str, float]:
-    """In devices, without holds."""
-    usage = state.queues.usage
-    return {
-        queue: (device_thousandths(used) - device_thousandths(usage.held_by_queue.get(queue, {}))) / MILLI
-        for queue, used in usage.of_queue.items()
-    }
+class AllocatedDevices:
+    """Counts as `audit.device_usage` does, which the past is read from. A queue's own usage omits lost nodes."""
+
+    def __init__(self) -> None:
+        # By pod, its thousandths beside its claims. Few allocations change from one sample to the next.
+        self._known: dict[str, tuple[Allocation, int]] = {}
+
+    def by_queue(self, state: State) -> dict[str, float]:
+        former, self._known = self._known, {}
+        thousandths, paid = Counter[str](), set[str]()
+        for pod, allocation in state.ledger.allocations.items():
+            if allocation.state is AllocationState.HELD:
+                continue
+            known = former.get(pod)
+            if not known or known[0] is not allocation:
+                usage = usage_beside_claims(allocation)
+                known = allocation, sum(usage[it] for it in usage if counts_devices(it))
+            self._known[pod] = known
+            thousandths[allocation.queue] += known[1]
+            for claim in allocation.claims:
+                if claim.uid not in paid:
+                    paid.add(claim.uid)
+                    thousandths[allocation.queue] += sum(metered(claim.usage).values())
+        return {queue: amount / MILLI for queue, amount in thousandths.items()}
