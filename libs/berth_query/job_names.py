@@ -51,10 +51,19 @@ class JobName(NamedTuple):
         )
 
 
-def job_title(title: str) -> str:
-    """A group's title as its user knows it: a vcjob's group has the job's uid after its name."""
-    match = re.fullmatch(rf"([^/]+/(?!podgroup-{_UID}).+)-{_UID}", title)
-    return match[1] if match else title
+def job_title(title: str, key: str | None, labels: Mapping[str, str] | None) -> str:
+    """A group's title without what a controller added: a vcjob's uid, or the hash of a Deployment's ReplicaSet.
+
+    `key` and `labels` are the group's key and the labels of one of its pods, or None if it has had no pods.
+    """
+    if key in (None, title):  # A PodGroup.
+        match = re.fullmatch(rf"([^/]+/(?!podgroup-{_UID}).+)-{_UID}", title)
+        return match[1] if match else title
+    return _without_template_hash(title, labels or {})
+
+
+def job_of(group: Group) -> str:
+    return job_title(group.title, group.key, _labels_of(group))
 
 
 def readings(typed: str, namespace: str) -> list[JobName]:
@@ -78,9 +87,17 @@ def find_groups(state: State, typed: str, namespace: str = "") -> list[Group]:
 
 
 def _is_of(job: JobName, group: Group) -> bool:
-    labels = group.representative.labels if group.representative else {}
+    labels = _labels_of(group)
     name = group.title.partition("/")[2]
     return (job.name in name or job.name in labels.values()) and job.matches(group.namespace, name, labels)
+
+
+def _labels_of(group: Group) -> Mapping[str, str]:
+    return group.representative.labels if group.representative else {}
+
+
+def _without_template_hash(name: str, labels: Mapping[str, str]) -> str:
+    return name.removesuffix(f"-{labels.get('pod-template-hash', '')}")
 
 
 def _kind(word: str) -> list[str]:
@@ -91,8 +108,8 @@ def _kind(word: str) -> list[str]:
 
 def _names(group: str, labels: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     yield _AS_THEY_ARE, group
-    if (template_hash := labels.get("pod-template-hash")) and group.endswith(f"-{template_hash}"):
-        yield _DEPLOYMENT, group.removesuffix(f"-{template_hash}")
+    if (deployment := _without_template_hash(group, labels)) != group:
+        yield _DEPLOYMENT, deployment
     for each in _CONVENTIONS:
         if each.label in labels:
             yield each.kinds, labels[each.label]

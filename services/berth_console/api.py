@@ -15,11 +15,11 @@ from berth_console.state_cache import StateCache, for_viewers
 from berth_model.api.pauses import describe_pause
 from berth_model.api.quantity import CPU, DEVICE_CLASS, counts_devices
 from berth_model.errors import BadInput, BerthError
+from berth_model.state import State
 from berth_model.text import plural, printable
 from berth_query.explain.event_messages import describe_events
 from berth_query.explain.expected_start import ExpectedStart
 from berth_query.explain.why import explain
-from berth_query.job_names import job_title
 from berth_query.log.evictions import read_evictions
 from berth_query.log.named_objects import find_in_log
 from berth_query.log.node_removals import LatestRemovals, NodeRemoval, read_node_removals
@@ -146,9 +146,8 @@ class ConsoleApi:
 
     async def search(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
-        return list(
-            map(_named, details.search(own_part(names.scope, cached.state), question.name, SUGGESTIONS))
-        )
+        state = own_part(names.scope, cached.state)
+        return _named(state, details.search(state, question.name, SUGGESTIONS))
 
     async def removals(self, question: QueryParameters, names: Names) -> object:
         cached = await self._cache.at(question.at)
@@ -190,9 +189,10 @@ class ConsoleApi:
             {"time": entry.time, "type": entry.type, "pod": pod, "sentence": sentence}
             for entry, pod, sentence in describe_events(entries)
         ]
+        named = _named(state, found[:MAX_CANDIDATES])
         return {
-            "found": _named(found[0]) if len(found) == 1 else None,
-            "candidates": list(map(_named, found[:MAX_CANDIDATES])) if len(found) > 1 else [],
+            "found": named[0] if len(found) == 1 else None,
+            "candidates": named if len(found) > 1 else [],
             "standing": standing,
             "conditions": conditions,
             "removals": removals,
@@ -220,9 +220,9 @@ class ConsoleApi:
         return answer
 
 
-def _named(found: details.SearchResult) -> dict[str, str]:
-    kind, name = found
-    return {"kind": kind, "name": name, "label": job_title(name) if kind == "group" else name}
+def _named(state: State, found: list[details.SearchResult]) -> list[dict[str, str]]:
+    label = details.labeller(state)
+    return [{"kind": it.kind, "name": it.name, "label": label(it)} for it in found]
 
 
 def _struck(removal: NodeRemoval, name: str) -> bool:

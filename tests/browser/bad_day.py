@@ -23,6 +23,15 @@ def gang(world, name, size, group="", **fields):
     world.pods(name, size, namespace="lab", gpus=1, annotations={GROUP: group or name}, **fields)
 
 
+def replica(deployment, revision):
+    owner = f"{deployment}-{revision}"
+    pod = pod_manifest(f"{owner}-x", namespace="shop", labels={"pod-template-hash": revision})
+    pod["metadata"]["ownerReferences"] = [
+        {"kind": "ReplicaSet", "name": owner, "uid": owner, "controller": True}
+    ]
+    return pod
+
+
 def change_node(world, name, **changes):
     world.observe(e.NodeObserved(replace(world.state.ledger.nodes[name].node, **changes)))
 
@@ -50,13 +59,10 @@ def live_a_bad_day():
     world.pods(
         "model", 2, namespace="shop", gpus=1, gpumem_percentage=40, annotations=serving, **on("shared")
     )
-    web = pod_manifest("web-5d8f-x", namespace="shop", labels={"pod-template-hash": "5d8f"})
-    web["metadata"]["ownerReferences"] = [
-        {"kind": "ReplicaSet", "name": "web-5d8f", "uid": "rs", "controller": True}
-    ]
+    web = replica("web", "5d8f"), replica("api", "66b4"), replica("api", "77c9")
     twins = [pod_manifest("twin", namespace=it) for it in ("lab", "shop")]
     twins[0]["metadata"]["uid"] = "other-twin"
-    world.put_pod(web, *twins, pod_manifest("mover", namespace="shop", **on("rare")))
+    world.put_pod(*web, *twins, pod_manifest("mover", namespace="shop", **on("rare")))
     world.advance(2 * HOUR_MS)
     rush = world.pods("rush", 40, namespace="eyes", gpus=3, annotations={QUEUE: "vision"})
     world.advance(HOUR_MS)
@@ -70,7 +76,7 @@ def live_a_bad_day():
     world.advance(60_000)
     world.delete("pretrain-0", "pretrain-1")
     world.observe(e.FactRemoved("PodGroup", "lab/pretrain"))
-    world.pods("lost", 2, gpus=1, annotations={QUEUE: "nowhere"})
+    world.pods("lost", 2, gpus=1, annotations={QUEUE: "nowhere".ljust(63, "e")})
     world.pods("large", 6, gpus=3, annotations={QUEUE: "speech"})
     gang(world, "sweep", 2, f"sweep-{UID}", **on("doomed"))
     world.advance(60_000)

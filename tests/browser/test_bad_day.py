@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from berth_model.api import events as e
 from berth_model.api.queues import Queue
+from berth_query.views.nodes import node_rows
 from tests.browser.bad_day import UID, live_a_bad_day
 from tests.browser.conftest import watched_page
 from tests.cli.conftest import Installation
@@ -79,9 +80,10 @@ def test_suggestions_and_page_fit_each_width(page):
 
 NAMES = {
     "model-0": ("shop/model-0", "Queue serving"),
+    "pod/model-0": ("shop/model-0", "Queue serving"),
     "tuning": ("lab/tuning", "2 of 2 pods bound"),
     "vcjob/tuning": ("lab/tuning", "2 of 2 pods bound"),
-    "deploy/web": ("shop/web-5d8f", "1 of 1 pod bound"),
+    "deploy/web": ("shop/web", "1 of 1 pod bound"),
     "rush-7": ("eyes/rush-7", "It is gone."),
     "pretrain": ("lab/pretrain", "It is gone."),
     "nobody": ("nobody", "the log has nothing of this name"),
@@ -108,6 +110,13 @@ def test_a_vcjob_is_listed_by_its_own_name(page):
     assert f"name=lab/sweep-{UID}" in page.url
     page.get_by_label("Find").fill("tun")
     expect(page.get_by_role("listbox").get_by_role("option").first).to_have_text("lab/tuninggroup")
+    page.get_by_label("Find").fill("")
+
+
+def test_the_replica_sets_of_a_rollout_are_told_apart(page):
+    page.get_by_label("Find").fill("deploy/api")
+    options = page.get_by_role("listbox").locator(".name")
+    expect(options).to_have_text(["shop/api-77c9", "shop/api-66b4", "deploy/api"])
     page.get_by_label("Find").fill("")
 
 
@@ -155,6 +164,8 @@ def test_a_node_calls_idle_what_the_summary_does_and_says_why_not(page, world):
         subject.get_by_role("heading", name="Devices").wait_for()
         idle[node] = subject.get_by_text("idle", exact=True).count()
     assert (sum(idle.values()) + 1, idle["crowded"], idle["not-ready"], idle["shared"]) == (summary, 0, 0, 1)
+    listed = {row.name: row.available_devices for row in node_rows(world.state)}
+    assert idle | {"rare": 0} == listed
     stranded = visit(page, "kind=node&name=crowded").locator("li", has_text="stranded")
     expect(stranded).to_contain_text("The node has 0 cpu free, and nine in ten pods take 100m or more")
 
@@ -227,6 +238,10 @@ def test_the_chart_shows_where_to_look_and_leads_there(page, world):
     assert hour_shown(page, world) == pytest.approx(21 * 64 / 3600, abs=64 / 3600)
     expect(tooltip).not_to_contain_text("vision")
     expect(page.locator("#summary > :last-child")).to_have_text("Waiting pods0in 0 queues")
+
+    chart.press("End")
+    expect(tooltip).to_contain_text("nowhere")
+    assert tooltip.evaluate("(it) => it.scrollWidth <= it.clientWidth")
 
     page.locator("#queues").get_by_role("link", name="serving").click()
     expect(page.locator("#chart path")).to_have_count(1)

@@ -32,3 +32,6 @@ def test_a_partition_leads_from_its_pod_to_its_card(page, url, day):
     expect(subject).to_contain_text(f"partition {partition}")
     expect(subject).to_contain_text("claimed by default/tuner-0-part")
     expect(subject).to_contain_text("Allocation committed")
+
+    page.set_viewport_size({"width": 390, "height": 800})  # Too narrow for four cards in a row.
+    page.wait_for_function("() => (({ scrollWidth, clientWidth }) => scrollWidth <= clientWidth)(map)")

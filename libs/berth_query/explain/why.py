@@ -85,6 +85,11 @@ class Explanation(ExpectedStart):
     trace_id: str = ""
     moves: tuple[MoveRow, ...] = ()  # Those of `berth defrag` that would start it.
 
+    @property
+    def title(self) -> str:
+        """A job goes by the name that its user gave it."""
+        return self.group.job if self.group and self.group.name == self.name else self.name
+
 
 def explain(scheduler: SchedulerView, key: str, now_ms: int) -> Explanation:
     explanation = _explain(scheduler, key, now_ms)

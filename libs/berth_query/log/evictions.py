@@ -41,6 +41,15 @@ def _latest() -> Statement:
         func.split_part(name, "/", 2).in_([PODS.c.name, PODS.c.group_name]),
     )
     pods_on_named_nodes = select(ALLOCATIONS.c.pod_uid.collate("C")).where(ALLOCATIONS.c.node == any_(names))
+    member = PODS.alias("member")
+    of_claimant = (
+        select(member.c.group_key, member.c.labels)
+        .where(
+            member.c.namespace == func.split_part(eviction.claimant, "/", 1),
+            member.c.group_name == func.split_part(eviction.claimant, "/", 2),
+        )
+        .limit(1)
+    )
     return Statement(
         select(
             eviction.ordered_at,
@@ -49,6 +58,7 @@ def _latest() -> Statement:
             eviction.rule,
             eviction.why,
             func.coalesce(eviction.evicted_at <= last_batch.c.recorded_at, false()),
+            *(of_claimant.with_only_columns(it).scalar_subquery() for it in of_claimant.selected_columns),
         )
         .where(
             eviction.position <= until,
@@ -88,6 +98,6 @@ async def read_evictions(
     """The latest first. With names, only those by or of these pods and groups, or from these nodes."""
     rows = await database.run(_LATEST, until=until, limit=limit, names=names, among=scope.listed)
     return [
-        EvictionRow(time, victim, claimant, rule, why, carried_out, job_title(claimant))
-        for time, victim, claimant, rule, why, carried_out in rows
+        EvictionRow(time, victim, claimant, rule, why, carried_out, job_title(claimant, key, labels))
+        for time, victim, claimant, rule, why, carried_out, key, labels in rows
     ]

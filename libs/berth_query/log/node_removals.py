@@ -1,10 +1,11 @@
 """Nodes that were deleted, and the jobs that ran on them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from msgspec import Struct
 from sqlalchemy import BigInteger, Text, any_, bindparam, func, or_, select, true
+from sqlalchemy.dialects.postgresql import JSONB
 
 from berth_log.postgres.database import Database
 from berth_log.postgres.statement import Statement, unindexed
@@ -15,11 +16,9 @@ from berth_query.job_names import job_title
 def _latest() -> Statement:
     row, node = ALLOCATIONS.c, func.substr(EVENTS.c.about, len("Node:") + 1)
     group = PODS.c.namespace + "/" + PODS.c.group_name
+    pod = func.jsonb_build_array(group, row.namespace + "/" + row.pod, PODS.c.group_key, PODS.c.labels)
     ran = (
-        select(
-            func.array_agg(group).label("groups"),
-            func.array_agg(row.namespace + "/" + row.pod).label("pods"),
-        )
+        select(func.jsonb_agg(pod, type_=JSONB).label("pods"))
         .join_from(ALLOCATIONS, PODS, PODS.c.uid == row.pod_uid.collate("C"))
         .where(
             row.node == node.collate("default"),
@@ -42,7 +41,7 @@ def _latest() -> Statement:
         .correlate(None)
     )
     return Statement(
-        select(EVENTS.c.recorded_at, node, ran.c.groups, ran.c.pods)
+        select(EVENTS.c.recorded_at, node, ran.c.pods)
         .join_from(EVENTS, ran, true())
         .where(EVENTS.c.position == any_(func.array(removals.scalar_subquery())))
         .order_by(EVENTS.c.position.desc())
@@ -75,8 +74,8 @@ class NodeRemoval(Struct):
 async def read_node_removals(database: Database, until: int, limit: int, node: str = "") -> list[NodeRemoval]:
     """The latest first."""
     return [
-        NodeRemoval(time, name, _jobs(groups or (), pods or ()))
-        for time, name, groups, pods in await database.run(_LATEST, until=until, limit=limit, node=node)
+        NodeRemoval(time, name, _jobs(pods or ()))
+        for time, name, pods in await database.run(_LATEST, until=until, limit=limit, node=node)
     ]
 
 
@@ -94,8 +93,9 @@ class LatestRemovals:
         return self._known[1]
 
 
-def _jobs(groups: Sequence[str], pods: Sequence[str]) -> list[StruckJob]:
+def _jobs(pods: Sequence[tuple[str, str, str, Mapping[str, str]]]) -> list[StruckJob]:
+    titles = {(group, pod): job_title(group, key, labels) for group, pod, key, labels in pods}
     jobs: dict[str, StruckJob] = {}
-    for group, pod in sorted(set(zip(groups, pods, strict=True))):
-        jobs.setdefault(group, StruckJob(group, job_title(group), [])).pods.append(pod)
+    for (group, pod), title in sorted(titles.items()):
+        jobs.setdefault(group, StruckJob(group, title, [])).pods.append(pod)
     return list(jobs.values())

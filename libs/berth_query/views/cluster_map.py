@@ -36,6 +36,10 @@ class DeviceCell(Struct, omit_defaults=True, gc=False):
     fills: list[CellSegment]
     mark: Literal["", "fault", "cordoned", "stranded"] = ""
 
+    @property
+    def is_idle(self) -> bool:
+        return not (self.mark or self.fills)
+
 
 class NodeTile(Struct, omit_defaults=True, gc=False):
     name: str
@@ -204,7 +208,7 @@ def _tile(usage: _NodeUsage, small: _PodSize) -> NodeTile:
         cpu_thousandths=min(
             MILLI, account.in_use().used.get(CPU, 0) * MILLI // (node.allocatable.get(CPU) or 1)
         ),
-        fault="; ".join(_faults(account)),
+        fault="; ".join(node_faults(account)),
         cordoned=usage.is_cordoned,
         short_of=next((name for name, least in needs if account.free(name) < least), ""),
     )
@@ -243,7 +247,7 @@ def _room(account: Account, device: Device) -> int:
     return MILLI - share_of(use, device) if use.slots < device.slots or not device.slots else 0
 
 
-def _faults(account: Account) -> Iterator[str]:
+def node_faults(account: Account) -> Iterator[str]:
     node = account.node
     yield from filter(None, (node.fault, *node.problems.values()))
     yield from (f"it {each}" for each in readiness_faults(node))

@@ -1,7 +1,7 @@
 """Finds pods, groups, nodes and devices by name, and gives the details of one."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -14,8 +14,8 @@ from berth_model.state.dra.shown import Shown, cards_on, show, show_all
 from berth_model.state.queues.groups import Group
 from berth_model.state.queues.usage import usage_of
 from berth_query.device_names import require_one_node, split_device_name
-from berth_query.job_names import find_groups, job_title
-from berth_query.views.nodes import DeviceRow, allocation_row, device_rows_of, node_row
+from berth_query.job_names import find_groups, job_of, job_title
+from berth_query.views.nodes import DeviceRow, allocation_row, device_rows_of, node_problems
 from berth_query.views.pod_faults import hardware_faults, readiness_faults
 from berth_query.views.queues import GroupRow, Quantities, group_row, quantities
 
@@ -66,21 +66,31 @@ def search(state: State, words: str, limit: int) -> list[SearchResult]:
     parts = words.lower().split()
     found = (each for each in _all_objects(state) if all(map(each.name.lower().__contains__, parts)))
     named = [SearchResult("group", it.title) for it in find_groups(state, words.strip())]
-    nearest = heapq.nsmallest(limit, set(found), key=_brevity)
+    label = labeller(state)
+    nearest = heapq.nsmallest(limit, set(found), key=lambda it: (len(label(it)), it.name, it.kind))
     exact = [each for each in nearest if words.strip() in (each.name, each.name.partition("/")[2])]
     titles = {each.name for each in exact}
     return list(dict.fromkeys((*exact, *(it for it in named if it.name not in titles), *nearest)))[:limit]
 
 
-def _brevity(found: SearchResult) -> tuple[int, str, str]:
-    return len(job_title(found.name) if found.kind == "group" else found.name), found.name, found.kind
+def labeller(state: State) -> Callable[[SearchResult], str]:
+    """What its user calls each. A group may be gone from the state."""
+    groups = {it.title: it for it in state.queues.groups.values()}
+
+    def label(found: SearchResult) -> str:
+        if found.kind != "group":
+            return found.name
+        return job_of(groups[found.name]) if found.name in groups else job_title(found.name, None, None)
+
+    return label
 
 
 def find(state: State, kind: Kind | None, name: str) -> list[SearchResult]:
     """What has this full name. Else the pods and jobs that are called so, in any namespace."""
     if found := details_of(state, kind, name).kind:
         return [SearchResult(found, name)]
-    pods = {pod.key for pod in state.pods.values() if pod.name == name} if kind in (None, "pod") else set()
+    bare = name.removeprefix("pod/")  # As kubectl prints it.
+    pods = {pod.key for pod in state.pods.values() if pod.name == bare} if kind in (None, "pod") else set()
     groups = (it.title for it in find_groups(state, name)) if kind in (None, "group") else ()
     return [
         *(SearchResult("pod", it) for it in sorted(pods)),
@@ -189,7 +199,7 @@ def _of_node(state: State, account: Account) -> ObjectDetails:
         node.name,
         gauges=[gauge(resource) for resource in (CPU, MEMORY, PODS)],
         faults=[f"it {each}" for each in readiness_faults(node)],
-        problems=list(dict.fromkeys(filter(None, (node.fault, *node_row(state, shown).problems, *notes)))),
+        problems=list(dict.fromkeys(filter(None, (node.fault, *node_problems(state, shown), *notes)))),
         devices=device_rows_of(shown),
         pods=pods[:MAX_PODS],
         more_pods=len(pods[MAX_PODS:]),

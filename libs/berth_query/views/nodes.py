@@ -16,6 +16,7 @@ from berth_model.state import State
 from berth_model.state.dra.shown import Shown, show, show_all
 from berth_model.state.queues.usage import only_counted
 from berth_model.text import rfc3339, some_of
+from berth_query.views.cluster_map import ClusterMap, NodeTile, node_faults
 
 
 class NodeRow(Struct):
@@ -24,7 +25,7 @@ class NodeRow(Struct):
     allocatable: Resources
     used: Resources
     devices: int
-    idle_devices: int
+    idle_devices: int  # Healthy, with no pod or hold. A pod may still be unable to have them.
     problems: list[str]
     held: Resources  # For pods that wait for it. It may overlap `used`.
     held_for: list[str]
@@ -36,6 +37,11 @@ class NodeRow(Struct):
     reserved_devices: int
     reserved: Resources  # The part of `held` that is only reserved, so that short pods may still use it.
     reserved_for: list[str]  # Those of `held_for`.
+    # As the console counts them. The first is what it and the table call idle, and the others include counted devices.
+    available_devices: int
+    stranded_devices: float  # With the stranded rest of those in use.
+    cordoned_devices: int
+    faulty_devices: int
 
 
 class CoreShare(Struct):
@@ -100,17 +106,20 @@ class AllocationRow(Struct):
 
 
 def node_rows(state: State) -> list[NodeRow]:
-    accounts = (account for _, account in sorted(state.ledger.nodes.items()))
-    return [node_row(state, show(state, account, accelerators_only=True)) for account in accounts]
+    return [_node_row(state, tile) for tile in ClusterMap(state).tiles()]
 
 
-def node_row(state: State, shown: Shown) -> NodeRow:
+def _node_row(state: State, tile: NodeTile) -> NodeRow:
+    shown = show(state, state.ledger.nodes[tile.name], accelerators_only=True)
     account = shown.account
     in_use, holds = account.in_use(), account.holds()
     reservations = [it for it in holds if _is_reserved(state, it)]
     unused = {it.id for it in account.node.devices if it.healthy and not in_use.use(it.id).slots}
     held = {it.device for hold in holds if not _is_reserved(state, hold) for it in hold.grants} & unused
     taken = {device for device in unused if account.use(device).slots}
+    stranded = (
+        MILLI - sum(it.thousandths for it in cell.fills) for cell in tile.cells if cell.mark == "stranded"
+    )
     return NodeRow(
         name=account.node.name,
         cordoned=account.node.cordoned,
@@ -118,7 +127,7 @@ def node_row(state: State, shown: Shown) -> NodeRow:
         used=dict(sorted(in_use.used.items())),
         devices=len(account.node.devices),
         idle_devices=sum(each.healthy and not account.use(each.id).slots for each in account.node.devices),
-        problems=_problems(state, in_use) + shown.problems,
+        problems=list(dict.fromkeys((*node_problems(state, shown), *node_faults(account)))),
         held=_total(holds),
         held_for=sorted(hold.key for hold in holds),
         counted_devices=only_counted(account.node),
@@ -126,6 +135,10 @@ def node_row(state: State, shown: Shown) -> NodeRow:
         reserved_devices=len(taken - held),
         reserved=_total(reservations),
         reserved_for=sorted(hold.key for hold in reservations),
+        available_devices=sum(cell.is_idle for cell in tile.cells[: len(account.node.devices)]),
+        stranded_devices=sum(stranded) / MILLI,
+        cordoned_devices=sum(cell.mark == "cordoned" for cell in tile.cells),
+        faulty_devices=sum(cell.mark == "fault" for cell in tile.cells),
     )
 
 
@@ -267,8 +280,8 @@ def _claimed(allocation: Allocation) -> Iterator[ShareRow]:
             )
 
 
-def _problems(state: State, account: Account) -> list[str]:
-    node = account.node
+def node_problems(state: State, shown: Shown) -> list[str]:
+    account, node = shown.account.in_use(), shown.account.node
     problems = list(node.problems.values())
     if node.maintenance_ms and MAINTENANCE_AT not in node.problems:
         problems.append(f"maintenance at {rfc3339(node.maintenance_ms)}")
@@ -291,4 +304,4 @@ def _problems(state: State, account: Account) -> list[str]:
         for each in account.allocations.values()
         if each.assumed
     )
-    return problems
+    return problems + shown.problems

@@ -21,7 +21,7 @@ from berth_model.state.queues.usage import MILLI, format_usage, usage_of
 from berth_model.text import timestamp
 from berth_model.wording import describe
 from berth_query.explain.expected_start import ExpectedStart
-from berth_query.job_names import job_title
+from berth_query.job_names import job_of
 
 Quantities = dict[str, str]
 
@@ -57,7 +57,7 @@ class QueueRow(Struct):
 
 class GroupRow(ExpectedStart):
     name: str
-    job: str  # As `name`, but for a vcjob, whose own name this has.
+    job: str  # As `name`, but a vcjob or a Deployment has its own name here.
     queue: str
     priority: int
     phase: str
@@ -148,7 +148,7 @@ def group_row(state: State, group: Group) -> GroupRow:
     progress = progress_of(state, group)
     return GroupRow(
         name=group.title,
-        job=job_title(group.title),
+        job=job_of(group),
         queue=group.settings.queue,
         priority=group.settings.priority,
         phase=progress.phase,

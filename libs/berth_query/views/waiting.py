@@ -13,7 +13,7 @@ from berth_model.state.queues.groups import Group
 from berth_model.state.queues.promises import is_completed
 from berth_model.wording import describe
 from berth_query.explain.expected_start import ExpectedStart
-from berth_query.job_names import job_title
+from berth_query.job_names import job_of
 from berth_query.views.queues import Quantities, quantities, waiting_pods
 
 # Working out the order costs time for each place, and nobody counts further.
@@ -98,7 +98,7 @@ def _row(state: State, group: Group, pods: list[Pod], place: int | None) -> Wait
     return WaitingRow(
         key=group.key,
         name=group.title,
-        job=job_title(group.title),
+        job=job_of(group),
         is_group=[pod.key for pod in group.members.values()] != [group.title],
         queue=group.settings.queue,
         priority=group.settings.priority,

@@ -45,7 +45,7 @@ def show(answer: "Explanation", output: options.Format) -> None:
     if output is options.Format.JSON:
         print_json(answer)
     else:
-        print(f"{answer.name}: {answer.state}")
+        print(f"{answer.title}: {answer.state}")
         for line in (
             *f"{answer.message} {answer.expected_start_message}".strip().replace(". ", ".\n").splitlines(),
             *(f"Warning: {it}" for it in answer.warnings),

@@ -25,7 +25,7 @@ def _node_cells(node: nodes.NodeRow) -> Sequence[object]:
     def kept(held: int, reserved: int) -> list[str]:
         return [f"{held} held"] * bool(held) + [f"{reserved} reserved"] * bool(reserved)
 
-    parts = [f"{node.idle_devices} of {node.devices} idle"] * bool(node.devices)
+    parts = [f"{node.available_devices} of {node.devices} idle"] * bool(node.devices)
     parts += kept(node.held_devices, node.reserved_devices)
     for name in node.counted_devices:
         free, reserved = (
@@ -34,6 +34,12 @@ def _node_cells(node: nodes.NodeRow) -> Sequence[object]:
         )
         firm = min(free, node.held.get(name, 0) - reserved)
         parts += [f"{use(name)} {name}", *kept(firm, min(free - firm, reserved))]
+    unusable = {
+        "stranded": round(node.stranded_devices, 2),
+        "cordoned": node.cordoned_devices,
+        "faulty": node.faulty_devices,
+    }
+    parts += [f"{count:g} {mark}" for mark, count in unusable.items() if count]
     holders = {"held": sorted(set(node.held_for) - set(node.reserved_for)), "reserved": node.reserved_for}
     held = [f"room is {how} for {some_of(pods)}" for how, pods in holders.items() if pods]
     notes = ["cordoned"] * node.cordoned + node.problems + held

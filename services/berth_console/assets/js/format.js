@@ -8,6 +8,10 @@ export const number = (value) => (value < 10 ? SMALL_NUMBER : NUMBER).format(val
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const percent = (part, whole) => `${whole ? Math.round((100 * part) / whole) : 0}%`;
 export const shortName = (resource) => resource.split("/").pop();
+
+/** Its label, unless another in the list has that too, as two ReplicaSets of one Deployment do. */
+export const labelAmong = (all, { name, label }) => (all.some((each) => each.label === label && each.name !== name) ? name : label);
+
 export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Of a quantity of devices or CPUs. */

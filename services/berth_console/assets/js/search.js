@@ -2,6 +2,7 @@
 
 import { ask, superseding } from "./api.js";
 import { byId, h } from "./dom.js";
+import { labelAmong } from "./format.js";
 import { go, route } from "./route.js";
 
 const SETTLE_MS = 120;
@@ -67,7 +68,7 @@ export class Search {
       return h(
         "li",
         { id: `suggestion-${index}`, role: "option", "aria-selected": String(index === chosen), onmousedown },
-        h("span.name", {}, option.label),
+        h("span.name", {}, labelAmong(options.filter((each) => each.kind), option)),
         h("span.quiet.end", {}, option.kind || "look in the log"),
       );
     };

@@ -74,7 +74,9 @@ export class Sheet {
 export function sheetsOf(nodes, name, width, depth) {
   const size = SIZES[name];
   const cells = nodes.reduce((most, node) => Math.max(most, node.cells.length), 1);
-  const columns = Math.min(cells, size.columns);
+  const room = Math.floor((width - depth * INDENT + size.seam) / (size.cell[0] + size.seam));
+  // On a phone, a row of cells that is too wide is halved.
+  const columns = Math.min(cells, size.columns <= room ? size.columns : size.columns / 2);
   const extent = (count, side) => count * (size.cell[side] + size.seam) - size.seam;
   const tile = [extent(Math.max(columns, size.minColumns ?? 1), 0), size.label + extent(Math.ceil(cells / columns), 1)];
   const pitch = tile.map((side) => side + size.gap);

@@ -2,7 +2,7 @@
 
 import { ask, superseding } from "../api.js";
 import { bookmark, byId, fill, h } from "../dom.js";
-import { capitalised } from "../format.js";
+import { capitalised, labelAmong } from "../format.js";
 import { go, link, onRoute, route, subjectLink } from "../route.js";
 import { evictionList, latestFirst } from "./evictions.js";
 import { moreButton, timeLink } from "./parts.js";
@@ -150,10 +150,8 @@ function seatOf(answer) {
 function absence(found, candidates) {
   if (found) return h("p.quiet", {}, "It is gone.");
   if (!candidates.length) return h("p.quiet", {}, "Up to this moment, the log has nothing of this name.");
-  const item = ({ kind, name, label }) => {
-    const isAmbiguous = candidates.some((each) => each.label === label && each.name !== name);
-    return h("li.line", {}, subjectLink(kind, name, isAmbiguous ? name : label), h("span.tag.end.quiet", {}, kind));
-  };
+  const item = (each) =>
+    h("li.line", {}, subjectLink(each.kind, each.name, labelAmong(candidates, each)), h("span.tag.end.quiet", {}, each.kind));
   return [h("p.quiet", {}, "Which one do you mean?"), h("ul.rows", {}, candidates.map(item))];
 }
 
