@@ -51,15 +51,6 @@ def plugin_would_fail(case):
     return case.vendor in ("amd", "cambricon") and several and case.only_hami and "plugin" in case.ours.reason
 
 
-def hamis_webhook_spoils_it(case):
-    """It changes a limit and not the request, which the API server then refuses."""
-    return (
-        case.vendor in ("iluvatar", "mthreads")
-        and case.only_berth
-        and "must be equal to" in case.theirs.reason
-    )
-
-
 def hami_gives_up(case):
     """It never moves an earlier container, and never fits a second one on Metax's cards."""
     return case.only_berth and len(case.asks) > 1 and not case.theirs.reason
@@ -74,18 +65,10 @@ def hami_shares_all_cores(case):
     )
 
 
-def hami_loses_the_init_containers_card(case):
-    """Moore Threads' annotation names the last container's cards only."""
-    several_cards = len({it.uuid for it in case.hamis_grants()}) > 1
-    return case.vendor == "mthreads" and case.has_init and several_cards
-
-
 STATED = {
     "the plugin would fail it": plugin_would_fail,
-    "HAMi's webhook makes it invalid": hamis_webhook_spoils_it,
     "only Berth finds room for all containers": hami_gives_up,
     "HAMi shares a card whose cores are all taken": hami_shares_all_cores,
-    "HAMi loses the init container's card": hami_loses_the_init_containers_card,
 }
 
 

@@ -36,6 +36,8 @@ def generate(random, vendor, cards):
 
     def container(name):
         count = random.choice([1] * 8 + [2, 2, 3])
+        if count > 1 and random.random() < 0.5:  # Some vendors give several cards only whole.
+            return asking(vendor, count, name=name)
         return asking(vendor, count, memory=random.choice(memories), cores=random.choice(cores), name=name)
 
     fields = {"containers": [container("main")], "annotations": {}}
