@@ -14,12 +14,23 @@ ADDED_LIMITS = "berth.dev/added-limits"
 BERTHS_ALONE = (BIND_PHASE, BIND_TIME, ADDED_LIMITS, MLU_ASSIGNED)
 
 
+def kubelets_count(names, fields):
+    """An init container's count stays with the pod until it ends."""
+    inits, apps = (
+        [int(it["resources"]["limits"][names.count]) for it in fields.get(kind, ()) if "resources" in it]
+        for kind in ("initContainers", "containers")
+    )
+    return max([sum(apps), *inits])
+
+
 @dataclass
 class Case:
     vendor: str
     fields: dict
     cards: list
     load: dict
+    counted: int
+    """What the kubelet counts for the node's running pods."""
     ours: Outcome
     theirs: Outcome
 
@@ -51,6 +62,11 @@ def plugin_would_fail(case):
     return case.vendor in ("amd", "cambricon") and several and case.only_hami and "plugin" in case.ours.reason
 
 
+def kubelet_would_reject(case):
+    wanted = case.counted + kubelets_count(case.names, case.fields)
+    return case.only_hami and wanted > sum(card.count for card in case.cards)
+
+
 def hami_gives_up(case):
     """It never moves an earlier container, and never fits a second one on Metax's cards."""
     return case.only_berth and len(case.asks) > 1 and not case.theirs.reason
@@ -67,6 +83,7 @@ def hami_shares_all_cores(case):
 
 STATED = {
     "the plugin would fail it": plugin_would_fail,
+    "the kubelet would reject it": kubelet_would_reject,
     "only Berth finds room for all containers": hami_gives_up,
     "HAMi shares a card whose cores are all taken": hami_shares_all_cores,
 }

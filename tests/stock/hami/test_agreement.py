@@ -10,7 +10,7 @@ import pytest
 from berth_kube.client import ApiError
 from berth_sandbox.fleet import NodeSpec
 from berth_sandbox.plugins.vendors import VENDORS
-from tests.stock.hami.differences import PLACED, REFUSED, UNSTATED, Case, judge
+from tests.stock.hami.differences import PLACED, REFUSED, UNSTATED, Case, judge, kubelets_count
 from tests.stock.hami.outcomes import ask_berth, ask_hami
 from tests.stock.hami.records import entries_of, loads
 from tests.stock.hami.requests import cards_of, generate
@@ -40,7 +40,7 @@ async def play(cluster, hami, vendor, pods):
     random, verdicts, unstated = Random(f"{vendor} {SEED}"), Counter(), []
     await cluster.nodes(*(node_spec(name, vendor, cards) for name, cards in NODES.items()))
     await hami.knows_nodes(NODES)
-    running, grants = {}, {}
+    running, grants, counts = {}, {}, {}
     for name in (f"p-{number}" for number in range(pods)):
         node = random.choice([*NODES, "two", "four", "four"])
         cards = cards_of(vendor, node, NODES[node])
@@ -57,7 +57,9 @@ async def play(cluster, hami, vendor, pods):
         theirs = await ask_hami(hami, cluster, f"twin-{name}", node, fields)
         ours = await ask_berth(cluster, name, node, fields)
         load = loads(cards, (grant for it in running if running[it] == node for grant in grants[it]))
-        verdict, details = judge(Case(vendor, fields, cards, load, ours, theirs))
+        counts[name] = kubelets_count(names_of(vendor), fields)
+        counted = sum(counts[it] for it in running if running[it] == node)
+        verdict, details = judge(Case(vendor, fields, cards, load, counted, ours, theirs))
         verdicts[verdict] += 1
         if details:
             unstated.append(f"{name} on {node}: {brief(fields)}\n  " + "\n  ".join(details))
