@@ -81,7 +81,17 @@ def hami_shares_all_cores(case):
     )
 
 
+def hami_shares_unconfined_cards(case):
+    """Hygon's plugin enforces no limit on a container with several cards."""
+    count, cores = case.names.count, case.names.cores
+    several = (ask for ask in case.asks if ask[count] != "1")
+    return (
+        case.vendor == "hygon" and case.theirs.fits and any(it.get(cores, "100") != "100" for it in several)
+    )
+
+
 STATED = {
+    "HAMi shares the cards of an unconfined container": hami_shares_unconfined_cards,
     "the plugin would fail it": plugin_would_fail,
     "the kubelet would reject it": kubelet_would_reject,
     "only Berth finds room for all containers": hami_gives_up,
