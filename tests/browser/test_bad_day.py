@@ -260,11 +260,11 @@ def test_queues_keep_their_colours_as_others_come_and_go(page, database, run_asi
         return dict(page.locator("#queues .swatch").evaluate_all(pairs))
 
     before = colours()
-    run_aside(observe(database, e.FactObserved(Queue("aardvark")), e.FactRemoved("Queue", "batch")))
+    run_aside(observe(database, e.FactObserved(Queue("aardvark")), e.FactRemoved("Queue", "robotics")))
     page.get_by_role("link", name="aardvark").wait_for()
     after = colours()
     assert len(set(after.values())) == len(after)
-    del before["batch"], after["aardvark"]
+    del before["robotics"], after["aardvark"]
     assert after == before
 
 
