@@ -127,13 +127,16 @@ async def test_pods_choose_cards_and_a_quota_counts_what_they_get(cluster):
         await cluster.delete(f"{vendor}-this")
     await cluster.running(*(f"{vendor}-over" for vendor in PARTS))
 
+    await cluster.assert_clean_audit()
+
+    # So that the quota is not why a pod waits.
+    await cluster.api.delete(cluster.pods_path, {"gracePeriodSeconds": 0})
+    await cluster.until(lambda state: not state.ledger.allocations)
     for vendor, model in {"hygon": "k100", "amd": "mi300x"}.items():
-        await cluster.delete(f"{vendor}-over")
         for name, key in zip(("model", "not-model"), VENDORS[vendor].type_lists, strict=True):
             await cluster.pod(f"{vendor}-{name}", containers=[share(vendor)], annotations={key: model})
         await cluster.running(f"{vendor}-model")
-        await cluster.delete(f"{vendor}-other")  # So that the quota is not why the other waits.
-        await cluster.waiting(f"{vendor}-not-model", "model")
+        await cluster.waiting(f"{vendor}-not-model", f"ruled out: by {VENDORS[vendor].type_lists[1]}")
     await cluster.assert_clean_audit()
 
 
