@@ -113,3 +113,18 @@ def test_a_pod_is_tried_again_when_a_hold_takes_up_an_idle_guarantee(world):
 def test_the_oracle_finds_evictions_that_repeat_in_vain(monkeypatch):
     monkeypatch.setattr("berth_model.state.queues.queue_state.MAX_VICTIM_WAIT_MS", 0)
     assert "in vain twice" in str(Day(plan_day(53), ["eviction"]).play(replays=False))
+
+
+def test_no_pod_is_backfilled_into_a_reservation_that_waits_only_for_a_terminating_pod(world):
+    world.node("n", gpus=2)
+    world.queue("first", priority=10)
+    world.queue("default", reclaimable=False)
+    world.pod("old", **LOW)
+    world.settle()
+    world.pod("large", gpus=2)
+    world.advance(6 * MINUTE)
+    assert world.reserved() == {"n"}
+    terminate(world, "old")
+    world.lone("small", 1, queue="first", annotations={"volcano.sh/preemptable": "true"}, **LOW)
+    world.advance(20 * SECOND)
+    assert (world.placed(["small-0"]), world.evicted()) == ([], [])

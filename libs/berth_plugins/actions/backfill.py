@@ -60,6 +60,7 @@ def _can_start(cycle: SchedulingCycle, hold: Hold) -> bool:
         return False
     with ledger.trial():
         cycle.transaction.remove_hold(hold.offer)
+        cycle.transaction.remove_terminating(to_evict=True)
         for uid in [it.pod for it in ledger.allocations.values() if hold.offer in it.borrowed_from]:
             if consents(state, uid):
                 ledger.remove(uid)
