@@ -77,6 +77,11 @@ async def researcher(cluster, namespace, folder):
     return Researcher(cluster, folder / namespace, token)
 
 
+def without_forecast(answer):
+    """It depends on the moment of asking, and on the jobs of earlier tests."""
+    return answer.partition("  Expected start")[0]
+
+
 async def test_each_tenant_sees_its_own_and_counts_of_the_rest(cluster, tmp_path):
     own, theirs = cluster.namespace, f"{MARKER}-{cluster.namespace}"
     await cluster.api.post("/api/v1/namespaces", {"metadata": {"name": theirs}})
@@ -107,9 +112,10 @@ async def test_each_tenant_sees_its_own_and_counts_of_the_rest(cluster, tmp_path
     holders = f"{theirs}/{MARKER}-0, {theirs}/{MARKER}-1"
     assert holders in whole.stdout
     assert (why.returncode, why.stderr) == (0, "")
-    assert why.stdout == re.sub(
+    hidden = re.sub(
         rf"{theirs}/\S+", "<another tenant>", whole.stdout.replace(holders, "<2 of other tenants>")
     )
+    assert without_forecast(why.stdout) == without_forecast(hidden)
     assert "pod.waiting" in [it["type"] for it in json.loads(history.stdout)], history.stderr
     assert check.returncode == 1
     assert "1 pod would wait" in check.stdout, check.stderr
