@@ -79,7 +79,7 @@ async def researcher(cluster, namespace, folder):
 
 def without_forecast(answer):
     """It depends on the moment of asking, and on the jobs of earlier tests."""
-    return answer.partition("  Expected start")[0]
+    return [line for line in answer.splitlines() if "expected start" not in line.lower()]
 
 
 async def test_each_tenant_sees_its_own_and_counts_of_the_rest(cluster, tmp_path):
