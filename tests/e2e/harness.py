@@ -315,4 +315,4 @@ class Cluster:
 
         with contextlib.suppress(AssertionError):
             await eventually(clean)
-        assert findings == []
+        assert findings == [], findings

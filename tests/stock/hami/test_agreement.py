@@ -35,7 +35,7 @@ async def remove(cluster, path):
         await cluster.api.delete(path, {"gracePeriodSeconds": 0})
 
 
-async def play(cluster, hami, vendor, pods):
+async def play(cluster, hami, vendor, pods, audits=True):
     """Returns how often each verdict was given, and the pods with differences that are not stated."""
     random, verdicts, unstated = Random(f"{vendor} {SEED}"), Counter(), []
     await cluster.nodes(*(node_spec(name, vendor, cards) for name, cards in NODES.items()))
@@ -65,7 +65,7 @@ async def play(cluster, hami, vendor, pods):
             unstated.append(f"{name} on {node}: {brief(fields)}\n  " + "\n  ".join(details))
         if ours.fits:
             await cluster.running(name)
-        if ours.fits and verdict not in (PLACED, UNSTATED):
+        if audits and ours.fits and verdict not in (PLACED, UNSTATED):
             await cluster.assert_clean_audit()
         if ours.fits and theirs.fits:
             lasting = sum("resources" in it for it in fields["containers"])
@@ -99,5 +99,5 @@ PLANTED = {
 @pytest.mark.parametrize(("vendor", "settings", "words"), PLANTED.values(), ids=PLANTED)
 async def test_the_comparison_finds_a_setting_that_only_berth_has(cluster, hami, vendor, settings, words):
     await cluster.configure(**settings)
-    _, unstated = await play(cluster, hami, vendor, 40)
+    _, unstated = await play(cluster, hami, vendor, 100, audits=False)  # The audit would find it first.
     assert words in "".join(unstated)
