@@ -13,8 +13,9 @@ from berth_sandbox.audit.cards import describe
 from berth_sandbox.audit.dra.examine import examine_claims, gpu_totals
 from berth_sandbox.audit.dra.published import DraObjects, read_dra
 from berth_sandbox.audit.finding import Finding, FindingKind
+from berth_sandbox.audit.received import swaps
 from berth_sandbox.audit.waiting import NodeAccount
-from berth_sandbox.node.pod_status import RECEIVED, Received
+from berth_sandbox.node.pod_status import RECEIVED
 from berth_sandbox.objects import NODES, PODS, KubeNode, KubePod
 from berth_sandbox.plugins import hami, huawei, mig
 from berth_sandbox.plugins.flavours import Flavour, flavour_of
@@ -157,16 +158,8 @@ def _allocation_mistakes(
 
 
 def _swaps(pod: KubePod, entries: list[list[DeviceEntry]]) -> Iterator[str]:
-    if RECEIVED not in pod.metadata.annotations or len(entries) != len(pod.all_containers):
-        return
-    try:
-        received = msgspec.json.decode(pod.metadata.annotations[RECEIVED], type=Received)
-    except msgspec.DecodeError as error:
-        yield f"cannot tell what it received: {RECEIVED}: {error}"
-        return
-    for container, entry in zip(pod.all_containers, entries, strict=True):
-        if (got := received.get(container.name, [])) != entry:
-            yield f"container {container.name} received {describe(got)} but was allocated {describe(entry)}"
+    if RECEIVED in pod.metadata.annotations and len(entries) == len(pod.all_containers):
+        yield from swaps(pod, entries)
 
 
 def _overbooking(account: NodeAccount) -> Iterator[Finding]:

@@ -3,12 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-import msgspec
-
 from berth_sandbox import rules
 from berth_sandbox.audit.cards import CardUsage, charges, describe
 from berth_sandbox.audit.finding import Finding, FindingKind
-from berth_sandbox.node.pod_status import RECEIVED, Received
+from berth_sandbox.audit.received import swaps
 from berth_sandbox.objects import KubeContainer, KubeNode, KubePod
 from berth_sandbox.plugins import hami
 from berth_sandbox.plugins.hami import DeviceEntry, PluginCard
@@ -49,7 +47,7 @@ class VendorAccount:
             for mistake in self._mistakes(pod, container, entry):
                 yield Finding(FindingKind.WRONG_ALLOCATION, pod.key, f"container {container.name} {mistake}")
         if pod.status.phase == "Running" and not self._only_counted:
-            yield from (Finding(FindingKind.SWAPPED, pod.key, message) for message in _swaps(pod, entries))
+            yield from (Finding(FindingKind.SWAPPED, pod.key, message) for message in swaps(pod, entries))
 
     def findings(self) -> Iterator[Finding]:
         name, annotations = self._node.metadata.name, self._node.metadata.annotations
@@ -142,15 +140,3 @@ def _allows(annotations: Mapping[str, str], card: PluginCard, vendor: Vendor) ->
     types, other_types = map(listed, vendor.type_lists)
     wanted = (not ids or card.id in ids) and (not types or has_type(types))
     return wanted and card.id not in other_ids and not has_type(other_types)
-
-
-def _swaps(pod: KubePod, entries: list[list[DeviceEntry]]) -> Iterator[str]:
-    """A pod that never reached the plugin has received nothing."""
-    try:
-        received = msgspec.json.decode(pod.metadata.annotations.get(RECEIVED, "{}"), type=Received)
-    except msgspec.DecodeError as error:
-        yield f"cannot tell what it received: {RECEIVED}: {error}"
-        return
-    for container, entry in zip(pod.all_containers, entries, strict=True):
-        if (got := received.get(container.name, [])) != entry:
-            yield f"container {container.name} received {describe(got)} but was allocated {describe(entry)}"
