@@ -1,24 +1,28 @@
 """Connections to Postgres, and its failures as Berth's errors."""
 
 import asyncio
+import json
+from collections import namedtuple
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
-from typing import Any
+from contextlib import asynccontextmanager, contextmanager
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any
 
 import asyncpg
-from sqlalchemy import Executable, Row
+from sqlalchemy import NullPool, TextClause
 from sqlalchemy.exc import DBAPIError
-from sqlalchemy.exc import TimeoutError as PoolTimeout
-from sqlalchemy.ext.asyncio import create_async_engine
 
 from berth_log.postgres.connector import DRIVER_ERRORS, Connector
+from berth_log.postgres.pool import Pool
 from berth_log.postgres.statement import Statement
 from berth_log.postgres.url import PostgresUrl
 from berth_model.errors import BadInput, BerthError, Unreachable
 from berth_model.text import printable
 
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncEngine
+
 _STATEMENT_SECONDS = 60
-_CLOSE_SECONDS = 2
 _READ_ONLY_SERVER = "25006"
 _MAY_WRITE = """
     SELECT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')) FROM pg_class
@@ -47,70 +51,74 @@ async def _become_reader(connection: asyncpg.Connection) -> None:
             ) from None
 
 
+@cache
+def _row_type(columns: tuple[str, ...]) -> Any:
+    return namedtuple("Row", columns, rename=True)
+
+
 class Database:
+    """SQLAlchemy writes the statements, and asyncpg runs them."""
+
     def __init__(self, url: str, read_only: bool = False, statement_timeout: bool = True) -> None:
         self._url, self._read_only = PostgresUrl(url), read_only
         self.address = ",".join(map(str, self._url.hosts))
         self._connector = Connector(self._url, _STATEMENT_SECONDS if statement_timeout else None)
-        self.engine = create_async_engine(
+        self._pool, self._appending = Pool(self._connect), Pool(self._connect)
+
+    @cached_property
+    def engine(self) -> "AsyncEngine":
+        """For migrations. It is imported here since it brings the ORM, 6 MiB that no service needs."""
+        from sqlalchemy.ext.asyncio import create_async_engine
+
+        return create_async_engine(
             "postgresql+asyncpg://",
             async_creator=self._connect,
             isolation_level="AUTOCOMMIT",
-            pool_size=3,
-            pool_reset_on_return=None,
+            poolclass=NullPool,
         )
-        self._direct: asyncpg.Connection | None = None
 
     async def call(self, statement: Statement, **parameters: object) -> Sequence[Any]:
-        """Straight on asyncpg: every pod costs several appends, and most batches are small."""
-        arguments = statement.arguments(parameters)
-        with self.explained():
-            connection, self._direct = self._direct or await self._connect(), None
-            try:
-                row: Sequence[Any] = await connection.fetchrow(statement.sql, *arguments)
-            except BaseException:
-                connection.terminate()
-                raise
-            if self._direct:
-                self._direct.terminate()
-            self._direct = connection
-            return row
+        """For appends. They have a connection of their own, so that no pod waits for another statement."""
+        [row] = await self._fetch(self._appending, statement, parameters)
+        return tuple(row)
+
+    async def run(self, statement: Statement | TextClause, **parameters: object) -> Sequence[Any]:
+        """The rows, as named tuples."""
+        compiled = statement if isinstance(statement, Statement) else Statement(statement)
+        rows = await self._fetch(self._pool, compiled, parameters)
+        return list(map(_row_type(tuple(rows[0].keys()))._make, rows)) if rows else []
 
     async def close(self) -> None:
         try:
-            # A graceful close waits for the server, which may be gone.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_CLOSE_SECONDS):
-                    await self.engine.dispose()
+            await asyncio.gather(self._pool.close(), self._appending.close())
         finally:
             await self._connector.close()
-
-    async def run(
-        self, statement: Statement | Executable, **parameters: object
-    ) -> Sequence[Row[*tuple[Any, ...]]]:
-        with self.explained():
-            async with self.engine.connect() as connection:
-                if isinstance(statement, Statement):
-                    result = await connection.exec_driver_sql(statement.sql, statement.arguments(parameters))
-                else:
-                    result = await connection.execute(statement, parameters)
-                return result.all() if result.returns_rows else ()
 
     @contextmanager
     def explained(self) -> Iterator[None]:
         try:
             with self._connector.watching():
                 yield
-        except (DBAPIError, PoolTimeout, *DRIVER_ERRORS) as error:
+        except (DBAPIError, *DRIVER_ERRORS) as error:
             cause = (error.orig or error) if isinstance(error, DBAPIError) else error
             if getattr(cause, "sqlstate", None) == _READ_ONLY_SERVER and not self._read_only:
                 # It was demoted. Only a new connection can find the primary.
                 self._connector.disconnect()
             raise self._explain(cause) from None
 
+    async def _fetch(
+        self, pool: Pool, statement: Statement, parameters: dict[str, object]
+    ) -> list[asyncpg.Record]:
+        arguments = statement.arguments(parameters)
+        with self.explained():
+            async with pool.connection() as connection:
+                return list(await connection.fetch(statement.sql, *arguments))
+
     async def _connect(self) -> asyncpg.Connection:
         connection = await self._connector.connect()
         try:
+            for kind in ("json", "jsonb"):
+                await connection.set_type_codec(kind, schema="pg_catalog", encoder=str, decoder=json.loads)
             if self._read_only:
                 await _become_reader(connection)
         except BaseException:

@@ -9,6 +9,7 @@ from sqlalchemy import (
 )
 
 from berth_log.postgres.database import Database, open_database
+from berth_log.postgres.statement import Statement
 from berth_log.postgres.tables import (
     SCHEMA_VERSION,
 )
@@ -18,7 +19,7 @@ REVISION = 5
 LEAST_POSTGRES = 14
 
 _MIGRATION_LOCK = int.from_bytes(b"berth")
-_VERSION = select(SCHEMA_VERSION.c.version_num)
+_VERSION = Statement(select(SCHEMA_VERSION.c.version_num))
 
 
 async def migrate(database_url: str) -> None:
@@ -47,7 +48,7 @@ def _upgrade(connection: Connection) -> None:
 
     connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
     if connection.scalar(select(func.to_regclass(SCHEMA_VERSION.name))):
-        _refuse_newer(int(connection.execute(_VERSION).scalar_one()))
+        _refuse_newer(int(connection.exec_driver_sql(_VERSION.sql).scalar_one()))
     else:
         _check_server(connection)
     config = Config(attributes={"connection": connection})

@@ -65,7 +65,8 @@ async def test_ordinary_parameters_take_effect(database_url):
         settings = await database.call(
             Statement(text("SELECT current_setting('application_name'), current_setting('work_mem')"))
         )
-        stream = database._direct._transport.get_extra_info("socket")
+        [connection] = database._connector._servers
+        stream = connection._transport.get_extra_info("socket")
         assert list(settings) == ["a b", "7MB"]
         assert stream.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         assert stream.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE) == 30
