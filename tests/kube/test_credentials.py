@@ -2,16 +2,16 @@ import asyncio
 import datetime
 import os
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from kubernetes.aio.config import incluster_config
 from yarl import URL
 
-from berth_kube import credentials
+from berth_kube import account, credentials
 from berth_kube.client import connect
 from berth_kube.credentials import Credentials, proxy_from_environment
 from berth_model.errors import BadInput, Unreachable
@@ -84,19 +84,36 @@ async def test_only_a_rotated_certificate_replaces_the_connections(tmp_path):
     assert first.tls is same.tls is not rotated.tls
 
 
-async def test_in_a_cluster_the_service_account_is_used_and_renewed(tmp_path, monkeypatch):
-    token = tmp_path / "token"
-    token.write_text("first")
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", write_certificate(tmp_path / "ca.crt"))
+@pytest.fixture
+def service_account(tmp_path, monkeypatch):
+    monkeypatch.setattr(account, "SERVICE_ACCOUNT", tmp_path)
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "cluster.invalid")
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "6443")
+    write_certificate(tmp_path / "ca.crt")
+    (tmp_path / "token").write_text("first")
+    return tmp_path
+
+
+@pytest.mark.parametrize(("host", "in_url"), [("cluster.invalid", "cluster.invalid"), ("::1", "[::1]")])
+async def test_in_a_cluster_the_service_account_is_used_and_renewed(
+    service_account, monkeypatch, host, in_url
+):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
     source = Credentials(None)
     first = await source.current()
-    token.write_text("second")
+    (service_account / "token").write_text("second")
     second = await source.renew(first)
-    assert str(first.server) == "https://cluster.invalid:6443"
-    assert (first.authorization, second.authorization) == ("bearer first", "bearer second")
+    assert str(first.server) == f"https://{in_url}:6443"
+    assert first.tls.cert_store_stats()["x509"] == 1
+    assert (first.authorization, second.authorization) == ("Bearer first", "Bearer second")
+
+
+@pytest.mark.parametrize(("name", "message"), [("token", "token"), ("ca.crt", "certificate")])
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("")], ids=["missing", "empty"])
+async def test_half_a_service_account_is_refused(service_account, name, message, damage):
+    damage(service_account / name)
+    with pytest.raises(BadInput, match=message):
+        await Credentials(None).current()
 
 
 async def test_the_users_own_kubeconfig_is_never_a_fallback(server, tmp_path, monkeypatch):
