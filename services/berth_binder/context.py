@@ -4,6 +4,7 @@ import asyncio
 from collections import deque
 
 from berth_binder.api.cluster import Cluster, KubeEvent
+from berth_binder.api.pod_versions import PodVersions
 from berth_binder.api.retry import Retrier, Slots
 from berth_binder.api.writer import Writer
 from berth_binder.bind.binding import BindResult, Obsolete, VoidRefused, bind, void
@@ -26,6 +27,7 @@ class BindContext:
         self, work: PendingWork, cluster: Cluster, leadership: Leadership, tasks: asyncio.TaskGroup
     ) -> None:
         self.work, self.state, self.cluster, self.leadership = work, work.state, cluster, leadership
+        self.versions = PodVersions(work.state)
         self.reports: list[e.Event] = []
         self.to_report, self.to_report_now = asyncio.Event(), asyncio.Event()
         self.kube_events: deque[KubeEvent] = deque(maxlen=MAX_KUBE_EVENTS)
@@ -121,7 +123,7 @@ class BindContext:
     async def _bind(self, allocation: Allocation, handover: Handover | None) -> BindResult:
         if not self.is_wanted(allocation):
             return Obsolete()
-        version = self.state.pods[allocation.pod].version
+        version = self.versions.of(self.state.pods[allocation.pod])
         outcome = await bind(
             self.cluster, self.retries, allocation, version, handover, self.work.pre_bind.objection
         )

@@ -144,7 +144,10 @@ class _Dispatcher:
                     self._begin(allocation)
                 case e.AllocationAdopted(allocation):
                     self._notify_of_assumption(allocation)
+                case e.PodBound(uid):
+                    self._context.versions.forget(uid)
                 case e.PodRemoved(uid):
+                    self._context.versions.forget(uid)
                     self._assumptions_notified.discard(uid)
                 case e.FactObserved(Claim() | Volume()):
                     self._volumes.wake()

@@ -130,16 +130,16 @@ class Cluster:
 
     async def set_unscheduled(
         self, pod: PodRef, version: str, reason: str, message: str, now_ms: int
-    ) -> None:
+    ) -> LiveObject:
         condition = {"type": "PodScheduled", "status": "False", "reason": reason, "message": message}
         status = {"conditions": [condition | {"lastTransitionTime": timestamp(now_ms)}]}
         patch = {"metadata": {"uid": pod.uid, "resourceVersion": version}, "status": status}
-        await self.api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC)
+        return _decode(await self.api.patch(f"{pod.path}/status", patch, Patch.STRATEGIC))
 
-    async def nominate(self, pod: PodRef, version: str, node: str) -> None:
+    async def nominate(self, pod: PodRef, version: str, node: str) -> LiveObject:
         metadata = {"uid": pod.uid, "resourceVersion": version}
         patch = {"metadata": metadata, "status": {"nominatedNodeName": node or None}}
-        await self.api.patch(f"{pod.path}/status", patch)
+        return _decode(await self.api.patch(f"{pod.path}/status", patch))
 
     async def evict(self, pod: PodRef, dry_run: bool = False) -> None:
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}

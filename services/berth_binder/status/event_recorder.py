@@ -124,12 +124,13 @@ class EventRecorder:
 
     async def _set_condition(self, pod: Pod, reason: str, message: str) -> None:
         """Under a version, or it could land after the bind and call a bound pod unscheduled."""
-        cluster, reference = self._context.cluster, PodRef(pod.namespace, pod.name, pod.uid)
-        version = pod.version
+        cluster, versions = self._context.cluster, self._context.versions
+        reference, version = PodRef(pod.namespace, pod.name, pod.uid), versions.of(pod)
         while True:
             try:
-                return await cluster.set_unscheduled(
-                    reference, version, reason, message, self._context.leadership.now_ms()
+                now_ms = self._context.leadership.now_ms()
+                return versions.note(
+                    await cluster.set_unscheduled(reference, version, reason, message, now_ms)
                 )
             except ApiError as error:
                 if error.status != 409:

@@ -27,7 +27,7 @@ class NominationWriter:
     """It compares with the pod's fact, so a new leader corrects what the last one left."""
 
     def __init__(self, context: BindContext) -> None:
-        self._cluster, self._state = context.cluster, context.state
+        self._cluster, self._state, self._versions = context.cluster, context.state, context.versions
         self._writer = context.writer(MAX_WRITES_AT_ONCE)
         self._review(self._state.pods)
 
@@ -51,4 +51,4 @@ class NominationWriter:
         """Under the version just read, so that it never lands after the Binding."""
         live, pod = await self._cluster.read_pod(reference), self._state.pods.get(reference.uid)
         if live and pod and not live.spec.node_name and (node := nomination(self._state, pod)) is not None:
-            await self._cluster.nominate(reference, live.metadata.resource_version, node)
+            self._versions.note(await self._cluster.nominate(reference, live.metadata.resource_version, node))
