@@ -277,12 +277,11 @@ class Watcher:
             return self._is_as_committed(fact)
         if not isinstance(fact, Pod):
             return False
-        if fact.status != PodStatus(
-            fact.status.node, fact.status.phase, awaits_devices=fact.status.awaits_devices
-        ):
+        status, charged = fact.status, self.state.ledger.allocations.get(fact.uid)
+        if charged is None or status.finished or status.node not in ("", charged.node):
             return False
-        charged = self.state.ledger.allocations.get(fact.uid)
-        return charged is not None and charged.node == fact.status.node and not fact.status.finished
+        grants = status.grants if status.awaits_devices else ()
+        return status == PodStatus(status.node, status.phase, False, grants, status.awaits_devices)
 
     def _is_as_committed(self, claim: ResourceClaim) -> bool:
         newest = self.state.ledger.allocations.get(claim.reserved_for[-1]) if claim.reserved_for else None
