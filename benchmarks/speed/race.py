@@ -127,8 +127,8 @@ async def _gangs(clusters: Clusters, kind: type[Contender]) -> _Gangs:
         writes, start = await _writes(rig.api), time.monotonic()
         await for_each(range(GANGS), lambda at: it.create_group(f"gang-{at}", GANG_SIZE))
         await binds.reach(1 + pods)
-        seconds, mib = max(binds.at.values()) - start, it.proportional_mib()
         writes = await _writes(rig.api) - writes - GANGS
+        seconds, mib = max(binds.at.values()) - start, it.proportional_mib()
         await it.verify()
     return _Gangs(pods / seconds, mib, writes / pods)
 

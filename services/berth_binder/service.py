@@ -112,6 +112,7 @@ class _Dispatcher:
         self._claims, self._withdrawals = ClaimBinding(context), ClaimWithdrawals(context)
         self._evictions, self._statuses = Evictions(context, tasks), Statuses(context)
         tasks.create_task(self._statuses.write_groups())
+        tasks.create_task(self._statuses.write_progress())
         tasks.create_task(self._statuses.write_queues())
         self._nominations = NominationWriter(context)
         self._queue_gates = QueueGates(context)

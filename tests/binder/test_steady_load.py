@@ -7,6 +7,7 @@ import pytest
 from benchmarks.speed.churn import Churn, Sizes
 from berth_binder.api.cluster import Cluster
 from berth_binder.status.event_recorder import YIELD_SECONDS
+from berth_binder.status.statuses import PROGRESS_YIELD_SECONDS
 from berth_model.api import events as e
 from berth_model.api.batch import WATCHER
 from berth_model.api.config import Config
@@ -98,3 +99,48 @@ def test_statuses_yield_to_a_bind_but_not_for_ever(monkeypatch, bind_seconds, ov
     meanwhile = written[written.index("a bind began") + 1 : written.index("it ended")]
     assert set(meanwhile) == ({"job", "team"} if overtake else set())
     assert {"job", "team"} <= set(written)
+
+
+@pytest.mark.parametrize(
+    ("bind_seconds", "overtakes"), [(YIELD_SECONDS * 4, False), (PROGRESS_YIELD_SECONDS + 5, True)]
+)
+def test_the_status_of_a_gang_that_has_its_room_yields_for_longer(monkeypatch, bind_seconds, overtakes):
+    stage, bind = Trickle(), Cluster.bind
+    groups = f"/apis/{VOLCANO}/namespaces/default/podgroups"
+
+    async def bind_slowly(cluster, pod, *arguments):
+        await asyncio.sleep(bind_seconds if pod.name == "slow" else 0)
+        return await bind(cluster, pod, *arguments)
+
+    def phase(name):
+        return stage.cluster.call("GET", f"{groups}/{name}").get("status", {}).get("phase")
+
+    monkeypatch.setattr(Cluster, "bind", bind_slowly)
+    with stage.set():
+        stage.cluster.call(
+            "POST", PATH, pod_manifest("p", annotations={"scheduling.k8s.io/group-name": "whole"})
+        )
+        stage.wait(10)
+        stage.cluster.call("POST", PATH, pod_manifest("slow"))
+        stage.wait(0.2)
+        for name in ("whole", "empty"):
+            stage.cluster.call("POST", groups, group_manifest(name, "default", minMember=1))
+        stage.wait(YIELD_SECONDS + 1)
+        assert phase("empty") == "Inqueue"
+        stage.wait(bind_seconds - YIELD_SECONDS - 2)
+        assert (phase("whole") == "Running") == overtakes
+        stage.wait(2)
+        assert phase("whole") == "Running"
+
+
+def test_the_label_and_the_bind_of_a_handover_are_recorded_together():
+    stage = Trickle()
+    with stage.set():
+        stage.wait(10)
+        stage.batches.clear()
+        for number in range(10):
+            stage.cluster.call("POST", PATH, pod_manifest(f"pod-{number}", gpus=1, gpumem=1000))
+            stage.wait(2)
+    assert sum(type(event) is e.PodBound for it in stage.batches for event in it.events) == 10
+    # Its creation, those two together, and its admission.
+    assert sum(it.header.writer == WATCHER for it in stage.batches) == 3 * 10

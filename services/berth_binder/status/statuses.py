@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from functools import partial
 
 from berth_binder.api.cluster import KubeEvent
@@ -37,6 +37,8 @@ from berth_query.scope.messages import for_namespace
 VOLCANO = "scheduling.volcano.sh/v1beta1"
 # Changes within this time become one write. Job controllers wait for a PodGroup's; a Queue's changes with every bind.
 GROUP_PAUSE_SECONDS, QUEUE_PAUSE_SECONDS = 0.2, 1.0
+# No controller waits to hear that a gang is being bound or runs, so that news yields to binds for longer.
+PROGRESS_YIELD_SECONDS = 30
 # A vcjob may be restarted for `Unknown`, so a controller has this long to replace a lost pod.
 UNKNOWN_AFTER_SECONDS = 2
 WRITES_AT_ONCE, QUEUES_AT_ONCE = 16, 4
@@ -52,6 +54,8 @@ class Statuses:
         self._stale_groups = dict.fromkeys(self._queues.pod_groups)
         self._news, self._queue_news = asyncio.Event(), asyncio.Event()
         self._news.set()
+        self._progressed: dict[str, None] = {}  # Stale groups whose status no controller waits for.
+        self._progress_news = asyncio.Event()
         self._groups, self._queue_writer = context.writer(WRITES_AT_ONCE), context.writer(QUEUES_AT_ONCE)
         self._written: dict[str, Status] = {}  # By path, what was last handed to a writer.
         self._phases: dict[str, tuple[str, GroupPhase]] = {}  # By group, with its queue.
@@ -109,15 +113,37 @@ class Statuses:
     async def write_groups(self) -> None:
         while True:
             await self._news.wait()
-            await self._context.synced.wait()
             self._news.clear()
             stale, self._stale_groups = list(self._stale_groups), {}
-            max_retries: float = YIELD_SECONDS  # For all of them together, since a controller may be waiting.
-            for start in range(0, len(stale), WRITES_AT_ONCE):
-                max_retries = await self._yield_to_binds(max_retries)
-                await asyncio.gather(*map(self._write_group, stale[start : start + WRITES_AT_ONCE]))
-            self._queue_news.set()
-            await asyncio.sleep(GROUP_PAUSE_SECONDS)
+            await self._write_behind_binds(self._write_or_defer, stale, YIELD_SECONDS)
+
+    async def write_progress(self) -> None:
+        while True:
+            await self._progress_news.wait()
+            seconds_left = await self._yield_to_binds(PROGRESS_YIELD_SECONDS)
+            self._progress_news.clear()
+            progressed, self._progressed = list(self._progressed), {}
+            await self._write_behind_binds(self._write_group, progressed, seconds_left)
+
+    async def _write_or_defer(self, key: str) -> None:
+        group = self._queues.groups.get(key)
+        if group and _only_progresses(group) and not self._context.no_binds.is_set():
+            self._group_of.update(dict.fromkeys(group.members, key))
+            self._progressed[key] = None
+            self._progress_news.set()
+        else:
+            await self._write_group(key)
+
+    async def _write_behind_binds(
+        self, write: Callable[[str], Awaitable[None]], groups: list[str], yield_seconds: float
+    ) -> None:
+        """That time is for all of them together."""
+        for start in range(0, len(groups), WRITES_AT_ONCE):
+            yield_seconds = await self._yield_to_binds(yield_seconds)
+            await self._context.synced.wait()
+            await asyncio.gather(*map(write, groups[start : start + WRITES_AT_ONCE]))
+        self._queue_news.set()
+        await asyncio.sleep(GROUP_PAUSE_SECONDS)
 
     async def write_queues(self) -> None:
         while True:
@@ -268,6 +294,14 @@ class Statuses:
     def _allocated_before(self, name: str) -> Iterable[str]:
         before = self._written.get(_queue_path(name), {}).get("allocated")
         return before if isinstance(before, dict) else ()
+
+
+def _only_progresses(group: Group) -> bool:
+    """It has all the pods that it needs, they have their room, and none has ended."""
+    if not group.spec or group.spec.phase == GroupPhase.UNKNOWN:
+        return False
+    is_placed = bool(group.placed) and not group.placed_count.shortfall()
+    return is_placed and not any(pod.status.finished for pod in group.members.values())
 
 
 def _queue_path(name: str) -> str:
