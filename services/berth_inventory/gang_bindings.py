@@ -7,7 +7,6 @@ from berth_model.api import events as e
 from berth_model.api.batch import Record
 from berth_model.api.objects import AllocationState, Phase
 from berth_model.api.snapshot import GangBindingSnapshot
-from berth_model.framework.decider import earliest
 from berth_model.queues.staleness import after_catching_up, stale_for_restart
 from berth_model.state import State, pod_of
 
@@ -82,7 +81,10 @@ class GangBindings:
 
     def undo_failed(self, now_ms: int) -> Iterator[e.Event]:
         state = self._state
+        overdue_since_ms = now_ms - state.config.gangs.bind_timeout_seconds * 1000
         for key, binding in self._by_group.items():
+            if binding.since_ms > overdue_since_ms and not binding.refusal:
+                continue
             deadline_ms = self._deadline_ms(key, now_ms)
             if deadline_ms is None or not (binding.refusal or now_ms >= deadline_ms):
                 continue
@@ -101,7 +103,10 @@ class GangBindings:
                     )
 
     def next_deadline_ms(self, now_ms: int) -> int | None:
-        return earliest(*(self._deadline_ms(key, now_ms) for key in self._by_group))
+        """A later gang never has an earlier deadline, so the first that has one is enough."""
+        oldest_first = sorted(self._by_group, key=lambda key: self._by_group[key].since_ms)
+        deadlines = (self._deadline_ms(key, now_ms) for key in oldest_first)
+        return next((it for it in deadlines if it is not None), None)
 
     def _deadline_ms(self, key: str, now_ms: int) -> int | None:
         state, binding, group = self._state, self._by_group[key], self._state.queues.groups.get(key)
