@@ -272,7 +272,7 @@ class Watcher:
             self._is_urgent = self._news_of(source, key, facts[key]) is not None
 
     def _is_routine(self, fact: object) -> bool:
-        """Nothing waits to learn that a pod with no device handover is bound as committed, or running."""
+        """Nothing waits to learn that a committed pod goes its way, except that one with grants is admitted."""
         if isinstance(fact, ResourceClaim):
             return self._is_as_committed(fact)
         if not isinstance(fact, Pod):
