@@ -61,7 +61,8 @@ async def in_bare_loop(items: Iterable[T], action: Callable[[T], Awaitable[None]
     await asyncio.gather(*(work() for _ in range(BARE_LOOP_WIDTH)))
 
 
-async def measure(clusters: Clusters, runs: int, nodes: int, pods: int) -> AsyncIterator[Figure]:
+async def measure(clusters: Clusters, runs: int, nodes: int, pods: int, times: int) -> AsyncIterator[Figure]:
+    """Berth should bind that many `times` as fast as kube-scheduler."""
     # One pod on the same nodes costs what starting costs, which is no part of the cost of a pod.
     ours_to_start, theirs_to_start = [await _run(clusters, it, nodes, 1) for it in (Berth, KubeScheduler)]
     ours, theirs, limits = [], [], []
@@ -75,7 +76,8 @@ async def measure(clusters: Clusters, runs: int, nodes: int, pods: int) -> Async
     )
     their_rate, their_cpu_ms, *_ = medians(_columns(it, theirs_to_start, pods) for it in theirs)
     rates = f"Berth {rate:.0f}, kube-scheduler {their_rate:.0f}, bare loop {limit:.0f}"
-    yield Figure(f"Binds/s against kube-scheduler; {size}", rate / their_rate, "x", at_least=2, detail=rates)
+    yield Figure(f"Binds/s against kube-scheduler; {size}", rate / their_rate, "x", times, detail=rates)
+    yield Figure("  Binds/s against a bare loop", rate / limit, "x")
     split = ", ".join(f"{name} {part:.2f}" for name, part in zip(ours[0].cpu, parts, strict=True))
     costs = f"kube-scheduler {their_cpu_ms:.2f} ms, Berth {cpu_ms:.2f}: {split}"
     yield Figure("  CPU per pod against kube-scheduler", cpu_ms / their_cpu_ms, "x", None, 0.5, costs)
