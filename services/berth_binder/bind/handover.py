@@ -141,7 +141,7 @@ class NodeHandovers:
         )
 
     async def _await_start(self, allocation: Allocation, starting: str) -> None:
-        if (seconds := self._seconds_left(allocation.pod)) > 0:
+        if (seconds := self._seconds_left_to_begin(allocation.pod)) > 0:
             await wait_for(self.news, seconds)
         else:
             self._blocked = None
@@ -200,7 +200,7 @@ class NodeHandovers:
     async def _await_lock(self, busy: locks.Busy) -> None:
         if busy.first and busy.first != self._first:
             self._first = busy.first
-        elif self._seconds_left("the lock") > 0:
+        elif self._seconds_left_to_begin("the lock") > 0:
             await wait_for(self.news, _LOCK_POLL_SECONDS)
         else:
             self._blocked = None
@@ -212,6 +212,12 @@ class NodeHandovers:
         if self._blocked is None or self._blocked[0] != blocker:
             self._blocked = (blocker, now_ms)
         return self._context.state.config.handover_timeout_seconds - (now_ms - self._blocked[1]) / 1000
+
+    def _seconds_left_to_begin(self, blocker: str) -> float:
+        """A pause may come and go within one wait, and the timeout starts again after that too."""
+        if self._blocked:
+            self._blocked = (self._blocked[0], max(self._blocked[1], self._context.state.pauses.since_ms))
+        return self._seconds_left(blocker)
 
     def _stall(self, why: str, advice: str, until_ms: int = 0) -> None:
         self._stalled = why

@@ -19,6 +19,7 @@ from berth_sandbox.plugins.flavours import VOLCANO
 from berth_sandbox.workload import pod_manifest
 from tests.faultsim.apiserver import NODES, PODS
 from tests.faultsim.calm import Calm
+from tests.faultsim.mishaps import Mishaps
 from tests.faultsim.network import API_SERVER
 
 NODE, PATH = "/api/v1/nodes/n", "/api/v1/namespaces/default/pods"
@@ -360,13 +361,14 @@ def test_a_handover_behind_another_schedulers_lock_goes_on_as_soon_as_that_pod_i
     run.play(script)
 
 
+def add_container(manifest):
+    containers = manifest["spec"]["containers"]
+    containers.append(containers[0] | {"name": "second"})
+
+
 @pytest.mark.parametrize("seconds", [2.1, 2.35])
 def test_a_pod_that_must_be_served_alone_is_bound_as_soon_as_its_neighbour_has_started(seconds):
     run = OneNode("ascend")
-
-    def add_container(manifest):
-        containers = manifest["spec"]["containers"]
-        containers.append(containers[0] | {"name": "second"})
 
     async def script():
         await run.pod(0, annotations={kubelet.START_SECONDS: str(seconds)})
@@ -376,3 +378,24 @@ def test_a_pod_that_must_be_served_alone_is_bound_as_soon_as_its_neighbour_has_s
         await run.until(lambda: "p1" in run.bound(), seconds=0.2)
 
     run.play(script)
+
+
+@pytest.mark.parametrize("paused_seconds", [0.1, 10, 30])
+@pytest.mark.parametrize("blocker", ["a starting pod", "a lock"])
+def test_the_timeout_of_a_waiting_handover_starts_anew_after_a_pause_of_binds(blocker, paused_seconds):
+    run = OneNode("ascend", {"handoverTimeoutSeconds": 20})
+
+    async def script():
+        if blocker == "a lock":
+            await run.annotate(NODE, {hami.LOCK: timestamp(int(time.time() * 1000) + 29_000)})
+        else:
+            await run.pod(0, annotations={kubelet.START_SECONDS: "600"})
+        await run.pod(1, add_container)
+        await asyncio.sleep(5.2)
+        await Mishaps(run).order(e.SchedulingPaused(e.Pausable.BINDS))
+        await asyncio.sleep(paused_seconds)
+        await Mishaps(run).order(e.SchedulingResumed())
+        await run.until(lambda: run.times_of(e.BindVoided), seconds=30)
+
+    run.play(script)
+    assert run.times_of(e.BindVoided)[0] - run.times_of(e.SchedulingResumed)[0] == pytest.approx(20, abs=1.5)
