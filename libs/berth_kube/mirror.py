@@ -6,7 +6,15 @@ from typing import Generic, TypeVar
 
 from berth_kube.client import Api, ApiError
 from berth_kube.freshness import Freshness
-from berth_kube.watch import Decode, Listing, Undecodable, current_version, list_pages, watch_once
+from berth_kube.watch import (
+    Decode,
+    Listing,
+    Undecodable,
+    current_version,
+    list_pages,
+    needs_new_list,
+    watch_once,
+)
 from berth_model.errors import Unreachable
 
 T = TypeVar("T")
@@ -22,6 +30,7 @@ class Mirror(Generic[T]):
     ) -> None:
         self._api, self._path, self._decoder, self._key = api, path, decoder, key
         self._items: dict[str, T | Undecodable] = {}
+        self._deleted: set[str] = set()  # Since the list.
         self._version = ""
 
     @property
@@ -33,14 +42,22 @@ class Mirror(Generic[T]):
         assert self.is_listed
         return Listing(list(self._items.values())), self._version
 
+    def get(self, key: str) -> T | Undecodable | None:
+        return self._items.get(key)
+
+    def has_seen(self, key: str) -> bool:
+        """Whether it holds that object, or saw it deleted."""
+        return key in self._items or key in self._deleted
+
     async def catch_up(self) -> bool:
         """Whether the copy now holds every change that was made before this call. It may be cancelled."""
         try:
             if self.is_listed:
                 return await self._watch_until(await current_version(self._api, self._path))
             listing, version = await list_pages(self._api, self._path, self._decoder, {}, Freshness())
-        except ApiError:
-            self._forget()  # Mostly because the server no longer has the changes since our version.
+        except ApiError as error:
+            if needs_new_list(error):
+                self._forget()
             return False
         except Unreachable:
             return False
@@ -48,7 +65,7 @@ class Mirror(Generic[T]):
         return True
 
     def _forget(self) -> None:
-        self._items, self._version = {}, ""
+        self._items, self._deleted, self._version = {}, set(), ""
 
     async def _watch_until(self, target: str) -> bool:
         # Versions are etcd's revisions. A lower one than ours means that the cluster was restored.
@@ -63,10 +80,13 @@ class Mirror(Generic[T]):
         async with aclosing(watch) as batches:
             async for changes, self._version in batches:
                 for change in changes.items:
+                    key = self._key(change.item)
                     if change.deleted:
-                        self._items.pop(self._key(change.item), None)
+                        self._items.pop(key, None)
+                        self._deleted.add(key)
                     else:
-                        self._items[self._key(change.item)] = change.item
+                        self._items[key] = change.item
+                        self._deleted.discard(key)
                 if int(self._version) >= int(target):
                     return True
         return False

@@ -160,9 +160,7 @@ async def follow_with(
             logger.warning("following %s: %s", path, error)
             freshness.fail(str(error))
         except ApiError as error:
-            # 404: the kind may be gone. 410: the history is. 500: the server cannot replay this stretch, and
-            # would fail on it again. Too large: the cluster was restored to before our version.
-            if error.status in (404, 410, 500) or "ResourceVersionTooLarge" in error.causes:
+            if needs_new_list(error):
                 version = None
             logger.log(
                 logging.INFO if error.status == 410 else logging.WARNING, "following %s: %s", path, error
@@ -173,6 +171,13 @@ async def follow_with(
             backoff = 0.0
         await asyncio.sleep(backoff * random.uniform(0.5, 1))
         backoff = min(max(2 * backoff, MIN_BACKOFF_SECONDS), MAX_BACKOFF_SECONDS)
+
+
+def needs_new_list(error: ApiError) -> bool:
+    """Whether a watch that got this answer cannot be resumed."""
+    # 404: the kind may be gone. 410: the history is. 500: the server cannot replay this stretch, and
+    # would fail on it again. Too large: the cluster was restored to before our version.
+    return error.status in (404, 410, 500) or "ResourceVersionTooLarge" in error.causes
 
 
 async def _list_if_served(

@@ -58,7 +58,7 @@ class DerivedFields:
         uid = pod_of(event) or ""
         before = state.rules.placed.facts.get(uid)
         if not uid:
-            self._dirty_nodes.update(dict.fromkeys(self._reported_by(event)))
+            self._note_health(event)
         state.evolve(record)
         after = state.rules.placed.facts.get(uid)
         if isinstance(event, e.FactObserved | e.FactRemoved):
@@ -136,6 +136,18 @@ class DerivedFields:
         if (repelled_on, obstacle) == (pod.repelled_on, pod.obstacle):
             return pod
         return replace(pod, repelled_on=repelled_on, obstacle=obstacle)
+
+    def _note_health(self, event: e.Event) -> None:
+        """Only nodes that exist are kept, since a standby never takes the amendments."""
+        nodes = self._state.ledger.nodes
+        self._dirty_nodes.update((it, None) for it in self._reported_by(event) if it in nodes)
+        match event:
+            case e.NodeObserved(node) if node.name not in nodes:
+                # Its report may have changed earlier in this batch.
+                if node.health or node.name in self._state.topology.reports_on:
+                    self._dirty_nodes[node.name] = None
+            case e.NodeRemoved(name):
+                self._dirty_nodes.pop(name, None)
 
     def _reported_by(self, event: e.Event) -> Iterator[str]:
         match event:

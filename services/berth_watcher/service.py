@@ -59,6 +59,12 @@ class Watcher:
         self._unlisted: set[Source[Any, Any]] = set()
 
     def evolve(self, record: Record) -> None:
+        if self._standby:
+            match record.event:
+                case e.PodRemoved(uid):
+                    self._standby.note_pod_removed(uid)
+                case e.ConfigChanged(config):
+                    self._config_file.follow_leader(self.state.config, config)
         self._derived.evolve(record)
         if (record.header.writer == WATCHER) != (type(record.event) is e.SyncRequested):
             self._recorded_at = self.state.position
@@ -100,7 +106,8 @@ class Watcher:
             # Facts depend on the configuration, so those in the log may be out of date.
             doubt = [e.SyncRequested("the configuration changed")] if state.cluster_synced_at else []
             await leadership.append([e.ConfigChanged(config), *doubt])
-        started_at, relist_at_ms = state.position, leadership.now_ms() + RELIST_MS
+        list_age_ms = int(standby.list_age_seconds() * 1000) if standby else 0
+        started_at, relist_at_ms = state.position, leadership.now_ms() + RELIST_MS - list_age_ms
         self._unrecorded, self._unlisted = {source: {} for source in SOURCES}, set(SOURCES)
         self._batcher.release()
         self._others_listed, self._problem_tracker = asyncio.Event(), ProblemTracker(state, leadership.wake)
@@ -168,10 +175,14 @@ class Watcher:
         self, source: Source[Any, Any], standby: Standby | None
     ) -> AsyncIterator[Listing[Any] | Changes[Any]]:
         freshness, version = self._problem_tracker.freshness[source], None
-        with freshness.asking():
-            mirrored = await standby.take(source, self._recorded_at) if standby else None
+        position = self._recorded_at
         if source is PODS:
+            if standby:
+                with freshness.asking():
+                    await standby.prepare(source, position)
             await self._others_listed.wait()
+        with freshness.asking():
+            mirrored = await standby.take(source, position) if standby else None
         if mirrored:
             version = mirrored[1]
             yield mirrored[0]

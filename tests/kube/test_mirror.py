@@ -47,6 +47,8 @@ CASES = {
     ),
     "the watch ends before it": ([page(version="12"), stream(ADDED_B)], False, ["a", "b"]),
     "the watch breaks": ([page(version="12"), stream(ADDED_B[:9], then="drop")], False, ["a"]),
+    "the server is too busy for a watch": ([page(version="12"), refusal(429)], False, ["a"]),
+    "the server is shutting down": ([refusal(503)], False, ["a"]),
     "the changes have expired": ([page(version="12"), refusal(410)], False, None),
     "the cluster was restored": ([page(version="9")], False, None),
     "versions are not numbers": ([page(version="x")], False, None),
