@@ -18,7 +18,7 @@ help:
 	@echo "make test-stock    test beside the real device plugins and controllers in the folder STOCK"
 	@echo "make test-dra      compare DRA with kube-scheduler: CASES='0 599' runs a range, CASES=7 shows one"
 	@echo "make chaos         kill and freeze Berth and its servers under load, for ten minutes; options go in ARGS"
-	@echo "make bench         measure speed and memory beside kube-scheduler; options go in ARGS"
+	@echo "make bench         measure speed and memory beside kube-scheduler and the schedulers in STOCK; options go in ARGS"
 	@echo "make faultsim      simulate faults: NUMBERS='0 1999' runs a range, NUMBERS=7 tells one story"
 	@echo "make fairness      judge virtual days of queues and evictions: SEEDS='0 199' runs a range, SEEDS=7 tells one story"
 	@echo "make lint          run only ruff, mypy and import-linter"
@@ -50,7 +50,7 @@ chaos: $(VENV)/.installed
 
 bench: $(VENV)/.installed
 	$(BIN)/python -m compileall -q libs services
-	$(BIN)/python -m benchmarks.speed.run $(ARGS)
+	$(BIN)/python -m benchmarks.speed.run $(if $(STOCK),--stock "$(STOCK)") $(ARGS)
 
 faultsim: $(VENV)/.installed
 	$(BIN)/python -m tests.faultsim $(or $(NUMBERS),0 199)

@@ -3,21 +3,15 @@
 Each answers to the name `berth`, so that all place the very same pods.
 """
 
-import asyncio
 from pathlib import Path
 from typing import Any, ClassVar
 
-import msgspec
-import yaml
-
 from benchmarks.speed.contenders import CLIENT_QPS, Contender, kube_scheduler
-from berth_kube.client import Patch
 from berth_sandbox.plugins import hami
 from berth_sandbox.workload import VOLCANO
 from berth_servers.process import Command, Program
 from berth_servers.server import ENVIRONMENT, LOOPBACK, free_port
-
-_CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+from tests.stock.installing import install_crds, write_settings
 
 
 class Peer(Contender):
@@ -39,28 +33,13 @@ class Peer(Contender):
         environment = ENVIRONMENT | {"KUBECONFIG": str(self.rig.kubeconfig), "DEBUG_SOCKET_DIR": str(folder)}
         return Program(name, folder / f"{name}.log", Command([self._file(name), *flags], environment, folder))
 
-    def _write(self, name: str, settings: dict[str, Any]) -> Path:
-        """In a folder of its own, since Volcano reloads it whenever anything there changes."""
-        file = self.rig.folder / name / "settings.yaml"
-        file.parent.mkdir()
-        file.write_text(yaml.dump(settings))
-        return file
-
-    async def _install_crds(self, folder: str) -> None:
-        for file in sorted(self._file(folder).glob("*.yaml")):
-            crd = yaml.load(file.read_text(), yaml.CSafeLoader)
-            path = f"{_CRDS}/{crd['metadata']['name']}"
-            await self.rig.api.patch(f"{path}?fieldManager=helm&force=true", crd, Patch.APPLY)
-            while not _is_established(await self.rig.api.get(path)):  # noqa: ASYNC110
-                await asyncio.sleep(0.1)
-
 
 class Volcano(Peer):
     title, files = "Volcano", ("vc-scheduler", "crds")
     is_periodic = True
 
     async def prepare(self) -> None:
-        await self._install_crds("crds")
+        await install_crds(self.rig.api, self._file("crds").glob("*.yaml"))
         # Volcano's controller would open it.
         await self.rig.api.patch(f"/apis/{VOLCANO}/queues/default/status", {"status": {"state": "Open"}})
         tiers = ("priority gang conformance", "overcommit drf predicates proportion nodeorder binpack")
@@ -70,7 +49,7 @@ class Volcano(Peer):
         }
         flags = (
             f"--kubeconfig={self.rig.kubeconfig}",
-            f"--scheduler-conf={self._write('volcano', settings)}",
+            f"--scheduler-conf={write_settings(self.rig.folder, 'volcano', settings)}",
             "--scheduler-name=berth",
             "--leader-elect=false",
             "--cache-dumper=false",
@@ -85,7 +64,7 @@ class Kai(Peer):
     is_periodic = True
 
     async def prepare(self) -> None:
-        await self._install_crds("kai-crds")
+        await install_crds(self.rig.api, self._file("kai-crds").glob("*.yaml"))
         unlimited = {
             name: {"quota": -1, "limit": -1, "overQuotaWeight": 1} for name in ("cpu", "gpu", "memory")
         }
@@ -124,7 +103,7 @@ class Hami(Peer):
         flags = (
             f"--http_bind={address}",
             f"--metrics-bind-address={LOOPBACK}:{free_port()}",
-            f"--device-config-file={self._write('hami', devices)}",
+            f"--device-config-file={write_settings(self.rig.folder, 'hami', devices)}",
             "--scheduler-name=berth",
             f"--kube-qps={CLIENT_QPS}",
             f"--kube-burst={CLIENT_QPS}",
@@ -142,8 +121,3 @@ class Hami(Peer):
             self._program("hami-scheduler", *flags),
             kube_scheduler(self.rig, extenders=[extender]),
         ]
-
-
-def _is_established(crd: bytes) -> bool:
-    conditions = msgspec.json.decode(crd)["status"]["conditions"] or ()
-    return any((it["type"], it["status"]) == ("Established", "True") for it in conditions)

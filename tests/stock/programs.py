@@ -8,17 +8,15 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import yaml
-
-from berth_kube.client import ApiError, Patch
+from berth_kube.client import ApiError
 from berth_sandbox.workload import VOLCANO, queue_manifest
 from berth_servers.process import Command, Program
 from berth_servers.server import free_port
 from tests.e2e.harness import eventually
 from tests.e2e.webhook import write_certificate
 from tests.stock.confined import confined
+from tests.stock.installing import install_crds, write_settings
 
-CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 QUEUE_GATES = "--feature-gates=SchedulingGatesQueueAdmission=true"
 # By path: the API group, and the operations.
@@ -85,7 +83,7 @@ class Stock:
             f"--ca-cert-file={folder}/tls.crt",
             f"--tls-cert-file={folder}/tls.crt",
             f"--tls-private-key-file={folder}/tls.key",
-            f"--admission-conf={self._write('admission', {})}",
+            f"--admission-conf={write_settings(folder, 'admission', {})}",
             f"--enabled-admission={','.join(WEBHOOKS)}",
             QUEUE_GATES,
         )
@@ -101,7 +99,7 @@ class Stock:
         assert listening_addresses(self.programs[0].pid) == [f"127.0.0.1:{port}"]
 
     async def start_scheduler(self):
-        file = self._write("scheduler", SCHEDULER_CONFIGURATION)
+        file = write_settings(self._folder, "scheduler", SCHEDULER_CONFIGURATION)
         flags = ("--leader-elect=false", "--cache-dumper=false", f"--scheduler-conf={file}", QUEUE_GATES)
         await self._start("vc-scheduler", *flags)
 
@@ -141,17 +139,7 @@ class Stock:
             await program.kill()
 
     async def install_crds(self, api, folder="crds", files="*.yaml"):
-        """Volcano's go over Berth's own, as when its chart is installed later."""
-        for file in sorted(stock_file(folder).glob(files)):
-            crd = yaml.load(file.read_text(), yaml.CSafeLoader)
-            path = f"{CRDS}/{crd['metadata']['name']}"
-            await api.patch(f"{path}?fieldManager=helm&force=true", crd, Patch.APPLY)
-
-            async def is_served(path=path):
-                conditions = json.loads(await api.get(path))["status"]["conditions"] or ()
-                return any((it["type"], it["status"]) == ("Established", "True") for it in conditions)
-
-            await eventually(is_served)
+        await install_crds(api, stock_file(folder).glob(files))
 
     async def _register(self, api, kind, name, url, rules):
         webhook = {
@@ -164,13 +152,6 @@ class Stock:
         await api.post(
             f"{ADMISSION}/{kind}webhookconfigurations", {"metadata": {"name": name}, "webhooks": [webhook]}
         )
-
-    def _write(self, name, configuration):
-        """In a folder of its own, since the program reloads it whenever anything there changes."""
-        file = self._folder / name / f"{name}.conf"
-        file.parent.mkdir()
-        file.write_text(yaml.dump(configuration))
-        return file
 
     def _command(self, name, *flags):
         environment = {"PATH": os.environ["PATH"], "DEBUG_SOCKET_DIR": str(self._folder)}
