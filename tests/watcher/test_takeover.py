@@ -21,6 +21,7 @@ from berth_watcher.service import Watcher
 from tests.faultsim.calm import Calm
 from tests.faultsim.holdings import holdings
 from tests.faultsim.loop import PROCESS
+from tests.faultsim.test_leaks import SURROUNDINGS
 from tests.world import node_fact
 
 PATH = pods_path("default")
@@ -202,6 +203,26 @@ def test_pods_that_wait_for_a_slow_list_of_another_kind_are_not_recorded_as_they
     run.play(script)
     [meanwhile] = (it for it in run.seen(e.PodObserved) if it.pod.name == "meanwhile")
     assert run.events.index(meanwhile) < run.events.index(run.seen(e.ClusterSynced)[-1])
+
+
+def test_what_a_standby_remembers_of_deleted_pods_goes_with_its_next_list(monkeypatch):
+    monkeypatch.setattr("tests.faultsim.berth.RELIST_MS", 20_000)
+    run = Pair()
+
+    def remembered():
+        held = holdings(run.second.task, SURROUNDINGS, ())
+        return held["Mirror._deleted"], held["_Copy.removed"]
+
+    async def script():
+        await run.pod("brief", scheduler="other")
+        await asyncio.sleep(1)
+        await run.api.delete(f"{PATH}/brief")
+        await asyncio.sleep(3)
+        assert remembered() == (1, 1)
+        await asyncio.sleep(20)
+        assert remembered() == (0, 0)
+
+    run.play(script)
 
 
 OLD, NEW, NEWER = Config(), Config(handover_timeout_seconds=7), Config(handover_timeout_seconds=8)
