@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 import msgspec
@@ -17,6 +17,7 @@ from berth_model.text import printable
 from berth_query.scope import Scope
 from berth_query.scope.lookups import read_namespaces
 from berth_runtime.certificate import Certificate
+from berth_runtime.reloads import Reloads
 from berth_visibility import discovery
 from berth_visibility import resources as r
 from berth_visibility.front_proxy import FrontProxy, read_front_proxy
@@ -48,7 +49,7 @@ class VisibilityServer:
     def __init__(self, api: Api, database: Database, certificate: Certificate, workers: Workers) -> None:
         self._api, self._database, self._certificate, self._workers = api, database, certificate, workers
         self._reviewer, self._proxy = Reviewer(api), FrontProxy()
-        self._complaints: dict[str, str] = {}
+        self._reloads = Reloads()
 
     async def serve(self, host: str, port: int, on_ready: Callable[[int], None]) -> None:
         """Until cancelled. `on_ready` is told the port."""
@@ -80,13 +81,12 @@ class VisibilityServer:
             on_ready(runner.addresses[0][1])
             while True:
                 await asyncio.sleep(RELOAD_SECONDS)
-                await self._renew("certificate", self._reload_certificate)
-                await self._renew("description of the front proxy", partial(self._reload_proxy, runner))
+                await self._reloads.attempt("certificate", self._certificate.reload)
+                await self._reloads.attempt(
+                    "description of the front proxy", partial(self._reload_proxy, runner)
+                )
         finally:
             await runner.cleanup()
-
-    async def _reload_certificate(self) -> bool:
-        return self._certificate.reload()
 
     async def _reload_proxy(self, runner: web.AppRunner) -> bool:
         proxy = await read_front_proxy(self._api)
@@ -97,16 +97,6 @@ class VisibilityServer:
                 connection.force_close()
         former, self._proxy = self._proxy, proxy
         return proxy != former
-
-    async def _renew(self, what: str, reload: Callable[[], Awaitable[bool]]) -> None:
-        try:
-            if await reload():
-                logger.info("using a new %s", what)
-            self._complaints.pop(what, None)
-        except BerthError as error:
-            if self._complaints.get(what) != str(error):
-                self._complaints[what] = str(error)
-                logger.error("keeping the last good %s: %s", what, error)
 
     @web.middleware
     async def _guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:

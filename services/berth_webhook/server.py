@@ -14,6 +14,7 @@ from berth_model.errors import BadInput
 from berth_model.text import printable
 from berth_runtime.certificate import Certificate
 from berth_runtime.config import read_config
+from berth_runtime.reloads import Reloads
 from berth_webhook.admission import AdmissionResult, Json, PodMutator
 from berth_webhook.patch import differences
 
@@ -44,7 +45,7 @@ class Webhook:
     def __init__(self, admission: PodMutator, certificate: Certificate, config_file: Path | None) -> None:
         self._admission, self._certificate, self._config_file = admission, certificate, config_file
         self._config = read_config(config_file)
-        self._complaints: dict[str, str] = {}
+        self._reloads = Reloads()
 
     async def serve(self, host: str, port: int, on_ready: Callable[[int], None]) -> None:
         """Until cancelled. `on_ready` is told the port."""
@@ -61,24 +62,14 @@ class Webhook:
             on_ready(runner.addresses[0][1])
             while True:
                 await asyncio.sleep(RELOAD_SECONDS)
-                self._renew("certificate", self._certificate.reload)
-                self._renew("configuration", self._reload_config)
+                await self._reloads.attempt("certificate", self._certificate.reload)
+                await self._reloads.attempt("configuration", self._reload_config)
         finally:
             await runner.cleanup()
 
     def _reload_config(self) -> bool:
         former, self._config = self._config, read_config(self._config_file)
         return self._config != former
-
-    def _renew(self, what: str, reload: Callable[[], bool]) -> None:
-        try:
-            if reload():
-                logger.info("using a new %s", what)
-            self._complaints.pop(what, None)
-        except BadInput as error:
-            if self._complaints.get(what) != str(error):
-                self._complaints[what] = str(error)
-                logger.error("keeping the last good %s: %s", what, error)
 
     async def _answer(self, http: web.Request) -> web.Response:
         try:
