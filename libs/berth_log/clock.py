@@ -39,7 +39,8 @@ _MAX_ROUND_TRIP_MS = 1000
 _READ = Statement(
     select(
         DATABASE_MS,
-        func.coalesce(func.array_agg(LEADERS.c.skew_ms).filter(IS_ALIVE), "{}"),
+        # For an array of numbers, asyncpg would first run a large query on the catalog.
+        func.coalesce(func.json_agg(LEADERS.c.skew_ms).filter(IS_ALIVE), "[]"),
         func.count() > 0,
     ).where(LEADERS.c.skew_ms.is_not(None), LEADERS.c.holder != bindparam("holder"))
 )
