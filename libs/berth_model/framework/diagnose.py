@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from berth_model.api.objects import Node, Pod
 from berth_model.api.quantity import is_accelerator
 from berth_model.api.reasons import RESOLVABLE_BY_PREEMPTION, Cause, Count, Miss, Survey
@@ -13,6 +11,7 @@ from berth_model.api.value import fingerprint
 from berth_model.dra.supply import NO_SUPPLY
 from berth_model.framework.filter import NodeClasses
 from berth_model.framework.filtering import PLAN, filters_for, run_filters
+from berth_model.framework.index.arrays import np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account
 from berth_model.state import State

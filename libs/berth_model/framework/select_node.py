@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 from msgspec.structs import replace
 
 from berth_model.api.devices import Device, DeviceFilter
 from berth_model.api.objects import Pod, Seat
 from berth_model.framework.filtering import PLAN, prefilter, run_filters
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.framework.scorer import NodePolicy, Scorer, Scoring
 from berth_model.ledger import Account

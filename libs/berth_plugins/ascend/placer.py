@@ -2,14 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
 from berth_model.api.objects import Pod, Seat
 from berth_model.api.reasons import Miss
 from berth_model.api.topology import Reach
 from berth_model.framework.failure import Failure
 from berth_model.framework.filtering import PLAN, prefilter, run_filters
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.layouts import shape_in_job
 from berth_model.framework.node_picker import NodePicker
 from berth_model.ledger import Account

@@ -3,7 +3,6 @@
 from collections.abc import Hashable
 from functools import partial
 
-import numpy as np
 from msgspec.structs import replace
 
 from berth_model.api.config import Config
@@ -14,7 +13,7 @@ from berth_model.api.value import fingerprint
 from berth_model.devices.family import Family
 from berth_model.devices.numa_affinity import choose_near
 from berth_model.framework.filter import PLAN, Filter, NodeClasses, Picks, Reads
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.framework.layouts import shape_in_job
 from berth_model.ledger import Account

@@ -1,11 +1,9 @@
 """Two pods on a node cannot have the same host port."""
 
-import numpy as np
-
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Cause, Miss
 from berth_model.framework.filter import Filter, Picks, Reads
-from berth_model.framework.index.arrays import Mask
+from berth_model.framework.index.arrays import Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account
 from berth_model.state import State

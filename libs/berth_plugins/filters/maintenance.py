@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from berth_model.api import events as e
 from berth_model.api.batch import Record
 from berth_model.api.moves import MAINTENANCE_AT
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Cause, Miss
 from berth_model.framework.filter import COMMIT, PLAN, Filter, NodeClasses, Picks, Reads
-from berth_model.framework.index.arrays import Mask
+from berth_model.framework.index.arrays import Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account
 from berth_model.preemption.backfill import run_limit_ms

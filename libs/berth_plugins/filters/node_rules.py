@@ -1,13 +1,11 @@
 """The node selector, node affinity, taints, the cordon, declared features, and a reported hardware fault."""
 
-import numpy as np
-
 from berth_model.api.objects import Node, Pod
 from berth_model.api.reasons import Cause, Miss
 from berth_model.api.selectors import CORDON, NodeRules, NodeTerm, Requirement
 from berth_model.api.value import fingerprint
 from berth_model.framework.filter import Filter, NodeClasses, Picks, Reads
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.label_columns import LabelColumns
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account

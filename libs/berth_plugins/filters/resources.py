@@ -1,11 +1,9 @@
 """CPU, memory, the number of pods, and every other amount that a node lists as allocatable."""
 
-import numpy as np
-
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Cause, Miss
 from berth_model.framework.filter import Filter, NodeClasses, Picks, Reads
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account
 from berth_model.state import State

@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from berth_model.api import events as e
 from berth_model.api import facts as f
 from berth_model.api.batch import Record
 from berth_model.api.objects import Pod
 from berth_model.api.reasons import Miss
 from berth_model.framework.filter import COMMIT, PLAN, Filter, Picks
-from berth_model.framework.index.arrays import Mask
+from berth_model.framework.index.arrays import Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account
 from berth_model.state import State

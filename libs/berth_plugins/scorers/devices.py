@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from berth_model.api.config.card_policy import NUMA_FIRST, policy_words
 from berth_model.api.devices import Layout
 from berth_model.api.quantity import is_accelerator
-from berth_model.framework.index.arrays import Column
+from berth_model.framework.index.arrays import Column, np
 from berth_model.framework.layouts import shape_in_job
 from berth_model.framework.scorer import Scorer, Scoring
 

@@ -6,14 +6,12 @@ It only ranks. Whether the pod fits is still for the filters to say, so a rough 
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import numpy as np
-
 from berth_model.api.config import LEAST_WASTE
 from berth_model.api.devices import WHOLE, Ask, Device, DeviceRequest, Stage
 from berth_model.api.objects import Shape
 from berth_model.api.quantity import CPU, MEMORY
 from berth_model.api.value import fingerprint
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.framework.scorer import Scoring
 from berth_model.state.pod_mix import Edition

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from berth_model.api.config.card_policy import BINPACK, SPREAD
 from berth_model.api.devices import WHOLE
 from berth_model.api.quantity import CPU, MEMORY, PODS, format_amount, is_accelerator
-from berth_model.framework.index.arrays import MILLION, Column
+from berth_model.framework.index.arrays import MILLION, Column, np
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.framework.scorer import NodePolicy, Scoring
 from berth_model.state.queues.usage import MILLI, format_usage, usage_of

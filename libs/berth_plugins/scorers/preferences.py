@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
 from berth_model.api.objects import Node
 from berth_model.api.selectors import NodeRules
 from berth_model.api.value import fingerprint
-from berth_model.framework.index.arrays import Column
+from berth_model.framework.index.arrays import Column, np
 from berth_model.framework.index.label_columns import LabelColumns
 from berth_model.framework.scorer import Scorer, Scoring
 from berth_model.state.rules.affinity import affinity_preferences

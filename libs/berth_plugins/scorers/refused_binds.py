@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-import numpy as np
-
-from berth_model.framework.index.arrays import Column
+from berth_model.framework.index.arrays import Column, np
 from berth_model.framework.scorer import Scorer, Scoring
 
 

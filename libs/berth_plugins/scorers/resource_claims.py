@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
-import numpy as np
-
 from berth_model.api.dra import ExactRequest
 from berth_model.api.reasons import Miss
 from berth_model.dra.allocator import preference
 from berth_model.dra.bounds import NodeUse
-from berth_model.framework.index.arrays import Column
+from berth_model.framework.index.arrays import Column, np
 from berth_model.framework.scorer import Scorer, Scoring
 from berth_model.ledger import Account
 from berth_plugins.dra.pod_claims import PodClaims, may_use_dra

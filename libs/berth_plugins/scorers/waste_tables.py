@@ -7,10 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
-
 from berth_model.api.devices import WHOLE
-from berth_model.framework.index.arrays import MILLION, Column
+from berth_model.framework.index.arrays import MILLION, Column, np
 
 PERCENT = 1000
 CARD = WHOLE * PERCENT

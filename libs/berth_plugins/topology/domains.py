@@ -3,15 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-import numpy as np
-
 from berth_model.api.devices import WHOLE, Ask, Device, Use
 from berth_model.api.dra import ClaimSpec, ExactRequest
 from berth_model.api.objects import Pod, Shape
 from berth_model.api.quantity import CPU, is_accelerator
 from berth_model.api.value import fingerprint
 from berth_model.dra.bounds import NodeUse
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.index.label_columns import LabelColumns
 from berth_model.framework.index.node_index import NodeIndex
 from berth_model.ledger import Account

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Self
 
-import numpy as np
-
 from berth_model.api.objects import Pod, Seat
 from berth_model.api.topology import TOPOLOGY_MODE, TOPOLOGY_TIER, TOPOLOGY_TIER_NAME, Reach
 from berth_model.framework.failure import Failure
+from berth_model.framework.index.arrays import np
 from berth_model.framework.layouts import CostOf, GroupLayout, Removable
 from berth_model.framework.node_picker import NodePicker
 from berth_model.state import State

@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-import numpy as np
-
 from berth_model.api.objects import Pod, Seat
 from berth_model.api.topology import Reach
 from berth_model.framework.failure import Failure
 from berth_model.framework.filtering import loose_signature
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.framework.layouts import Cost, CostOf, Removable
 from berth_model.framework.node_picker import NodePicker
 from berth_model.state.queues.groups import Group

@@ -2,11 +2,9 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from berth_model.api.devices import IDLE, WHOLE, Ask, Device, DeviceRequest, Use
 from berth_model.api.objects import Node
-from berth_model.framework.index.arrays import Column, Mask, share
+from berth_model.framework.index.arrays import Column, Mask, np, share
 from berth_model.ledger import Account
 
 

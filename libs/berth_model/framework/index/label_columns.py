@@ -3,11 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
 from berth_model.api.objects import Node
 from berth_model.api.selectors import DRAIN_TAINTS
-from berth_model.framework.index.arrays import Column, Mask
+from berth_model.framework.index.arrays import Column, Mask, np
 from berth_model.ledger import Account
 
 _MAX_COLUMNS = 256

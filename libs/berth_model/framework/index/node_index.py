@@ -6,13 +6,11 @@ This is a cache. Whatever it says of a node, `run_filters` has the last word.
 from collections import defaultdict
 from collections.abc import Callable
 
-import numpy as np
-
 from berth_model.api.devices import DeviceRequest
 from berth_model.api.objects import Node
 from berth_model.api.quantity import MAX_AMOUNT, Resources
 from berth_model.dra.supply import NO_SUPPLY
-from berth_model.framework.index.arrays import Column, Mask, share
+from berth_model.framework.index.arrays import Column, Mask, np, share
 from berth_model.framework.index.device_columns import DeviceColumns, could_serve
 from berth_model.framework.index.label_columns import LabelColumns
 from berth_model.ledger import Account, Ledger
