@@ -57,6 +57,8 @@ class Watcher:
         # The latest fact of each object that may differ from the log; None for a deleted one.
         self._unrecorded: dict[Source[Any, Any], dict[str, Any]] = {}
         self._unlisted: set[Source[Any, Any]] = set()
+        # Of pods that were deleted before their bind was recorded. Their kubelet may still call the device plugin.
+        self._last_statuses: dict[str, PodStatus] = {}
 
     def evolve(self, record: Record) -> None:
         if self._standby:
@@ -162,6 +164,10 @@ class Watcher:
     def _news(self) -> Iterator[e.Event]:
         # These repeat the log's facts, so they must not come after newer ones.
         yield from self._derived.amendments()
+        for uid in list(self._last_statuses):
+            status, known = self._last_statuses.pop(uid), self.state.pods.get(uid)
+            if known and not known.status.node:
+                yield e.PodProgressed(uid, status)
         for source, facts in self._unrecorded.items():
             for key in list(facts):
                 fact = facts.pop(key)
@@ -260,6 +266,9 @@ class Watcher:
         facts, item = self._unrecorded[source], change.item
         key = key_of_item(source, item)
         self._owners.note(key, change)
+        last = facts.get(key) if change.deleted else None
+        if isinstance(last, Pod) and last.status.awaits_devices and key in self.state.pods:
+            self._last_statuses[key] = last.status
         item, unreadable = (None, None) if change.deleted else self._read(source, item, config)
         self._problem_tracker.note(source, key, unreadable)
         if source is PODS:

@@ -399,3 +399,28 @@ def test_the_timeout_of_a_waiting_handover_starts_anew_after_a_pause_of_binds(bl
 
     run.play(script)
     assert run.times_of(e.BindVoided)[0] - run.times_of(e.SchedulingResumed)[0] == pytest.approx(20, abs=1.5)
+
+
+@each_plugin
+def test_a_pod_that_is_deleted_before_the_log_shows_its_bind_is_given_time_for_its_late_call(plugin):
+    run = OneNode(plugin, **{kubelet.PLUGIN_STALLED: "true"})
+    call = run.api._call
+
+    async def answer_late(method, path, *arguments, **options):
+        answer = await call(method, path, *arguments, **options)
+        await asyncio.sleep(0.5 if path.endswith("/p0/binding") else 0)
+        return answer
+
+    async def script():
+        run.api._call = answer_late
+        await run.pod(0)
+        while not run.bound():  # noqa: ASYNC110
+            await asyncio.sleep(0.001)
+        await asyncio.sleep(0.007)
+        await run.api.delete(f"{PATH}/p0", {"gracePeriodSeconds": 0})
+        await run.pod(1)
+        await asyncio.sleep(2)
+        await run.annotate(NODE, {kubelet.PLUGIN_STALLED: None})
+        assert await run.settled() == {"Running": 1}
+
+    run.play(script)
