@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 _STATEMENT_SECONDS = 60
+_LARGE_BYTES = 1 << 20
 _READ_ONLY_SERVER = "25006"
 _MAY_WRITE = """
     SELECT bool_or(has_table_privilege(oid, 'INSERT, UPDATE, DELETE, TRUNCATE')) FROM pg_class
@@ -49,6 +50,12 @@ async def _become_reader(connection: asyncpg.Connection) -> None:
                 f"this database account can change the log, and cannot take the role berth_reader ({error}); "
                 "have an administrator grant it that role, or use an account that can only read"
             ) from None
+
+
+def _size(value: object) -> int:
+    if isinstance(value, (list, tuple)):
+        return sum(map(_size, value))
+    return len(value) if isinstance(value, (str, bytes)) else 0
 
 
 @cache
@@ -112,7 +119,11 @@ class Database:
         arguments = statement.arguments(parameters)
         with self.explained():
             async with pool.connection() as connection:
-                return list(await connection.fetch(statement.sql, *arguments))
+                rows: list[asyncpg.Record] = await connection.fetch(statement.sql, *arguments)
+                if _size(arguments) > _LARGE_BYTES:
+                    # Its server process would keep several times that memory for as long as it lives.
+                    connection.terminate()
+                return rows
 
     async def _connect(self) -> asyncpg.Connection:
         connection = await self._connector.connect()

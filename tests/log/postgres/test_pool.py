@@ -56,3 +56,10 @@ async def test_a_cancelled_statement_ends_on_the_server(database_url, locker):
         slow.cancel()
         await until_it_sees(locker, 0, blocked=0)
         assert await database.run(text("SELECT 1")) == [(1,)]
+
+
+@pytest.mark.parametrize(("count", "is_kept"), [(100, True), (2000, False)])
+async def test_a_large_write_ends_the_server_process_that_grew_for_it(database, count, is_kept):
+    statement = Statement(text("SELECT pg_backend_pid() WHERE cardinality(CAST(:bodies AS text[])) >= 0"))
+    first = await database.call(statement, bodies=["x" * 1000] * count)
+    assert (await database.call(statement, bodies=[]) == first) is is_kept
