@@ -17,6 +17,7 @@ from berth_model.api.facts import Namespace
 from berth_model.api.faults import REPAIR
 from berth_model.api.quantity import Resources, add_to
 from berth_model.api.queues import (
+    DIALECTS,
     KUBERNETES_DIALECT,
     PLUGINS_DIALECT,
     GroupPhase,
@@ -54,7 +55,8 @@ class Statuses:
         self._stale_groups = dict.fromkeys(self._queues.pod_groups)
         self._news, self._queue_news = asyncio.Event(), asyncio.Event()
         self._news.set()
-        self._progressed: dict[str, None] = {}  # Stale groups whose status no controller waits for.
+        # Stale groups whose status no controller waits for, each with the time until which it yields.
+        self._progressed: dict[str, float] = {}
         self._progress_news = asyncio.Event()
         self._groups, self._queue_writer = context.writer(WRITES_AT_ONCE), context.writer(QUEUES_AT_ONCE)
         self._written: dict[str, Status] = {}  # By path, what was last handed to a writer.
@@ -65,6 +67,7 @@ class Statuses:
         self._unknown_at: dict[str, float] = {}
         self._foreign = ForeignGroups(context.state)
         self._without_condition: set[str] = set()  # Groups whose condition has yet to land.
+        self._reset = set(filter(self._was_reset, self._stale_groups))
 
     def follow(self, events: Iterable[e.Event]) -> None:
         queues = self._queues
@@ -77,12 +80,11 @@ class Statuses:
                 continue
             self._news.set()
             match event:
-                case (
-                    e.FactObserved(PodGroup(key))
-                    | e.FactRemoved("PodGroup", key)
-                    | e.GroupAdmitted(key)
-                    | e.GroupWaiting(key)
-                ):
+                case e.FactObserved(PodGroup(key)):
+                    self._stale_groups[key] = None
+                    if self._was_reset(key):
+                        self._reset.add(key)
+                case e.FactRemoved("PodGroup", key) | e.GroupAdmitted(key) | e.GroupWaiting(key):
                     self._stale_groups[key] = None
                 case e.HoldEnded(offer) if offer.endswith(REPAIR):
                     self._stale_groups[offer.removesuffix(REPAIR)] = None
@@ -100,6 +102,14 @@ class Statuses:
                         self._stale_groups[key] = None
                     if group is None:
                         self._group_of.pop(pod, None)
+
+    def _was_reset(self, key: str) -> bool:
+        """Its owner has overwritten or replaced it, and creates no pod until it reads as admitted again."""
+        group = None if key.endswith(DIALECTS) else self._queues.groups.get(key)
+        if not (group and group.spec and group.spec.phase in ("", GroupPhase.PENDING)):
+            return False
+        was_admitted = key in self._phases and self._phases[key][1] is not GroupPhase.PENDING
+        return was_admitted or any(pod.status.node for pod in group.members.values())
 
     def _with_outdated_terms(self) -> Iterator[str]:
         for key, (queue, _) in self._phases.items():
@@ -120,16 +130,20 @@ class Statuses:
     async def write_progress(self) -> None:
         while True:
             await self._progress_news.wait()
-            seconds_left = await self._yield_to_binds(PROGRESS_YIELD_SECONDS)
+            until = min(self._progressed.values())
+            seconds_left = await self._yield_to_binds(max(0, until - asyncio.get_running_loop().time()))
             self._progress_news.clear()
             progressed, self._progressed = list(self._progressed), {}
             await self._write_behind_binds(self._write_group, progressed, seconds_left)
 
     async def _write_or_defer(self, key: str) -> None:
         group = self._queues.groups.get(key)
-        if group and _only_progresses(group) and not self._context.no_binds.is_set():
+        # A gang that is whole again must stop its way to `Unknown` at once.
+        is_urgent = key in self._reset or key in self._unknown_at
+        self._reset.discard(key)
+        if group and not (is_urgent or self._context.no_binds.is_set()) and _only_progresses(group):
             self._group_of.update(dict.fromkeys(group.members, key))
-            self._progressed[key] = None
+            self._progressed.setdefault(key, asyncio.get_running_loop().time() + PROGRESS_YIELD_SECONDS)
             self._progress_news.set()
         else:
             await self._write_group(key)
