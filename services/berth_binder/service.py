@@ -145,7 +145,7 @@ class _Dispatcher:
                     self._begin(allocation)
                 case e.AllocationAdopted(allocation):
                     self._notify_of_assumption(allocation)
-                case e.PodBound(uid):
+                case e.AllocationConfirmed(uid):
                     self._context.versions.forget(uid)
                 case e.PodRemoved(uid):
                     self._context.versions.forget(uid)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from berth_binder.api.checked_api import CheckedApi
-from berth_binder.api.cluster import PodRef
+from berth_binder.api.cluster import LiveObject, PodRef
 from berth_kube.client import Patch
 from berth_model.api.dra import CLAIM_FINALIZER
 
@@ -193,11 +193,14 @@ class ClaimApi:
         live = await self._api.read(pod.path, LivePod)
         return live if live and live.metadata.uid == pod.uid else None
 
-    async def set_extended_claim(self, pod: LivePod, status: Json | None) -> None:
-        if pod.status.extended_resource_claim_status != status:
-            it = pod.metadata
-            patch = {
-                "metadata": {"resourceVersion": it.resource_version},
-                "status": {"extendedResourceClaimStatus": status},
-            }
-            await self._api.patch(f"{PodRef(it.namespace, it.name, it.uid).path}/status", patch)
+    async def set_extended_claim(self, pod: LivePod, status: Json | None) -> LiveObject | None:
+        """Returns the pod as written, or None if it had that status."""
+        if pod.status.extended_resource_claim_status == status:
+            return None
+        it = pod.metadata
+        patch = {
+            "metadata": {"resourceVersion": it.resource_version},
+            "status": {"extendedResourceClaimStatus": status},
+        }
+        written = await self._api.patch(f"{PodRef(it.namespace, it.name, it.uid).path}/status", patch)
+        return msgspec.json.decode(written, type=LiveObject)

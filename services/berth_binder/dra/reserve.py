@@ -145,7 +145,8 @@ class ClaimReserver:
             raise CannotReserve(f"the ResourceClaim {claim.metadata.name} is not this pod's")
         await self._trust_versions_read(allocation)
         await self._allocate(allocation, claim, wanted.granted)
-        await self._api.set_extended_claim(pod, wanted.pod_status)
+        if written := await self._api.set_extended_claim(pod, wanted.pod_status):
+            self._context.versions.note(written)
 
     async def _read(self, allocation: Allocation, grant: ClaimGrant) -> LiveClaim:
         claim = await self._api.read(claim_path(allocation.namespace, name := claim_name(allocation, grant)))

@@ -37,6 +37,23 @@ def test_a_pod_that_was_told_two_reasons_meets_no_conflict():
     assert requests == [("PATCH", "status"), ("PATCH", "status"), ("POST", "binding")]
 
 
+def test_the_version_is_forgotten_once_the_pod_is_bound(monkeypatch):
+    note, tables = PodVersions.note, []
+
+    def note_and_show(versions, live):
+        note(versions, live)
+        tables.append(versions._written)
+
+    async def script(it):
+        await it.pod("p")
+        await it.until(lambda: tables and tables[0])
+        await it.node("n")
+        await it.until(lambda: it.runs("p") and not tables[0])
+
+    monkeypatch.setattr(PodVersions, "note", note_and_show)
+    Calm().play(script)
+
+
 @pytest.mark.parametrize(
     ("mark", "logged_since", "expected"),
     [
