@@ -13,6 +13,7 @@ import uvloop
 from berth_kube.client import Api, connect
 from berth_kube.watch import Change, Listing, Undecodable, follow
 from berth_model.errors import BerthError
+from berth_runtime.telemetry.loop_errors import report_loop_error
 from berth_sandbox.node.device_infos import DeviceInfos
 from berth_sandbox.node.kubelet import Kubelet
 from berth_sandbox.objects import NODES, PODS, SIMULATED, KubeMetadata, KubeNode, KubePod
@@ -128,6 +129,7 @@ def _identity(item: KubePod | KubeNode | Undecodable) -> KubeMetadata | Undecoda
 
 
 async def _serve(kubeconfig: Path) -> None:
+    asyncio.get_running_loop().set_exception_handler(report_loop_error)
     async with connect(kubeconfig) as api:
         serving = asyncio.create_task(run_nodes(api))
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
