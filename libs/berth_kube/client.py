@@ -13,6 +13,7 @@ import msgspec
 from berth_kube.credentials import Credentials
 from berth_model.errors import BerthError, Unreachable
 
+MAX_CONNECTIONS = 100
 MAX_RETRIES = 10
 MAX_RETRY_AFTER_SECONDS = 60
 CONNECT_TIMEOUT_SECONDS = 10
@@ -215,11 +216,15 @@ def _is_temporary(error: ApiError) -> bool:
 
 
 @asynccontextmanager
-async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
+async def connect(kubeconfig: Path | None, max_connections: int = MAX_CONNECTIONS) -> AsyncIterator[Api]:
     """Use the named kubeconfig, or with None the pod's service account. Never the user's default cluster."""
     credentials = Credentials(kubeconfig)
     access = await credentials.current()
     server = str(access.server).rstrip("/")
-    jar = aiohttp.DummyCookieJar()
-    async with aiohttp.ClientSession(headers=_HEADERS, cookie_jar=jar, read_bufsize=1 << 20) as session:
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=max_connections),
+        headers=_HEADERS,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=1 << 20,
+    ) as session:
         yield Api(session, credentials, server)

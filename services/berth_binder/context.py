@@ -18,6 +18,9 @@ from berth_query.scope.messages import for_namespace
 from berth_runtime.leadership import Leadership
 
 MAX_BINDS_AT_ONCE = 64
+MAX_LOCKS_AT_ONCE = 64
+# More than the slots of all sorts of requests together, so that no sort waits for another that hangs in a webhook.
+MAX_CONNECTIONS = 512
 # Kubernetes Events are best effort. Beyond this many unsent ones, the oldest are dropped.
 MAX_KUBE_EVENTS = 100_000
 
@@ -42,6 +45,7 @@ class BindContext:
         self._void_refused: set[tuple[str, int]] = set()  # Pods, with their attempts.
         self._binds = 0
         self._slots = Slots(self.retries, MAX_BINDS_AT_ONCE)
+        self.lock_slots = Slots(self.retries, MAX_LOCKS_AT_ONCE)  # For the handovers of all nodes together.
 
     def sync_gates(self) -> None:
         """Opens and closes the gates at which tasks wait."""

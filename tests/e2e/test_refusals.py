@@ -1,16 +1,21 @@
-"""A validating webhook that refuses some objects for good, on the real API server."""
+"""A validating webhook that refuses some objects for good, or hangs, on the real API server."""
 
+import asyncio
 import base64
 import contextlib
 import json
 import ssl
+import time
+from collections import Counter
 
 import pytest
 from aiohttp import web
 
+from berth_binder.context import MAX_LOCKS_AT_ONCE
 from berth_kube.client import ApiError
 from berth_model.api.events import ProblemKind
 from berth_sandbox.fleet import NodeSpec
+from berth_sandbox.plugins.hami import LOCK
 from berth_sandbox.workload import VOLCANO, group_manifest, queue_manifest
 from tests.e2e.harness import condition_of, eventually
 from tests.e2e.webhook import write_certificate
@@ -25,17 +30,17 @@ RULES = {
 }
 
 
-@pytest.fixture
-async def refused(cluster, tmp_path):
-    """By resource and name, the status with which the webhook refuses a write."""
-    codes = {}
+@contextlib.asynccontextmanager
+async def validating(cluster, tmp_path, judge):
+    """`judge` is given a write's resource, name and object, and returns the status to refuse it with, if any."""
 
     async def review(http):
         review = await http.json()
         request = review.pop("request")
         resource = f"{request['resource']['resource']}/{request.get('subResource', '')}".removesuffix("/")
         name = request["object"]["involvedObject"]["name"] if resource == "events" else request["name"]
-        code = codes.get((resource, name))
+        is_probe = (resource, name) == ("events", "probe")
+        code = 403 if is_probe else await judge(resource, name, request["object"])
         response = {
             "uid": request["uid"],
             "allowed": not code,
@@ -56,6 +61,7 @@ async def refused(cluster, tmp_path):
         "name": "refusals.example.com",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
+        "timeoutSeconds": 30,
         "failurePolicy": "Ignore",  # It stays registered for a moment, into the next test.
         "clientConfig": {
             "url": f"https://127.0.0.1:{runner.addresses[0][1]}/",
@@ -76,11 +82,47 @@ async def refused(cluster, tmp_path):
 
     try:
         await cluster.create(REGISTRATIONS, {"metadata": {"name": cluster.namespace}, "webhooks": [webhook]})
-        codes["events", "probe"] = 403
         await eventually(is_in_force)
-        yield codes
+        yield
     finally:
         await runner.cleanup()
+
+
+@pytest.fixture
+async def refused(cluster, tmp_path):
+    """By resource and name, the status with which the webhook refuses a write."""
+    codes = {}
+
+    async def judge(resource, name, _):
+        return codes.get((resource, name))
+
+    async with validating(cluster, tmp_path, judge):
+        yield codes
+
+
+async def test_writes_that_hang_hold_up_no_bind(cluster, tmp_path):
+    hanging, over = Counter(), asyncio.Event()
+
+    async def judge(resource, name, written):
+        if name.startswith("waiting") or LOCK in written["metadata"].get("annotations", ()):
+            hanging[resource] += 1
+            await over.wait()
+
+    nodes = MAX_LOCKS_AT_ONCE + 8
+    await cluster.nodes(*(NodeSpec(f"node-{number}", gpus=1) for number in range(nodes)))
+    async with validating(cluster, tmp_path, judge):
+        try:
+            began = time.monotonic()
+            await cluster.pods("locking", nodes, gpus=1)
+            await cluster.pods("waiting", 32, gpus=9)
+            await eventually(lambda: hanging.total() >= 100)
+            await cluster.pod("plain")
+            await cluster.running("plain")
+            assert time.monotonic() - began < 30, "it was bound only when the API server gave up the webhook"
+            assert hanging["nodes"] == MAX_LOCKS_AT_ONCE
+        finally:
+            over.set()
+        await cluster.running(count=nodes + 1)
 
 
 async def test_refused_writes_hold_up_no_others_and_are_named_until_they_pass(cluster, refused):

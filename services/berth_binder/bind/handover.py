@@ -96,13 +96,14 @@ class NodeHandovers:
             if isinstance(await context.bind(allocation, handover), e.PodBound):
                 await self._await_bind_and_admission(allocation)
             return
-        lock = await context.retries.ask(
-            f"lock node {self._node}",
-            lambda: locks.take(
-                context.cluster, context.state, node_lock, allocation, context.leadership.now_ms()
-            ),
-            node=self._node,
-        )
+        async with context.lock_slots:
+            lock = await context.retries.ask(
+                f"lock node {self._node}",
+                lambda: locks.take(
+                    context.cluster, context.state, node_lock, allocation, context.leadership.now_ms()
+                ),
+                node=self._node,
+            )
         if isinstance(lock, locks.Busy):
             await self._await_lock(lock)
             return
@@ -126,7 +127,9 @@ class NodeHandovers:
             withdraw = partial(
                 stray_entries.withdraw, context.cluster, context.state.registry, pod, self._node
             )
-            if refusal := await context.retries.ask(what, withdraw, pod=pod.uid):
+            async with context.lock_slots:
+                refusal = await context.retries.ask(what, withdraw, pod=pod.uid)
+            if refusal:
                 return f"cannot {what}, which node {self._node} would serve: {printable(str(refusal), 400)}"
         return ""
 
@@ -162,7 +165,8 @@ class NodeHandovers:
     async def _free(self, node_lock: NodeLock, lock: locks.Held) -> None:
         """If that is refused, the next pod replaces the lock."""
         free = partial(locks.free, self._context.cluster, node_lock, self._node, lock)
-        await self._context.retries.ask(f"unlock node {self._node}", free, node=self._node)
+        async with self._context.lock_slots:
+            await self._context.retries.ask(f"unlock node {self._node}", free, node=self._node)
 
     async def _back_off(self, backoff: NodeBackoff) -> None:
         """Returns at the next event for the node, or when the backoff is over."""

@@ -109,19 +109,21 @@ async def _factory(
     name: str, kubeconfig: Path | None, config: Path | None
 ) -> AsyncIterator[Callable[[], Service]]:
     """Imports only the one service: numpy and the Kubernetes client each cost time and memory."""
-    if name in (WATCHER, BINDER):
+    if name == WATCHER:
         from berth_kube.client import connect
+        from berth_watcher.service import Watcher
 
         async with connect(kubeconfig) as api:
             await api.get("/version")
-            if name == WATCHER:
-                from berth_watcher.service import Watcher
+            yield lambda: Watcher(default_registry(), api, config)
+    elif name == BINDER:
+        from berth_binder.context import MAX_CONNECTIONS
+        from berth_binder.service import Binder
+        from berth_kube.client import connect
 
-                yield lambda: Watcher(default_registry(), api, config)
-            else:
-                from berth_binder.service import Binder
-
-                yield lambda: Binder(default_registry(), api)
+        async with connect(kubeconfig, MAX_CONNECTIONS) as api:
+            await api.get("/version")
+            yield lambda: Binder(default_registry(), api)
     elif name == QUEUE_MANAGER:
         from berth_queue_manager.service import QueueManager
 
