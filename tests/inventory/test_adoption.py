@@ -124,6 +124,22 @@ def test_a_hami_node_without_its_register_is_not_taken_for_a_plain_one(labels, s
     assert words in world.reason("p") if words else world.node_of("p") == "n"
 
 
+@pytest.mark.parametrize(
+    "handshake", ["Requesting_2026-01-01 00:00:00", "Deleted_2026-01-01 00:00:00", "Reported"]
+)
+@pytest.mark.parametrize("labels", [{}, {"gpu": "on"}])
+def test_a_node_that_hami_has_left_says_all_that_opens_it(handshake, labels):
+    world, key = World(), "hami.io/node-handshake"
+    world.node("n", gpus=2, plugin="plain", labels=labels, annotations={key: handshake})
+    world.pod("p", gpus=1)
+    world.settle()
+    assert f"if NVIDIA's own has replaced it, remove the annotation {key}" in world.reason("p")
+    assert ("change its labels" in world.reason("p")) == bool(labels)
+    world.node("n", gpus=2, plugin="plain")
+    world.settle()
+    assert world.node_of("p") == "n"
+
+
 def test_its_pods_shares_betray_it_too_and_are_not_evicted_for_that():
     world = World()
     world.node("n", **NODE)

@@ -1,7 +1,7 @@
 """Reads a node's NVIDIA cards: what the plugin registered, how they are linked, and their real size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from typing import Annotated, NamedTuple
@@ -31,6 +31,11 @@ class _Scores(msgspec.Struct):
     score: dict[str, Annotated[int, msgspec.Meta(ge=0, le=MAX_INT32)]] | None = None
 
 
+class _Sign(NamedTuple):
+    seen: str
+    remedy: str  # If HAMi's plugin has left the node for good.
+
+
 class _Ratios(NamedTuple):
     cores: Fraction
     memory: Fraction
@@ -42,9 +47,13 @@ def read_devices(node: NodeView, config: Config) -> tuple[Device, ...]:
     # Where both are advertised, the usual name belongs to NVIDIA's own plugin.
     resource = next((name for name in reversed(names) if name in node.allocatable), names[0])
     if REGISTER not in node.annotations:
-        if resource in node.allocatable and (sign := _sign_of_hami(node, resource, config)):
+        if resource in node.allocatable and (signs := list(_signs_of_hami(node, resource, config))):
             # Its count is one of slots. Taking it for whole cards would fail pods at the kubelet.
-            raise BadInput(f"annotation {REGISTER} is missing though {sign}; restart HAMi's device plugin")
+            raise BadInput(
+                f"annotation {REGISTER} is missing though the node {' and '.join(it.seen for it in signs)}; "
+                "restart HAMi's device plugin or, if NVIDIA's own has replaced it, "
+                + " and ".join(it.remedy for it in signs)
+            )
         return ()
     cards, ratios = read_cards(node.annotations, REGISTER), _ratios(node, config)
     scores: dict[str, dict[str, int]] = {}
@@ -64,20 +73,22 @@ def read_devices(node: NodeView, config: Config) -> tuple[Device, ...]:
     return tuple(devices)
 
 
-def _sign_of_hami(node: NodeView, resource: str, config: Config) -> str:
+def _signs_of_hami(node: NodeView, resource: str, config: Config) -> Iterator[_Sign]:
+    """Each may be left over from a plugin that is gone, but looks the same while that is only down."""
     if HANDSHAKE in node.annotations:
-        return "the node has HAMi's handshake"
+        yield _Sign("has HAMi's handshake", f"remove the annotation {HANDSHAKE}")
     if resource != PLAIN_COUNT:
-        return ""
+        return
     # From v2.8 the plugin writes no handshake.
     if config.hami_node_selector and config.hami_node_selector.items() <= node.labels.items():
-        return "the node matches hamiNodeSelector"
+        yield _Sign("matches hamiNodeSelector", "change its labels or hamiNodeSelector")
     with suppress(BadInput):
         cards = parse_integer(node.labels.get(PHYSICAL_COUNT) or "0")
         replicas = max(1, parse_integer(node.labels.get(REPLICAS) or "1"))
         if 0 < cards * replicas < node.allocatable[resource]:
-            return f"the node offers more {resource} than its label {PHYSICAL_COUNT} allows"
-    return ""
+            yield _Sign(
+                f"offers more {resource} than its label {PHYSICAL_COUNT} allows", "correct that label"
+            )
 
 
 def lint(node: NodeView) -> dict[str, str]:
