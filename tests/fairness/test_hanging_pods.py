@@ -7,7 +7,7 @@ from tests.fairness.day import Day
 from tests.fairness.oracle.cluster import MINUTE, SECOND
 from tests.fairness.plan import plan_day
 from tests.fairness.test_findings import terminate
-from tests.model.queues.test_capacity import on
+from tests.model.queues.test_capacity import change, on
 from tests.team import gpus
 
 LOW = {"gpus": 1, "terminationGracePeriodSeconds": 30}
@@ -128,3 +128,70 @@ def test_no_pod_is_backfilled_into_a_reservation_that_waits_only_for_a_terminati
     world.lone("small", 1, queue="first", annotations={"volcano.sh/preemptable": "true"}, **LOW)
     world.advance(20 * SECOND)
     assert (world.placed(["small-0"]), world.evicted()) == ([], [])
+
+
+def outlast_two_holds(world):
+    world.nodes(4, gpus=1)
+    world.gang("low", 4, minimum=1, **LOW)
+    world.settle()
+    world.pod("high", gpus=1, priority=10)
+    world.advance(60 * MINUTE)
+    return world.evicted()
+
+
+def test_a_job_that_outlasts_two_holds_loses_no_more_pods_to_that_preemptor(world):
+    assert outlast_two_holds(world) == ["low-2", "low-3"]
+    assert "still terminating" in world.reason("high")
+    world.delete("low-3")
+    world.settle()
+    assert (world.placed(["high"]), world.evicted()) == (["high"], ["low-2", "low-3"])
+
+
+def test_a_job_whose_pods_hang_for_ever_is_spared_for_only_a_day(world):
+    hanging = outlast_two_holds(world)
+    world.advance(23 * 60 * MINUTE)
+    assert world.evicted() == hanging
+    world.advance(8 * MINUTE)
+    assert world.evicted() == ["low-1", *hanging]
+
+
+def test_a_slow_job_is_not_spared_by_other_preemptors(world):
+    hanging = outlast_two_holds(world)
+    world.pod("another", gpus=1, priority=10)
+    world.advance(MINUTE)
+    assert world.evicted() == ["low-1", *hanging]
+
+
+def test_a_slow_job_is_not_spared_once_its_pods_have_gone_from_nodes_of_no_use(world):
+    hanging = outlast_two_holds(world)
+    for name in hanging:
+        change(world, world.node_of(name), cordoned=True)
+    world.advance(MINUTE)
+    for name in hanging:
+        world.delete(name)
+    world.advance(MINUTE)
+    assert world.evicted() == ["low-1", *hanging]
+
+
+def test_pods_that_hang_after_one_plan_do_not_spare_their_mates(world):
+    world.nodes(6, gpus=1)
+    world.gang("low", 6, minimum=1, **LOW)
+    world.settle()
+    world.gang("high", 2, gpus=1, priority=10)
+    world.advance(60 * MINUTE)
+    assert world.evicted() == ["low-2", "low-3", "low-4", "low-5"]
+
+
+def test_a_group_is_not_promised_the_room_of_pods_that_it_spares(world):
+    world.nodes(8, gpus=1)
+    world.gang("low", 8, minimum=1, **LOW)
+    world.settle()
+    world.put({"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 10})
+    world.group("high", 1, minResources=gpus(2), priorityClassName="high")
+    leader = world.members("high", 1, gpus=1)
+    world.advance(30 * MINUTE)
+    assert all(it.terms.is_reservation for it in world.state.queues.holds.by_offer.values())
+    assert world.evicted() == ["low-6", "low-7"]
+    world.delete(*world.evicted())
+    world.advance(MINUTE)
+    assert world.placed(leader) == leader

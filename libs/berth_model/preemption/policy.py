@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from berth_model.api.objects import Allocation, AllocationState, Phase, Pod
 from berth_model.api.queues import Budget
+from berth_model.preemption.overdue import spared_until_ms
 from berth_model.preemption.preemptor import Preemptor
 from berth_model.queues.staleness import describe_stale, stale_for_eviction
 from berth_model.state import State
@@ -76,6 +77,10 @@ class PreemptionPolicy:
             return why
         if source := stale_for_eviction(self.state, pod):
             return describe_stale(source)
+        if self._spared_until_ms.get(victim.group, 0) > self.now_ms:
+            return (
+                f"the pods of {self._queues.groups[victim.group].title} that it evicted are still terminating"
+            )
         if self.protected_until_ms(victim) > self.now_ms:
             refused = self._queues.holds.eviction_backoff_until_ms.get(victim.pod, 0) > self.now_ms
             return (
@@ -107,7 +112,12 @@ class PreemptionPolicy:
         return max(
             victim.since_ms + cooldown if cooldown else 0,
             self._queues.holds.eviction_backoff_until_ms.get(victim.pod, 0),
+            self._spared_until_ms.get(victim.group, 0),
         )
+
+    @cached_property
+    def _spared_until_ms(self) -> dict[str, int]:
+        return spared_until_ms(self.state, self.preemptor.offer, self.now_ms)
 
     @cached_property
     def disruptions_under_way(self) -> dict[str, int]:

@@ -42,6 +42,7 @@ def make_promise_request(state: State, backoff: Backoff, group: Group, arrived_a
         stand_ins.pods_to_come,
         sorted(pod_signature(state, pod) for pod in stand_ins.existing),
         (hold or entry) and (offer, hold and hold.terms.is_reservation, entry and entry.until_ms),
+        any(it in backoff.hold_failed_ms for it in (group.key, *group.pending)) and offer,
         basis,
     )
     has_room = hold is not None and not hold.terms.is_reservation

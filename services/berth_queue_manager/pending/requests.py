@@ -65,6 +65,7 @@ def make_request(
         layout_of(state, group).offer_signature(state, group, offer),
         counts,
         offer if entry or spare or offer in state.queues.holds.by_offer else "",
+        offer in backoff.hold_failed_ms and offer,  # It may spare the mates of its earlier victims.
         entry and entry.failures,
         is_repaired and (offer, state.faults.hold(group.key) is None),
         offer in state.queues.holds.by_offer,
