@@ -1,4 +1,4 @@
-# docker build -t berth:0.1.0 .
+# docker build -t berth:0.2.0 .
 ARG PYTHON_IMAGE=python:3.11-slim
 
 FROM ${PYTHON_IMAGE} AS build

@@ -1,6 +1,6 @@
-"""Stores a database and a bundle that every later version must open: `python -m tests.releases.make_fixture`.
+"""Stores a database, a bundle and samples that every later version must open: `python -m tests.releases.make_fixture`.
 
-Run it for each release, and commit the new folder. The folder of a released version never changes.
+Raise the version first, and commit the new folder. The folder of a released version never changes.
 """
 
 import asyncio
@@ -16,9 +16,11 @@ from berth_model.api.events import EVENT_TYPES, Event
 from berth_servers.postgres import Postgres
 from berth_servers.programs import fetch_postgres
 from tests.cli.conftest import Installation
+from tests.releases.samples import write_samples
 from tests.releases.story import cut_at, day, live_five_days, store_snapshots
 
 FIXTURES = Path(__file__).parent / "fixtures"
+SAMPLES = "samples.json.gz"
 QUESTIONS = [
     ["get", "allocations"],
     ["get", "allocations", f"--at={day(2)}"],
@@ -33,8 +35,7 @@ async def fill(installation):
     async with open_database(installation.url) as database:
         first, *_ = await store_snapshots(database)
         await cut_at(database, day(1))
-    retained = {event.type for event in world.events(Event)[first - 1 :]}
-    print("Event types that it lacks:", ", ".join(sorted(EVENT_TYPES.keys() - retained)) or "none")
+    return world.events(Event)[first - 1 :]
 
 
 def write(folder, installation, programs):
@@ -52,16 +53,20 @@ def write(folder, installation, programs):
 
 
 async def main():
-    programs = await fetch_postgres()
+    programs, folder = await fetch_postgres(), FIXTURES / version("berth-scheduler")
     with tempfile.TemporaryDirectory() as scratch:
         postgres = Postgres(programs, Path(scratch), logs=Path(scratch))
         await postgres.start()
         try:
             installation = Installation(postgres.url)
-            await fill(installation)
-            await asyncio.to_thread(write, FIXTURES / version("berth-scheduler"), installation, programs)
+            events = await fill(installation)
+            await asyncio.to_thread(write, folder, installation, programs)
         finally:
             await postgres.stop()
+    for sample in write_samples(folder / SAMPLES):
+        events += (event for batch in sample.log() for event in batch.events)
+    lacking = EVENT_TYPES.keys() - {event.type for event in events}
+    print("Event types that it lacks:", ", ".join(sorted(lacking)) or "none")
 
 
 if __name__ == "__main__":
