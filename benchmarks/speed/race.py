@@ -40,9 +40,9 @@ async def gangs(clusters: Clusters, runs: int) -> AsyncIterator[Figure | NotMeas
     title = f"Pods/s in {GANGS} gangs of {GANG_SIZE}"
     for figure in _ratios(clusters, title, found, {Volcano: 2.5, Kai: None}):
         yield figure
+    yield Figure("  Memory at the last bind", found[Berth][1], " MiB", None, 625, _listed(found, 1, " MiB"))
     if Volcano in found:
-        ratio = found[Berth][1] / found[Volcano][1]
-        yield Figure("  Memory against Volcano", ratio, "x", at_most=1.5, detail=_listed(found, 1, " MiB"))
+        yield Figure("  Memory against Volcano", found[Berth][1] / found[Volcano][1], "x", at_most=1.5)
     yield Figure("  Writes per pod until the last bind", found[Berth][2], "", detail=_listed(found, 2))
 
 
