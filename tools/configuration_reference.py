@@ -29,7 +29,8 @@ eviction:
 
 A change needs no restart. The watcher reads the file once a second, and records a change that it has seen twice as
 `config.changed`, which is how the other services learn of it. Scheduling pauses while it reads the cluster again under
-the new settings.
+the new settings. Kubelets update a ConfigMap's file at different times, so a standby that takes over keeps the
+leader's change for up to two minutes while its own file is behind.
 
 A wrong key or value is refused at start, with the nearest valid spelling. If the file goes wrong later, the watcher
 keeps the last good settings, and `berth status` says so. A file may have 16 MiB and 100 levels of nesting.
