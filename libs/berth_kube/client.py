@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from enum import StrEnum
+from functools import partial
 from http.client import responses as status_phrases
 from pathlib import Path
 
@@ -181,16 +182,18 @@ class Api:
             if 200 <= response.status < 300:
                 return response
             async with response:
-                error = ApiError.from_body(await response.read(), response.status)
+                body = await response.read()
+            # No variable holds the error: its traceback would make a cycle with this frame, and keep every caller's.
+            refusal = partial(ApiError.from_body, body, response.status)
             retry_after = response.headers.get("Retry-After", "")
-            if error.status == 401 and not renewed:
+            if response.status == 401 and not renewed:
                 renewed = True
                 await self._credentials.renew(access)
-            elif retries < max_retries and retry_after.isdecimal() and _is_temporary(error):
+            elif retries < max_retries and retry_after.isdecimal() and _is_temporary(refusal()):
                 retries += 1
                 await asyncio.sleep(min(int(retry_after), MAX_RETRY_AFTER_SECONDS))
             else:
-                raise error
+                raise refusal()
 
     def _unreachable(self, error: Exception) -> Unreachable:
         if isinstance(error, TimeoutError):
