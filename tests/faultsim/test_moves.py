@@ -14,7 +14,7 @@ from berth_plugins.moves.destinations import Destinations
 from tests.faultsim.moves import FIRST_NUMBER
 from tests.faultsim.run import simulate
 
-NUMBERS = range(FIRST_NUMBER, FIRST_NUMBER + 8)
+NUMBERS = range(FIRST_NUMBER, FIRST_NUMBER + 14)
 HUNT = range(FIRST_NUMBER, FIRST_NUMBER + 100)
 
 outcome_of = cache(simulate)
