@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import namedtuple
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,6 @@ from sqlalchemy import NullPool, TextClause
 from sqlalchemy.exc import DBAPIError
 
 from berth_log.postgres.connector import DRIVER_ERRORS, Connector
-from berth_log.postgres.pool import Pool
 from berth_log.postgres.statement import Statement
 from berth_log.postgres.url import PostgresUrl
 from berth_model.errors import BadInput, BerthError, Unreachable
@@ -23,6 +22,11 @@ if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncEngine
 
 _STATEMENT_SECONDS = 60
+MAX_CONNECTIONS = 10
+# Each connection is a process of several MiB on the server, so those of a burst are soon ended.
+_IDLE_SECONDS = 5
+_MAX_WAIT_SECONDS = 30
+_CLOSE_SECONDS = 2
 _LARGE_BYTES = 1 << 20
 _READ_ONLY_SERVER = "25006"
 _MAY_WRITE = """
@@ -52,6 +56,10 @@ async def _become_reader(connection: asyncpg.Connection) -> None:
             ) from None
 
 
+async def _keep_session(_: asyncpg.Connection) -> None:
+    """The usual reset costs a statement, and would undo `_become_reader`."""
+
+
 def _size(value: object) -> int:
     if isinstance(value, (list, tuple)):
         return sum(map(_size, value))
@@ -70,7 +78,10 @@ class Database:
         self._url, self._read_only = PostgresUrl(url), read_only
         self.address = ",".join(map(str, self._url.hosts))
         self._connector = Connector(self._url, _STATEMENT_SECONDS if statement_timeout else None)
-        self._pool, self._appending = Pool(self._connect), Pool(self._connect)
+
+    async def open(self) -> None:
+        """No connection is made until a statement needs one."""
+        self._pool, self._appending = await self._new_pool(_IDLE_SECONDS), await self._new_pool(0)
 
     @cached_property
     def engine(self) -> "AsyncEngine":
@@ -97,7 +108,10 @@ class Database:
 
     async def close(self) -> None:
         try:
-            await asyncio.gather(self._pool.close(), self._appending.close())
+            # A graceful close waits for the server, which may be gone.
+            with suppress(*DRIVER_ERRORS):
+                async with asyncio.timeout(_CLOSE_SECONDS):
+                    await asyncio.gather(self._pool.close(), self._appending.close())
         finally:
             await self._connector.close()
 
@@ -114,16 +128,32 @@ class Database:
             raise self._explain(cause) from None
 
     async def _fetch(
-        self, pool: Pool, statement: Statement, parameters: dict[str, object]
+        self, pool: asyncpg.Pool, statement: Statement, parameters: dict[str, object]
     ) -> list[asyncpg.Record]:
         arguments = statement.arguments(parameters)
         with self.explained():
-            async with pool.connection() as connection:
+            async with asyncio.timeout(_MAX_WAIT_SECONDS):
+                connection = await pool.acquire()
+            try:
                 rows: list[asyncpg.Record] = await connection.fetch(statement.sql, *arguments)
                 if _size(arguments) > _LARGE_BYTES:
                     # Its server process would keep several times that memory for as long as it lives.
                     connection.terminate()
                 return rows
+            finally:
+                # If a cancelled statement does not end in this time, its connection does.
+                with suppress(*DRIVER_ERRORS):
+                    await pool.release(connection, timeout=_CLOSE_SECONDS)
+
+    async def _new_pool(self, idle_seconds: float) -> asyncpg.Pool:
+        """With 0, an idle connection is kept."""
+        return await asyncpg.create_pool(
+            min_size=0,
+            max_size=MAX_CONNECTIONS,
+            max_inactive_connection_lifetime=idle_seconds,
+            connect=lambda *_, **__: self._connect(),
+            reset=_keep_session,
+        )
 
     async def _connect(self) -> asyncpg.Connection:
         connection = await self._connector.connect()
@@ -164,6 +194,7 @@ async def open_database(
     url: str, read_only: bool = False, statement_timeout: bool = True
 ) -> AsyncIterator[Database]:
     database = Database(url, read_only, statement_timeout)
+    await database.open()
     try:
         yield database
     finally:
