@@ -182,7 +182,6 @@ async def test_nothing_is_bound_while_postgres_is_away(cluster):
         assert "cannot reach Postgres" in (await cluster.berth("status")).stderr
         assert await bound(cluster) == {"old-0"}
     await cluster.running("old-0", "new")
-    await cluster.database.close()
     assert service_pids(cluster) == services
 
 
