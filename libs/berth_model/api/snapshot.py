@@ -41,6 +41,7 @@ class GroupSnapshot(Value, frozen=True):
     lapsed_reservations: int = 0
     shared: tuple[tuple[str, tuple[Resources, ...]], ...] = ()
     victims_took_ms: int = 0
+    has_lost_hold: bool = False
 
 
 class RunSnapshot(Value, frozen=True):

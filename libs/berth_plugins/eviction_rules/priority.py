@@ -1,6 +1,7 @@
 """Within a queue, higher priority evicts lower."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from berth_model.api.events import Rule
 from berth_model.api.objects import Allocation
@@ -12,6 +13,7 @@ from berth_model.preemption.victims import VictimUnit
 from berth_model.queues.shares import Shares
 from berth_model.state import State
 from berth_model.state.queues.groups import Group
+from berth_model.state.queues.usage import total_usage
 
 
 class LowerPriority(EvictionRule):
@@ -32,6 +34,8 @@ class LowerPriority(EvictionRule):
         return victim.queue == self.preemptor.queue and self._is_lower(victim)
 
     def objection(self, victim: Allocation, unit: VictimUnit, after: Losses) -> str:
+        if self._would_be_reclaimed:
+            return "it would take its queue beyond its share, while another queue waits to reclaim that"
         mate = next(
             (each for each in (*unit.allocations, *unit.dependents) if not self._is_lower(each)), None
         )
@@ -44,6 +48,27 @@ class LowerPriority(EvictionRule):
     def explain(self, victim: Allocation) -> str:
         mine, theirs = self.preemptor.priority, self.preemptor.priority_of(victim)
         return f"its priority of {mine} is above {theirs} in queue {victim.queue}"
+
+    @cached_property
+    def _would_be_reclaimed(self) -> bool:
+        """Large groups of two queues can each displace their own queue's small group, and be displaced by the other's.
+
+        So once it has lost a hold, it does not preempt in order to borrow while an entitled group that lost one waits.
+        """
+        preemptor, shares = self.preemptor, self.preemptor.shares
+        if not preemptor.group.has_lost_hold:
+            return False
+        lower = total_usage(filter(None, map(preemptor.allocations.get, self.candidates())))
+        more = {name: max(0, amount - lower.get(name, 0)) for name, amount in preemptor.need.items()}
+        measure = shares.measure(preemptor.queue, preemptor.need)
+        if not any(more[name] for name in measure) or shares.is_owed(preemptor.queue, more):
+            return False
+        waiting = (it for it in self.state.queues.groups.values() if it.has_lost_hold and it.wanted)
+        return any(
+            it.settings.queue in self.state.queues.tree.paths.keys() - {preemptor.queue}
+            and shares.is_owed(it.settings.queue, it.wanted)
+            for it in waiting
+        )
 
     def _is_lower(self, victim: Allocation) -> bool:
         return self.preemptor.priority_of(victim) < self.preemptor.priority

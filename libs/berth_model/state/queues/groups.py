@@ -193,6 +193,7 @@ class Group:
     lapsed_reservations: int = 0
     # The longest that a victim took to terminate after outlasting its hold. A hold as short would end in vain again.
     victims_took_ms: int = 0
+    has_lost_hold: bool = False  # Since its last bind.
     filed_under: tuple[tuple[str, int], ...] = ()  # In `QueueState.by_priority`.
     with_topology: int = 0  # Members that are ranked or ask for a topology.
     consenting: int = 0  # Members that say that they are preemptable.
@@ -264,6 +265,7 @@ class Group:
             tuple(self.refused_on.items()),
             lapsed_reservations=self.lapsed_reservations,
             victims_took_ms=self.victims_took_ms,
+            has_lost_hold=self.has_lost_hold,
             shared=tuple(self.shared.items()),
         )
 

@@ -165,6 +165,7 @@ class QueueState:
     def _note_hold_end(self, event: e.HoldEnded, now_ms: int) -> None:
         if not ((hold := self.holds.by_offer.get(event.offer)) and (group := self.groups.get(hold.group))):
             return
+        group.has_lost_hold |= event.failed
         if hold.has_lapsed(now_ms):
             group.lapsed_reservations += 1
             self.holds.stalled_since_ms[group.settings.queue] = hold.terms.stalled_since_ms
@@ -211,6 +212,7 @@ class QueueState:
             case e.PodBound():
                 if group := self.group_of.get(record.event.pod):
                     group.refused_on.pop(record.event.node, None)
+                    group.has_lost_hold = False
             case e.NodeObserved(node):
                 self._count_node(node.name, record.header.now_ms)
             case e.NodeRemoved(name):
@@ -306,6 +308,7 @@ class QueueState:
             refused_on=dict(snapshot.refused_on),
             lapsed_reservations=snapshot.lapsed_reservations,
             victims_took_ms=snapshot.victims_took_ms,
+            has_lost_hold=snapshot.has_lost_hold,
             shared=dict(snapshot.shared),
         )
         if group.shared:
