@@ -64,10 +64,9 @@ class LowerPriority(EvictionRule):
         if not any(more[name] for name in measure) or shares.is_owed(preemptor.queue, more):
             return False
         waiting = (it for it in self.state.queues.groups.values() if it.has_lost_hold and it.wanted)
+        others = self.state.queues.tree.paths.keys() - {preemptor.queue}
         return any(
-            it.settings.queue in self.state.queues.tree.paths.keys() - {preemptor.queue}
-            and shares.is_owed(it.settings.queue, it.wanted)
-            for it in waiting
+            it.settings.queue in others and shares.is_owed(it.settings.queue, it.wanted) for it in waiting
         )
 
     def _is_lower(self, victim: Allocation) -> bool:
